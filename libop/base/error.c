@@ -1,0 +1,46 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+#include "libop/base/error.h"
+
+#include <stdarg.h>
+
+static struct error *error_format(int errnum, const char *format, va_list arguments)
+{
+	struct error *error = xmalloc(sizeof(*error));
+	*error = (struct error){errnum, xvasprintf(format, arguments)};
+	return error;
+}
+
+struct error *error_new(const char *format, ...)
+{
+	va_list arguments;
+	va_start(arguments, format);
+	struct error *error = error_format(0, format, arguments);
+	va_end(arguments);
+	return error;
+}
+
+struct error *error_os(int errnum, const char *format, ...)
+{
+	va_list arguments;
+	va_start(arguments, format);
+	struct error *error = error_format(errnum, format, arguments);
+	va_end(arguments);
+	return error_append(error, ": %s", strerror(errnum));
+}
+
+struct error *error_append(struct error *error, const char *format, ...)
+{
+	va_list arguments;
+	va_start(arguments, format);
+	autofree char *more = xvasprintf(format, arguments);
+	va_end(arguments);
+	error->message = reconcat(error->message, error->message, more, NULL);
+	return error;
+}
+
+void error_free(struct error *error)
+{
+	if (error)
+		free(error->message);
+	free(error);
+}

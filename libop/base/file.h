@@ -1,0 +1,27 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/* Files. Functions that return a bool or a descriptor leave the cause of a failure in errno. */
+#pragma once
+
+#include <fcntl.h>
+
+#include "libop/base/error.h"
+#include "libop/base/vec.h"
+
+/*
+ * Opens a regular file for reading, and nothing else: a FIFO or a device is never opened. With a
+ * root other than -1, the path and every link in it are resolved as if that directory were "/".
+ */
+int file_open_regular(int root, const char *path);
+// The contents of a text file without surrounding white space, or NULL.
+char *file_read_text(const char *format, ...) printf_like(1, 2);
+// The number that a file holds, or the fallback.
+long file_read_number(long fallback, const char *format, ...) printf_like(2, 3);
+// The value of a "key: value" line, as in /proc, or NULL.
+char *file_read_field(const char *path, const char *key);
+// Both fail unless all bytes were moved.
+bool file_read_at(int fd, void *buffer, size_t size, uint64_t offset);
+bool file_write_at(int fd, const void *data, size_t size, uint64_t offset);
+// Appends the sorted names in a directory, leaving out those that start with a dot.
+bool file_list(string_vec *names, const char *format, ...) printf_like(2, 3);
+// A descriptor for an anonymous file that holds a copy of the data.
+int file_from_memory(const void *data, size_t size);

@@ -1,0 +1,69 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+#include "libop/base/queue.h"
+
+#include <signal.h>
+
+static void announce_and_unlock(struct queue *queue)
+{
+	pthread_cond_broadcast(&queue->changed);
+	pthread_mutex_unlock(&queue->lock);
+}
+
+void queue_push(struct queue *queue, struct queue_link *item)
+{
+	item->next = NULL;
+	pthread_mutex_lock(&queue->lock);
+	*(queue->first ? &queue->last->next : &queue->first) = item;
+	queue->last = item;
+	queue->unfinished++;
+	announce_and_unlock(queue);
+}
+
+void *queue_pop(struct queue *queue, bool wait)
+{
+	pthread_mutex_lock(&queue->lock);
+	while (wait && !queue->first && !queue->closed)
+		pthread_cond_wait(&queue->changed, &queue->lock);
+	struct queue_link *item = queue->first;
+	if (item)
+		queue->first = item->next;
+	pthread_mutex_unlock(&queue->lock);
+	return item;
+}
+
+void queue_done(struct queue *queue)
+{
+	pthread_mutex_lock(&queue->lock);
+	queue->unfinished--;
+	announce_and_unlock(queue);
+}
+
+void queue_wait(struct queue *queue, size_t most)
+{
+	pthread_mutex_lock(&queue->lock);
+	while (queue->unfinished > most)
+		pthread_cond_wait(&queue->changed, &queue->lock);
+	pthread_mutex_unlock(&queue->lock);
+}
+
+void queue_close(struct queue *queue)
+{
+	pthread_mutex_lock(&queue->lock);
+	queue->closed = true;
+	announce_and_unlock(queue);
+}
+
+struct error *thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
+			   void *argument)
+{
+	sigset_t all, before;
+	sigfillset(&all);
+	pthread_sigmask(SIG_SETMASK, &all, &before);
+	int failure = pthread_create(thread, NULL, run, argument);
+	pthread_sigmask(SIG_SETMASK, &before, NULL);
+	if (failure)
+		return error_append(error_os(failure, "start the thread %s", name),
+				    "; check 'ulimit -u'");
+	pthread_setname_np(*thread, name);
+	return NULL;
+}
