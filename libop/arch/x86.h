@@ -1,0 +1,66 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/* Everything that depends on the instruction set: registers, and the shapes of machine code. */
+#pragma once
+
+#include "libop/base/alloc.h"
+
+enum {
+	ARCH_REGISTERS = 17, // in DWARF's numbering, the return address included
+	ARCH_SAVED = 6,	     // the most callee-saved registers of any ABI
+	ARCH_LONGEST_CALL = 8,
+	ARCH_PROLOGUE_BYTES = 48,
+};
+
+// One ABI. Register numbers are DWARF's.
+struct arch {
+	uint8_t word; // bytes in a pointer
+	uint8_t sp, fp, pc;
+	uint8_t saved_count, saved[ARCH_SAVED];
+	int8_t from_perf[24]; // by bit of sample_regs_user; -1 if it has no use in unwinding
+};
+
+extern const struct arch arch_64, arch_32;
+
+// The general registers, as a mask for sample_regs_user.
+#define ARCH_SAMPLED_REGISTERS UINT64_C(0xff01ff)
+
+struct registers {
+	uint64_t value[ARCH_REGISTERS];
+	uint32_t known; // a bit for each
+};
+
+// NULL unless it is an x86 machine.
+const struct arch *arch_of_elf(unsigned machine, unsigned class);
+// The ABI of a sample's registers (NULL if it has none) and their values.
+const struct arch *arch_read_registers(uint64_t abi, uint64_t mask, const uint8_t *values,
+				       struct registers *ret);
+
+static inline bool arch_is_kernel_address(uint64_t address)
+{
+	return address >> 63;
+}
+
+enum call_kind { CALL_NONE, CALL_DIRECT, CALL_INDIRECT };
+
+// The call that ends where `before` does, at address `end`. A direct one sets *target.
+enum call_kind arch_call_before(const struct arch *arch, const uint8_t before[ARCH_LONGEST_CALL],
+				uint64_t end, uint64_t *target);
+/*
+ * Whether a return address that follows no call was planted at the base of a coroutine's stack.
+ * `code` begins one byte before that address.
+ */
+bool arch_is_coroutine_base(const uint8_t code[4]);
+// How many bytes into a function its frame pointer is set up, or 0 if it is not.
+size_t arch_frame_setup_length(const struct arch *arch, const uint8_t *code, size_t size);
+// Whether the instruction here runs with the return address on top of the stack: a return.
+bool arch_is_return(const uint8_t *code);
+// Whether these bytes end in a system call.
+bool arch_follows_syscall(const uint8_t before[ARCH_LONGEST_CALL]);
+// How many words a PLT stub has pushed before the instruction at `offset`, or -1.
+int arch_stub_pushes(const struct arch *arch, const uint8_t *stub, size_t size, size_t offset);
+// The GOT slot that a stub at `address` jumps through, or 0. `got` is the base in 32-bit code.
+uint64_t arch_stub_slot(const struct arch *arch, const uint8_t *stub, size_t size, uint64_t address,
+			uint64_t got);
+// The target of a function that does nothing but jump, or 0.
+uint64_t arch_jump_target(const struct arch *arch, const uint8_t *code, size_t size,
+			  uint64_t address);

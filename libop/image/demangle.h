@@ -1,0 +1,13 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/* C++ and Rust names. */
+#pragma once
+
+enum demangle {
+	DEMANGLE_NONE,
+	DEMANGLE_NORMAL, // with parameters
+	DEMANGLE_SMART,	 // the same, with the standard library's default arguments left out
+	DEMANGLE_PLAIN,	 // as smart, but without parameters
+};
+
+// A copy of the name, demangled if it can be.
+char *demangle(const char *name, enum demangle style);

@@ -1,0 +1,55 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/*
+ * An ELF file, read with libelf. Files are read, never mapped, so one that is cut short or
+ * overwritten yields errors and no signal. An elf_file belongs to one thread; several may share
+ * a descriptor.
+ */
+#pragma once
+
+#include <elfutils/libdw.h>
+#include <gelf.h>
+
+#include "libop/arch/x86.h"
+#include "libop/base/vec.h"
+
+// The most that one compressed section may claim to hold.
+#define ELF_SECTION_LIMIT (UINT64_C(8) << 30)
+
+struct elf_file {
+	Elf *elf;
+	int fd;
+	bool owns_fd;
+	GElf_Ehdr header;
+	const struct arch *arch; // NULL for other machines
+	VEC(GElf_Phdr) segments;
+	char *build_id;	     // hexadecimal; empty if there is none
+	VEC(void *) buffers; // decompressed sections
+};
+
+// NULL unless fd is an ELF file. With owns_fd, fd is closed on failure too. Accepts -1.
+struct elf_file *elf_file_open(int fd, bool owns_fd);
+void elf_file_close(struct elf_file *file);
+
+const char *elf_file_section_name(const struct elf_file *file, Elf_Scn *section, GElf_Shdr *header);
+// The section with contents of that name, or NULL.
+Elf_Scn *elf_file_section(const struct elf_file *file, const char *name, GElf_Shdr *header);
+// Its bytes, or NULL.
+Elf_Data *elf_file_section_data(const struct elf_file *file, const char *name);
+// Whether .debug_NAME is there, in any spelling.
+bool elf_file_has_dwarf(const struct elf_file *file, const char *name);
+const GElf_Phdr *elf_file_segment(const struct elf_file *file, uint32_t type);
+// The loaded segment whose bytes in the file include a link-time address, or NULL.
+const GElf_Phdr *elf_file_segment_at(const struct elf_file *file, uint64_t address);
+// Reads from `before` bytes ahead of a link-time address. What is outside its segment reads as 0.
+bool elf_file_read(const struct elf_file *file, uint64_t address, size_t before, void *buffer,
+		   size_t size);
+
+enum dwarf_use { DWARF_FOR_LINES, DWARF_FOR_FRAMES };
+
+/*
+ * Opens the DWARF sections that one use needs, once for each file; the rest are not even read.
+ * libdw is kept from following .gnu_debugaltlink by itself. NULL if there is no usable DWARF.
+ */
+Dwarf *elf_file_dwarf(struct elf_file *file, enum dwarf_use use);
+// The symbols-only file that is packed in .gnu_debugdata, or NULL.
+struct elf_file *elf_file_minidebuginfo(const struct elf_file *file);

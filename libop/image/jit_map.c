@@ -1,0 +1,90 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+#include "libop/image/jit_map.h"
+
+#include <ctype.h>
+#include <sys/stat.h>
+
+#include "libop/base/clock.h"
+#include "libop/base/file.h"
+#include "libop/base/sort.h"
+#include "libop/base/text.h"
+
+enum { MAP_LIMIT = 1 << 30, READ_STEP = 16 << 20 };
+
+void jit_map_init(struct jit_map *map)
+{
+	*map = (struct jit_map){0};
+	strtab_init(&map->names);
+}
+
+void jit_map_deinit(struct jit_map *map)
+{
+	vec_free(&map->symbols);
+	strtab_deinit(&map->names);
+}
+
+static bool parse_hex(char **text, uint64_t *ret)
+{
+	char *start = *text;
+	*ret = strtoull(start, text, 16);
+	return *text > start && isblank((unsigned char)**text);
+}
+
+// Of two symbols that overlap, the one that was listed later stays. `rank` is the order of listing.
+static void drop_replaced(symtab *symbols)
+{
+	vec_sort_by_key(symbols);
+	size_t kept = 0;
+	vec_each (symbol, symbols) {
+		const struct symbol *last = kept ? &symbols->at[kept - 1] : NULL;
+		if (!last || symbol->start - last->start >= last->size)
+			symbols->at[kept++] = *symbol;
+		else if (symbol->rank > last->rank)
+			symbols->at[kept - 1] = *symbol;
+	}
+	symbols->count = kept;
+	vec_each (symbol, symbols)
+		symbol->rank = 0;
+}
+
+void jit_map_parse(struct jit_map *map, char *text)
+{
+	uint32_t rank = 0;
+	for (char *line; (line = strsep(&text, "\n"));) {
+		uint64_t start, size;
+		if (!parse_hex(&line, &start) || !parse_hex(&line, &size) || !size)
+			continue;
+		uint32_t name = strtab_add(&map->names, text_trim(line));
+		if (name)
+			vec_push(&map->symbols,
+				 {start, size, strtab_get(&map->names, name), ++rank, true});
+	}
+	if (rank)
+		drop_replaced(&map->symbols);
+}
+
+void jit_map_refresh(struct jit_map *map, const struct image *image, bool end)
+{
+	autofree char *path = xasprintf("/tmp/perf-%u.map", image->jit_pid);
+	autoclose int fd = image->jit_pid ? file_open_regular(image->root, path) : -1;
+	struct stat status;
+	// Anyone can write to /tmp, and maps outlive their processes.
+	if (fd < 0 || fstat(fd, &status) < 0 || status.st_uid != image->owner ||
+	    status.st_size > MAP_LIMIT || timespec_ns(status.st_mtim) < image->jit_started_ns)
+		return;
+	while (map->consumed < (uint64_t)status.st_size) {
+		size_t left = status.st_size - map->consumed, size = MIN(left, READ_STEP);
+		autofree char *text = xmalloc(size + 1);
+		if (!file_read_at(fd, text, size, map->consumed))
+			return;
+		if (!end || size < left) {
+			const char *newline = memrchr(text, '\n', size);
+			if (!newline)
+				return;
+			size = newline + 1 - text;
+		}
+		text[size] = 0;
+		jit_map_parse(map, text);
+		map->consumed += size;
+	}
+}

@@ -1,0 +1,178 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+#include "libop/image/locate.h"
+
+#include <elf.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <sys/auxv.h>
+#include <sys/stat.h>
+
+#include "libop/base/clock.h"
+#include "libop/base/file.h"
+#include "libop/image/proc_maps.h"
+
+enum { MEMORY_COPY_LIMIT = 1 << 30 };
+
+struct search {
+	struct image *image;
+	const struct mapped_file *mapped;
+	bool saw_other; // a file was there, but not the one that ran
+};
+
+char *image_plain_path(const char *path)
+{
+	static const char deleted[] = " (deleted)";
+	return xstrndup(path, strlen(path) - (ends_with(path, deleted) ? strlen(deleted) : 0));
+}
+
+// Without a build ID, a file must have the mapping's inode and not have been written since.
+static bool is_mapped_inode(int fd, const struct mapped_file *mapped)
+{
+	struct stat status;
+	if (fstat(fd, &status) < 0 || status.st_ino != mapped->inode)
+		return false;
+	uint64_t written_ns = timespec_ns(status.st_mtim);
+	bool clock_is_off = written_ns > clock_ns(CLOCK_REALTIME);
+	return !mapped->mapped_ns || written_ns <= mapped->mapped_ns || clock_is_off;
+}
+
+static bool try_file(struct search *search, int root, const char *path)
+{
+	autoclose int fd = file_open_regular(root, path);
+	if (fd < 0)
+		return false;
+	if ((*search->mapped->build_id || is_mapped_inode(fd, search->mapped)) &&
+	    image_adopt(search->image, take_fd(&fd)))
+		return true;
+	search->saw_other = true;
+	return false;
+}
+
+static bool try_process_links(struct search *search)
+{
+	const struct mapped_file *mapped = search->mapped;
+	autostrings string_vec links = {0}, descriptors = {0};
+	strings_add(&links, "/proc/%u/map_files/%" PRIx64 "-%" PRIx64, mapped->pid, mapped->start,
+		    mapped->start + mapped->size);
+	strings_add(&links, "/proc/%u/exe", mapped->pid);
+	file_list(&descriptors, "/proc/%u/fd", mapped->pid);
+	vec_each (name, &descriptors)
+		strings_add(&links, "/proc/%u/fd/%s", mapped->pid, *name);
+	vec_each (link, &links) {
+		char target[PATH_MAX] = "";
+		if (readlink(*link, target, sizeof(target) - 1) > 0 &&
+		    strstr(target, lbasename(search->image->path)) && try_file(search, -1, *link))
+			return true;
+	}
+	return false;
+}
+
+static bool copy_memory(uint32_t pid, uint64_t start, uint64_t size, int fd, uint64_t offset)
+{
+	autofree char *path = xasprintf("/proc/%u/mem", pid);
+	autoclose int memory = open(path, O_RDONLY | O_CLOEXEC);
+	char buffer[1 << 16];
+	if (memory < 0 || size > MEMORY_COPY_LIMIT || offset > MEMORY_COPY_LIMIT)
+		return false;
+	for (uint64_t done = 0; done < size; done += sizeof(buffer)) {
+		size_t step = MIN(sizeof(buffer), size - done);
+		if (!file_read_at(memory, buffer, step, start + done) ||
+		    !file_write_at(fd, buffer, step, offset + done))
+			return false;
+	}
+	return true;
+}
+
+// Section headers are not loaded, so a copy of memory must not claim to have them.
+static bool drop_section_headers(int fd)
+{
+	Elf64_Ehdr header;
+	if (!file_read_at(fd, &header, sizeof(header), 0) || header.e_ident[EI_CLASS] != ELFCLASS64)
+		return false;
+	header.e_shoff = header.e_shnum = header.e_shstrndx = 0;
+	return file_write_at(fd, &header, sizeof(header), 0);
+}
+
+// A deleted library still has its unwind tables and exported names in the process's memory.
+static bool try_process_memory(struct search *search)
+{
+	const struct mapped_file *mapped = search->mapped;
+	cleanup(proc_maps_free) proc_maps maps = {0};
+	proc_maps_read(mapped->pid, &maps);
+	uint64_t inode = 0;
+	vec_each (map, &maps)
+		if (mapped->start - map->start < map->size &&
+		    starts_with(map->path, search->image->path))
+			inode = map->inode;
+	if (!inode || (mapped->inode && inode != mapped->inode))
+		return false;
+	autoclose int fd = file_from_memory(NULL, 0);
+	vec_each (map, &maps)
+		if (map->inode == inode && map->readable &&
+		    starts_with(map->path, search->image->path))
+			copy_memory(mapped->pid, map->start, map->size, fd, map->offset);
+	return drop_section_headers(fd) && image_adopt(search->image, take_fd(&fd));
+}
+
+static bool try_vdso(struct search *search)
+{
+	const struct mapped_file *mapped = search->mapped;
+	if (!mapped->pid && !*mapped->build_id)
+		return false;
+	// Every 64-bit process has the same one as this process; a 32-bit process has another.
+	if (mapped->start <= UINT32_MAX) {
+		autoclose int fd = file_from_memory(NULL, 0);
+		return copy_memory(mapped->pid, mapped->start, mapped->size, fd, 0) &&
+		       image_adopt(search->image, take_fd(&fd));
+	}
+	const Elf64_Ehdr *ours =
+		(const void *)getauxval(AT_SYSINFO_EHDR); // NOLINT(performance-no-int-to-ptr)
+	return ours &&
+	       image_adopt(search->image,
+			   file_from_memory(ours, ours->e_shoff + (size_t)ours->e_shnum *
+									  ours->e_shentsize));
+}
+
+static bool try_search_paths(struct search *search, const struct search_paths *paths)
+{
+	const char *path = search->image->path;
+	autostrings string_vec candidates = {0};
+	if (paths->root)
+		strings_add(&candidates, "%s/%s", paths->root, path);
+	vec_each (directory, &paths->directories) {
+		strings_add(&candidates, "%s/%s", *directory, lbasename(path));
+		strings_add(&candidates, "%s/%s", *directory, path);
+	}
+	vec_each (candidate, &candidates)
+		if (try_file(search, -1, *candidate))
+			return true;
+	return false;
+}
+
+struct image *image_locate(const struct mapped_file *mapped, const struct search_paths *paths)
+{
+	autofree char *path = image_plain_path(mapped->path);
+	struct image *image = image_create(IMAGE_FILE, path);
+	free(image->build_id);
+	image->build_id = xstrdup(mapped->build_id);
+	if (mapped->root >= 0)
+		image->root = fcntl(mapped->root, F_DUPFD_CLOEXEC, 0);
+
+	struct search search = {image, mapped, false};
+	if (equal(path, "[vdso]")
+		    ? try_vdso(&search)
+		    : try_search_paths(&search, paths) || try_file(&search, mapped->root, path))
+		return image;
+	int cause = errno;
+	if (mapped->root >= 0 && try_file(&search, -1, path))
+		return image;
+	if (mapped->pid && (try_process_links(&search) || try_process_memory(&search)))
+		return image;
+	if (!*mapped->build_id && !mapped->inode)
+		image->problem = xstrdup("the recording does not say which build it was");
+	else
+		image->problem =
+			xstrdup(search.saw_other ? "the file at that path is not the one that ran"
+						 : strerror(cause));
+	return image;
+}

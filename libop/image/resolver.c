@@ -1,0 +1,205 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+#include "libop/image/resolver.h"
+
+#include <inttypes.h>
+
+#include "libop/image/elf_symbols.h"
+#include "libop/image/fde_index.h"
+#include "libop/image/jit_map.h"
+
+enum { NAME_LIMIT = 1 << 16 };
+
+struct resolver {
+	struct image *image;
+	const struct debug_search *search;
+	struct kallsyms *kallsyms;
+	struct jit_map jit;
+	bool loaded, fdes_loaded;
+	struct elf_file *file, *debug, *mini, *shared;
+	Dwarf *dwarf, *shared_dwarf;
+	struct source *source;
+	symtab symbols;
+	fde_index fdes;
+	const char *shortfall;
+	char *made_name;
+	struct resolved result;
+};
+
+struct resolver *resolver_create(struct image *image, const struct debug_search *search,
+				 struct kallsyms *kallsyms)
+{
+	struct resolver *resolver = xcalloc(1, sizeof(*resolver));
+	resolver->image = image_ref(image);
+	resolver->search = search;
+	resolver->kallsyms = kallsyms;
+	if (image->kind == IMAGE_ANONYMOUS)
+		jit_map_init(&resolver->jit);
+	return resolver;
+}
+
+void resolver_destroy(struct resolver *resolver)
+{
+	if (!resolver)
+		return;
+	source_destroy(resolver->source);
+	dwarf_end(resolver->dwarf);
+	dwarf_end(resolver->shared_dwarf);
+	elf_file_close(resolver->shared);
+	elf_file_close(resolver->mini);
+	elf_file_close(resolver->debug);
+	elf_file_close(resolver->file);
+	jit_map_deinit(&resolver->jit);
+	vec_free(&resolver->symbols);
+	vec_free(&resolver->fdes);
+	vec_free(&resolver->result.frames);
+	free(resolver->made_name);
+	image_unref(resolver->image);
+	free(resolver);
+}
+
+void resolver_refresh(struct resolver *resolver, bool end)
+{
+	if (resolver->image->kind == IMAGE_ANONYMOUS)
+		jit_map_refresh(&resolver->jit, resolver->image, end);
+}
+
+const char *resolver_shortfall(const struct resolver *resolver)
+{
+	if (resolver->source && source_lacks_split_units(resolver->source))
+		return "its split DWARF (.dwo or .dwp) could not be read, so inlined frames are missing";
+	return resolver->shortfall;
+}
+
+static void load_dwarf(struct resolver *resolver, struct elf_file *file, const char *path)
+{
+	if (!elf_file_has_dwarf(file, "info"))
+		return;
+	if (elf_file_section_data(file, ".gnu_debugaltlink")) {
+		resolver->shared =
+			debug_file_find_shared(resolver->search, resolver->image, file, path);
+		if (resolver->shared)
+			resolver->shared_dwarf = elf_file_dwarf(resolver->shared, DWARF_FOR_LINES);
+		if (!resolver->shared_dwarf)
+			resolver->shortfall =
+				"the shared debug file that dwz made for it could not be read, so inlined frames may be missing";
+	}
+	resolver->dwarf = elf_file_dwarf(file, DWARF_FOR_LINES);
+	if (!resolver->dwarf) {
+		resolver->shortfall =
+			"its DWARF is damaged, so lines and inlined frames are missing";
+		return;
+	}
+	if (resolver->shared_dwarf)
+		dwarf_setalt(resolver->dwarf, resolver->shared_dwarf);
+	// libdw opens whatever path a unit names, even a FIFO or a file outside a container.
+	const struct image *image = resolver->image;
+	bool trusted =
+		image->root < 0 && (!resolver->search->distrust || image->owner == geteuid());
+	resolver->source = source_create(resolver->dwarf, trusted);
+}
+
+// The vDSO is stripped, and most of what it exports only jumps to the real function.
+static void name_jump_targets(struct resolver *resolver)
+{
+	const struct elf_file *file = resolver->file;
+	for (size_t i = 0, count = resolver->symbols.count; file->arch && i < count; i++) {
+		struct symbol symbol = resolver->symbols.at[i];
+		uint8_t code[16];
+		if (symbol.size > sizeof(code) ||
+		    !elf_file_read(file, symbol.start, 0, code, sizeof(code)))
+			continue;
+		uint64_t target = arch_jump_target(file->arch, code, symbol.size, symbol.start);
+		if (target)
+			vec_push(&resolver->symbols,
+				 {target, UINT32_MAX, symbol.name, symbol.rank, false});
+	}
+}
+
+static void load(struct resolver *resolver)
+{
+	resolver->loaded = true;
+	struct elf_file *file = resolver->file = elf_file_open(resolver->image->fd, false);
+	if (!file)
+		return;
+	autofree char *debug_path = NULL;
+	if (!elf_file_has_dwarf(file, "info"))
+		resolver->debug =
+			debug_file_find(resolver->search, resolver->image, file, &debug_path);
+	if (!resolver->debug || !elf_symbols_add(resolver->debug, &resolver->symbols)) {
+		if (!elf_symbols_add(file, &resolver->symbols))
+			resolver->mini = elf_file_minidebuginfo(file);
+		if (resolver->mini)
+			elf_symbols_add(resolver->mini, &resolver->symbols);
+	}
+	if (equal(resolver->image->path, "[vdso]"))
+		name_jump_targets(resolver);
+	symtab_sort(&resolver->symbols);
+	load_dwarf(resolver, resolver->debug ? resolver->debug : file,
+		   debug_path ? debug_path : resolver->image->path);
+}
+
+static void set_name(struct resolver *resolver, uint64_t start, char *name)
+{
+	free(resolver->made_name);
+	resolver->result.name = resolver->made_name = name;
+	resolver->result.start = start;
+}
+
+static void set_symbol(struct resolver *resolver, const struct symbol *symbol, const char *stop)
+{
+	if (symbol)
+		set_name(resolver, symbol->start,
+			 xstrndup(symbol->name, MIN(strcspn(symbol->name, stop), NAME_LIMIT)));
+}
+
+static void set_unnamed(struct resolver *resolver, uint64_t start)
+{
+	set_name(resolver, start,
+		 xasprintf("%s+0x%" PRIx64, lbasename(resolver->image->path), start));
+}
+
+static void find_function(struct resolver *resolver, uint64_t address)
+{
+	const struct symbol *symbol = symtab_find(&resolver->symbols, address);
+	if (symbol && symbol->sized) {
+		set_symbol(resolver, symbol, "@");
+		return;
+	}
+	struct stub stub;
+	if (elf_stub_at(resolver->file, address, &stub)) {
+		const char *target = elf_stub_target(resolver->file, &stub, &resolver->symbols);
+		if (target && *target)
+			set_name(resolver, stub.start,
+				 xasprintf("%.*s@plt", (int)strcspn(target, "@"), target));
+		else
+			set_unnamed(resolver, stub.start);
+		return;
+	}
+	if (!resolver->fdes_loaded)
+		fde_index_load(resolver->file, &resolver->fdes);
+	resolver->fdes_loaded = true;
+	bool covers;
+	uint64_t start = fde_index_find(resolver->file, &resolver->fdes, address, &covers);
+	// A symbol without a size reaches no further than the start of the next function.
+	if (symbol && start <= symbol->start)
+		set_symbol(resolver, symbol, "@");
+	else if (covers)
+		set_unnamed(resolver, start);
+}
+
+const struct resolved *resolver_lookup(struct resolver *resolver, uint64_t address)
+{
+	set_name(resolver, 0, NULL);
+	resolver->result.frames.count = 0;
+	if (resolver->image->kind == IMAGE_KERNEL && resolver->kallsyms)
+		set_symbol(resolver, kallsyms_find(resolver->kallsyms, address), "");
+	if (resolver->image->kind == IMAGE_ANONYMOUS)
+		set_symbol(resolver, symtab_find(&resolver->jit.symbols, address), "");
+	if (resolver->image->kind == IMAGE_FILE && !resolver->loaded)
+		load(resolver);
+	if (resolver->file)
+		find_function(resolver, address);
+	if (resolver->source && resolver->result.name)
+		source_lookup(resolver->source, address, &resolver->result.frames);
+	return &resolver->result;
+}

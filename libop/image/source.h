@@ -1,0 +1,30 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/* Source lines and inlined calls, from DWARF. Each unit is read when an address first needs it. */
+#pragma once
+
+#include <elfutils/libdw.h>
+
+#include "libop/base/vec.h"
+
+struct source_position {
+	const char *directory, *file; // file is NULL if unknown; a relative one is in directory
+	uint32_t line;
+};
+
+// One function that an address is in: an inlined one, or the one that holds them all.
+struct source_frame {
+	const char *function; // mangled where DWARF has that; may be NULL
+	struct source_position declared, at;
+};
+
+typedef VEC(struct source_frame) source_frames;
+
+struct source;
+
+// Borrows the DWARF. With follow_split, libdw opens the .dwo files that the units name.
+struct source *source_create(Dwarf *dwarf, bool follow_split);
+void source_destroy(struct source *source);
+// Replaces the frames with those at an address, innermost first. Strings last as the DWARF does.
+void source_lookup(struct source *source, uint64_t address, source_frames *frames);
+// Whether some look-up met a unit whose split DWARF could not be read.
+bool source_lacks_split_units(const struct source *source);
