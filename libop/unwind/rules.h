@@ -1,0 +1,50 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/*
+ * How to step from an address in one image to its caller. libdw is asked once for each address;
+ * the answer is kept as a compact rule where one can express it.
+ */
+#pragma once
+
+#include "libop/image/debug_file.h"
+
+enum rule_kind {
+	RULE_NONE,
+	RULE_ROOT,	 // the outermost frame
+	RULE_NOT_CALLED, // a return address that no call leads to, so not a frame at all
+	RULE_COMPACT,	 // CFA = register + offset, with the return address just below
+	RULE_GENERAL,	 // whatever else CFI can say
+	RULE_GUESS,	 // a compact rule read off the code, to be confirmed by the caller
+};
+
+#define RULE_LOST_REGISTER INT16_MIN
+
+struct rule {
+	union {
+		Dwarf_Frame *frame; // RULE_GENERAL
+		uint64_t function;  // RULE_GUESS: where it starts, or 0
+	};
+	int32_t cfa_offset;
+	int16_t saved[ARCH_SAVED]; // offsets from the CFA; 0 for an unchanged register
+	uint8_t kind, cfa_register;
+	bool signal; // the next frame was interrupted, and made no call
+};
+
+struct rules;
+
+// Borrows both. Reading waits until the first look-up.
+struct rules *rules_create(const struct image *image, const struct debug_search *search);
+void rules_destroy(struct rules *rules);
+
+/*
+ * The rule at an image's address, which is either an instruction about to run (`exact`) or a
+ * return address. It lasts until the next call.
+ */
+const struct rule *rules_find(struct rules *rules, const struct arch *arch, uint64_t address,
+			      bool exact);
+
+/*
+ * Whether the call before a return address in `caller` can have led to `address` in `callee`,
+ * whose rule was the guess.
+ */
+bool rules_confirm_guess(struct rules *caller, uint64_t return_address, struct rules *callee,
+			 uint64_t address, const struct rule *guess);

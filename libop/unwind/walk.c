@@ -1,0 +1,242 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+#include "libop/unwind/walk.h"
+
+enum { SIGNAL_FRAME_LIMIT = 64, RED_ZONE_BYTES = 128 };
+
+// Not an end: the step found the caller.
+#define WALK_ON WALK_ENDS
+
+const char *walk_end_cause(enum walk_end end)
+{
+	static const char *const causes[WALK_ENDS] = {
+		[WALK_ROOT] = "",
+		[WALK_SHORT_COPY] = "the stack was deeper than the copy",
+		[WALK_LARGE_FRAME] = "one frame is larger than any copy that the kernel makes",
+		[WALK_ABSENT_PAGE] = "the copy ended at a stack page that was not in memory",
+		[WALK_OTHER_STACK] = "a signal handler ran on another stack",
+		[WALK_NO_RULE] = "the code has no unwind information",
+		[WALK_UNMAPPED] = "the code was in no known mapping",
+		[WALK_BAD_FRAME] = "the unwind information led to no valid caller",
+		[WALK_NO_COPY] = "the sample has no copy of the stack",
+	};
+	return causes[end];
+}
+
+struct walker {
+	const struct walk_input *input;
+	const struct arch *arch;
+	struct registers registers;
+	size_t chained; // return addresses used from the kernel's chain, once past the copy
+	int signals;
+};
+
+static bool is_known(const struct registers *registers, unsigned number)
+{
+	return registers->known >> number & 1;
+}
+
+static void set_register(struct registers *registers, unsigned number, uint64_t value)
+{
+	registers->value[number] = value;
+	registers->known |= 1U << number;
+}
+
+// Why the address, which the walk needs, is not in the copy.
+static enum walk_end explain_missing(const struct walker *walker, uint64_t address)
+{
+	const struct stack_copy *stack = &walker->input->stack;
+	uint64_t sp = walker->registers.value[walker->arch->sp];
+	if (!stack->size && walker->input->stack_goes_on)
+		return WALK_NO_COPY;
+	if (walker->signals && sp - stack->start > stack->size)
+		return WALK_OTHER_STACK;
+	if (address < sp || address - sp > 1 << 30)
+		return WALK_BAD_FRAME;
+	if (address - sp > STACK_COPY_LIMIT)
+		return WALK_LARGE_FRAME;
+	return walker->input->stack_goes_on ? WALK_SHORT_COPY : WALK_ABSENT_PAGE;
+}
+
+/*
+ * Sets a register from its slot. After an epilogue's `pop`, CFI still names a slot that is now
+ * below the stack pointer, and so not in the copy; but then the register has the value.
+ */
+static void restore(const struct walker *walker, struct registers *registers, unsigned number,
+		    uint64_t slot)
+{
+	const struct stack_copy *stack = &walker->input->stack;
+	if (stack_read(stack, slot, walker->arch->word, &registers->value[number]))
+		registers->known |= 1U << number;
+	else if (stack->start - slot - 1 >= RED_ZONE_BYTES)
+		registers->known &= ~(1U << number);
+}
+
+// Where the present frame pointer lies in the kernel's chain, counted from 1; or 0.
+static size_t position_in_chain(const struct walker *walker)
+{
+	const struct walk_input *input = walker->input;
+	uint64_t link = input->registers.value[walker->arch->fp];
+	for (size_t position = 1; position <= input->chain_length; position++) {
+		if (link == walker->registers.value[walker->arch->fp])
+			return position;
+		if (!stack_read(&input->stack, link, walker->arch->word, &link))
+			break;
+	}
+	return 0;
+}
+
+/*
+ * Past the copy, the kernel's frame-pointer chain is right for as long as each function's CFI
+ * says that it keeps a standard frame.
+ */
+static bool step_by_chain(struct walker *walker, const struct rule *rule)
+{
+	const struct arch *arch = walker->arch;
+	bool standard = rule->kind == RULE_COMPACT && rule->cfa_register == arch->fp &&
+			rule->cfa_offset == 2 * arch->word;
+	for (int i = 0; i < arch->saved_count; i++)
+		standard &= arch->saved[i] != arch->fp || rule->saved[i] == -2 * arch->word;
+	size_t position = !standard	    ? 0
+			  : walker->chained ? walker->chained + 1
+					    : position_in_chain(walker);
+	if (!position || position > walker->input->chain_length)
+		return false;
+	walker->chained = position;
+	walker->registers.value[arch->pc] = load_uint(walker->input->chain + 8 * (position - 1), 8);
+	return true;
+}
+
+static enum walk_end step_compact(struct walker *walker, const struct rule *rule)
+{
+	const struct arch *arch = walker->arch;
+	struct registers *registers = &walker->registers;
+	if (!is_known(registers, rule->cfa_register))
+		return WALK_BAD_FRAME;
+	uint64_t cfa = registers->value[rule->cfa_register] + rule->cfa_offset;
+	if (cfa <= registers->value[arch->sp])
+		return WALK_BAD_FRAME;
+	if (!stack_read(&walker->input->stack, cfa - arch->word, arch->word,
+			&registers->value[arch->pc]))
+		return explain_missing(walker, cfa);
+	uint32_t preserved = 1U << arch->sp | 1U << arch->pc;
+	for (int i = 0; i < arch->saved_count; i++) {
+		if (rule->saved[i] == RULE_LOST_REGISTER)
+			continue;
+		preserved |= 1U << arch->saved[i];
+		if (rule->saved[i])
+			restore(walker, registers, arch->saved[i], cfa + rule->saved[i]);
+	}
+	registers->known &= preserved;
+	registers->value[arch->sp] = cfa;
+	return WALK_ON;
+}
+
+static enum walk_end step_general(struct walker *walker, const struct rule *rule)
+{
+	const struct arch *arch = walker->arch;
+	struct expression_input input = {&walker->registers, &walker->input->stack, arch->word, 0};
+	Dwarf_Op storage[3], *ops;
+	size_t count;
+	if (dwarf_frame_cfa(rule->frame, &ops, &count) != 0)
+		return WALK_BAD_FRAME;
+	uint64_t cfa, sp = walker->registers.value[arch->sp], return_slot = 0;
+	enum expression_result result = expression_evaluate(ops, count, &input, &cfa);
+	if (result > EXPRESSION_VALUE)
+		return result == EXPRESSION_UNREADABLE ? explain_missing(walker, sp)
+						       : WALK_BAD_FRAME;
+	input.cfa = cfa;
+
+	struct registers caller = walker->registers;
+	uint32_t preserved = 0;
+	for (int i = 0; i < arch->saved_count; i++)
+		preserved |= 1U << arch->saved[i];
+	caller.known &= preserved;
+	set_register(&caller, arch->sp, cfa);
+	int return_column = dwarf_frame_info(rule->frame, NULL, NULL, NULL);
+	for (int number = 0; number <= arch->pc; number++) {
+		if (dwarf_frame_register(rule->frame, number == arch->pc ? return_column : number,
+					 storage, &ops, &count) != 0 ||
+		    !count)
+			continue;
+		uint64_t value = 0;
+		result = expression_evaluate(ops, count, &input, &value);
+		if (result == EXPRESSION_VALUE)
+			set_register(&caller, number, value);
+		else if (result == EXPRESSION_ADDRESS)
+			restore(walker, &caller, number, value);
+		else
+			caller.known &= ~(1U << number);
+		return_slot = value;
+	}
+	if (!is_known(&caller, arch->pc))
+		return explain_missing(walker, return_slot);
+	// vfork keeps its return address in a register, and so its frame may have no size.
+	bool moved = caller.value[arch->sp] > sp ||
+		     (caller.value[arch->sp] == sp && sp == walker->input->stack.start);
+	if (!is_known(&caller, arch->sp) ||
+	    (rule->signal ? ++walker->signals > SIGNAL_FRAME_LIMIT : !moved))
+		return WALK_BAD_FRAME;
+	walker->registers = caller;
+	return WALK_ON;
+}
+
+static enum walk_end step(struct walker *walker, const struct rule *rule)
+{
+	if (rule->kind == RULE_ROOT)
+		return WALK_ROOT;
+	if (rule->kind == RULE_NONE)
+		return WALK_NO_RULE;
+	enum walk_end end = WALK_SHORT_COPY;
+	if (!walker->chained)
+		end = rule->kind == RULE_GENERAL ? step_general(walker, rule)
+						 : step_compact(walker, rule);
+	if (end == WALK_ON)
+		return end;
+	if (rule->kind == RULE_GUESS && end != WALK_SHORT_COPY && end != WALK_NO_COPY)
+		return WALK_NO_RULE;
+	return end != WALK_BAD_FRAME && step_by_chain(walker, rule) ? WALK_ON : end;
+}
+
+void walk_add_address(const address_space *space, uint64_t address, struct walk *walk)
+{
+	const struct mapping *mapping = space_find(space, address);
+	vec_push(&walk->frames,
+		 {mapping ? mapping->module : NULL, mapping ? address - mapping->bias : 0});
+}
+
+enum walk_end walk_stack(const address_space *space, const struct walk_input *input,
+			 struct walk *walk)
+{
+	struct walker walker = {.input = input, .arch = input->arch, .registers = input->registers};
+	const struct mapping *mapping = NULL;
+	struct rule rule = {.kind = RULE_NONE, .signal = true}; // the callee's
+	for (size_t depth = 0; depth < STACK_COPY_LIMIT / 4; depth++) {
+		uint64_t pc = walker.registers.value[walker.arch->pc];
+		bool exact = rule.signal, guessed = rule.kind == RULE_GUESS;
+		if (!mapping || pc - !exact - mapping->start >= mapping->end - mapping->start)
+			mapping = space_find(space, pc - !exact);
+		if (!mapping && !depth)
+			vec_push(&walk->frames, {0});
+		if (!mapping)
+			return guessed ? WALK_NO_RULE : WALK_UNMAPPED;
+
+		struct module *module = mapping->module;
+		uint64_t address = pc - mapping->bias;
+		if (guessed) {
+			const struct walk_frame *callee = &walk->frames.at[walk->frames.count - 1];
+			if (!rules_confirm_guess(module->rules, address, callee->module->rules,
+						 callee->address, &rule))
+				return WALK_NO_RULE;
+			walk->guessed |= rule.cfa_register == walker.arch->fp;
+		}
+		rule = *rules_find(module->rules, walker.arch, address, exact);
+		if (rule.kind == RULE_NOT_CALLED)
+			return WALK_BAD_FRAME;
+		// A trampoline is returned to without having made a call.
+		vec_push(&walk->frames, {module, address - !(exact || rule.signal)});
+		enum walk_end end = step(&walker, &rule);
+		if (end != WALK_ON)
+			return end;
+	}
+	return WALK_BAD_FRAME;
+}

@@ -1,0 +1,53 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/*
+ * The unwinder: registers and stack bytes in, frames out. Every frame that it yields is backed by
+ * CFI, or by a frame pointer that the code confirms. Where it cannot go on, it says why.
+ */
+#pragma once
+
+#include "libop/unwind/expression.h"
+#include "libop/unwind/space.h"
+
+enum walk_end {
+	WALK_ROOT,
+	WALK_SHORT_COPY,
+	WALK_LARGE_FRAME,
+	WALK_ABSENT_PAGE,
+	WALK_OTHER_STACK,
+	WALK_NO_RULE,
+	WALK_UNMAPPED,
+	WALK_BAD_FRAME,
+	WALK_NO_COPY,
+	WALK_ENDS,
+};
+
+// Why a stack is incomplete, as a phrase for reports.
+const char *walk_end_cause(enum walk_end end);
+
+// The most that the kernel copies, with room left in a record for the other fields.
+enum { STACK_COPY_LIMIT = 64512 };
+
+struct walk_input {
+	const struct arch *arch;
+	struct registers registers;
+	struct stack_copy stack;
+	bool stack_goes_on;   // the copy is as long as was asked for
+	const uint8_t *chain; // the return addresses that the kernel found by frame pointers
+	size_t chain_length;
+};
+
+struct walk_frame {
+	struct module *module; // NULL if nothing is mapped there
+	uint64_t address;      // the image's own; for a caller, within its call instruction
+};
+
+struct walk {
+	VEC(struct walk_frame) frames; // innermost first
+	bool guessed;		       // some caller rests on a frame pointer, and not on CFI
+};
+
+// Appends the frames, of which there is at least one.
+enum walk_end walk_stack(const address_space *space, const struct walk_input *input,
+			 struct walk *walk);
+// Appends the frame at a run-time address.
+void walk_add_address(const address_space *space, uint64_t address, struct walk *walk);
