@@ -1,0 +1,75 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+#include "libop/profile/profile.h"
+
+#include "libop/profile/schema.h"
+
+void profile_init(struct profile *profile)
+{
+	*profile = (struct profile){0};
+	strtab_init(&profile->strings);
+	for (enum table_id table = 0; table < TABLES; table++)
+		if (table != TABLE_STRING && table != TABLE_ENTRY)
+			intern_init(&profile->tables[table], schemas[table].row_size,
+				    schemas[table].row_size);
+}
+
+void profile_deinit(struct profile *profile)
+{
+	strtab_deinit(&profile->strings);
+	for (enum table_id table = 0; table < TABLES; table++)
+		intern_deinit(&profile->tables[table]);
+	vec_free(&profile->frame_locations);
+}
+
+void profile_index(struct profile *profile)
+{
+	id_vec *locations = &profile->frame_locations;
+	vec_extend(locations, profile_count(profile, TABLE_FRAME));
+	for (uint32_t id = 1; id < profile_count(profile, TABLE_NAMING); id++) {
+		const struct naming *naming = intern_row(&profile->tables[TABLE_NAMING], id);
+		// Of several parts that name one frame, some may have had debug information.
+		uint32_t *location = &locations->at[naming->frame];
+		if (!*location || !profile_location(profile, *location)->file)
+			*location = naming->location;
+	}
+	for (uint32_t frame = 1; frame < locations->count; frame++) {
+		if (locations->at[frame])
+			continue;
+		struct function unnamed = {.image = profile_frame(profile, frame)->image};
+		struct location location = {.function =
+						    profile_add(profile, TABLE_FUNCTION, &unnamed)};
+		locations->at[frame] = profile_add(profile, TABLE_LOCATION, &location);
+	}
+}
+
+void profile_add_fact(struct profile *profile, const char *key, const char *value)
+{
+	struct fact fact = {.key = strtab_add(&profile->strings, key)};
+	fact.value = strtab_add(&profile->strings, value);
+	profile_add(profile, TABLE_FACT, &fact);
+}
+
+const char *profile_next_fact(const struct profile *profile, const char *key, uint32_t *position)
+{
+	while (++*position < profile_count(profile, TABLE_FACT)) {
+		const struct fact *fact = intern_row(&profile->tables[TABLE_FACT], *position);
+		if (equal(profile_string(profile, fact->key), key))
+			return profile_string(profile, fact->value);
+	}
+	return NULL;
+}
+
+const char *profile_fact(const struct profile *profile, const char *key)
+{
+	uint32_t position = 0;
+	return profile_next_fact(profile, key, &position);
+}
+
+uint32_t profile_frame_function(const struct profile *profile, uint32_t frame)
+{
+	const struct location *location =
+		profile_location(profile, profile_frame_location(profile, frame));
+	while (location->caller)
+		location = profile_location(profile, location->caller);
+	return location->function;
+}

@@ -1,0 +1,186 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/*
+ * The profile model: tables of interned rows that refer to each other by 32-bit id, and entries
+ * that refer to them. Id 0 means none in every table, and a row only refers to earlier rows of
+ * its own table. Rows have no padding.
+ *
+ * A node of the calling-context tree is a frame under a parent node. An entry is a node, labels,
+ * and amounts; its shape lists the metrics that it counts in. Entries are never all in memory:
+ * they stream to and from a session.
+ */
+#pragma once
+
+#include "libop/base/intern.h"
+#include "libop/image/image.h"
+
+enum table_id { // stored in sessions
+	TABLE_STRING,
+	TABLE_IMAGE,
+	TABLE_FRAME,
+	TABLE_NODE,
+	TABLE_TASK,
+	TABLE_METRIC,
+	TABLE_SHAPE,
+	TABLE_FACT,
+	TABLE_FUNCTION,
+	TABLE_LOCATION,
+	TABLE_NAMING,
+	TABLE_ENTRY,
+	TABLES,
+};
+
+struct image_row {
+	uint64_t size, mtime_ns; // of a file without a build ID
+	uint32_t path, build_id; // strings
+	uint32_t kind;		 // enum image_kind
+	uint32_t problem;	 // string: why the file could not be read
+};
+
+struct frame {
+	uint64_t address;
+	uint32_t image, unused;
+};
+
+struct node {
+	uint32_t parent, frame;
+};
+
+struct task {
+	uint32_t pid, tid;
+	uint32_t process_name, thread_name, cgroup; // strings
+	uint32_t application;			    // image
+};
+
+enum metric_flag {
+	METRIC_PRIMARY = 1 << 0,   // was asked for, and so is shown unless another is
+	METRIC_COUNTER = 1 << 1,   // about the recording, and not about the program
+	METRIC_USER_ONLY = 1 << 2, // does not see the kernel
+	METRIC_KERNEL_ONLY = 1 << 3,
+	METRIC_NANOSECONDS = 1 << 4, // the unit of its weights; otherwise events
+};
+
+struct metric {
+	uint64_t count; // events for each sample; 0 if sampled by frequency
+	uint64_t unit_mask;
+	uint32_t name, description; // strings
+	uint32_t frequency_hz;
+	uint32_t flags;
+};
+
+// The names of the counters.
+#define COUNTER_SAMPLES "samples"
+#define COUNTER_LOST "lost"
+#define COUNTER_THROTTLED "throttled"
+#define COUNTER_MALFORMED "malformed"
+#define COUNTER_GUESSED "frame-pointer-stacks"
+
+// A list of metrics.
+struct shape {
+	uint32_t rest; // shape
+	uint32_t metric;
+	uint32_t slot; // 0 if each sample counts once; otherwise it counts values[slot - 1] times
+};
+
+// Something to know about a recording. A key may have several values.
+struct fact {
+	uint32_t key, value; // strings
+};
+
+#define FACT_NOTE "note" // a sentence that every report passes on
+#define FACT_COMMAND "command"
+#define FACT_HOST "host"
+#define FACT_KERNEL "kernel"
+#define FACT_CPU "cpu"
+#define FACT_MHZ "mhz"
+#define FACT_CORES "cores"
+#define FACT_STACK_COPY "stack-copy"
+#define FACT_SEPARATE "separate" // "thread" or "cpu": how reports divide by default
+
+struct function {
+	uint64_t start; // 0 for an inlined function
+	uint32_t image;
+	uint32_t name; // string, mangled; 0 for all the unnamed code of an image
+	uint32_t file, line;
+	uint32_t inlined, unused;
+};
+
+// A place in a function. If that is inlined, `caller` is the place of the call.
+struct location {
+	uint32_t caller, function;
+	uint32_t file, line;
+};
+
+struct naming {
+	uint32_t frame, location;
+};
+
+enum { ENTRY_VALUES = 4 };
+
+struct entry {
+	uint64_t time_us; // since 1970
+	uint64_t count;	  // samples
+	uint64_t weight;  // the sum of their periods
+	uint32_t node, task, shape;
+	uint32_t cpu; // its number plus 1; 0 if unknown
+	uint32_t values[ENTRY_VALUES];
+};
+
+typedef VEC(struct entry) entry_vec;
+
+struct profile {
+	struct strtab strings;
+	struct intern tables[TABLES]; // none for strings and entries
+	id_vec frame_locations;	      // by frame; set by profile_index
+};
+
+void profile_init(struct profile *profile);
+void profile_deinit(struct profile *profile);
+// Gives every frame a location, in an unnamed function if nothing has named it.
+void profile_index(struct profile *profile);
+
+static inline uint32_t profile_add(struct profile *profile, enum table_id table, const void *row)
+{
+	return intern_add(&profile->tables[table], row);
+}
+
+static inline uint32_t profile_count(const struct profile *profile, enum table_id table)
+{
+	return table == TABLE_STRING ? profile->strings.strings.count
+				     : profile->tables[table].count;
+}
+
+static inline const char *profile_string(const struct profile *profile, uint32_t id)
+{
+	return strtab_get(&profile->strings, id);
+}
+
+#define PROFILE_ACCESSOR(name, type, table)                                            \
+	static inline const struct type *profile_##name(const struct profile *profile, \
+							uint32_t id)                   \
+	{                                                                              \
+		return (const struct type *)profile->tables[table].rows + id;          \
+	}
+
+PROFILE_ACCESSOR(image, image_row, TABLE_IMAGE)
+PROFILE_ACCESSOR(frame, frame, TABLE_FRAME)
+PROFILE_ACCESSOR(node, node, TABLE_NODE)
+PROFILE_ACCESSOR(task, task, TABLE_TASK)
+PROFILE_ACCESSOR(metric, metric, TABLE_METRIC)
+PROFILE_ACCESSOR(shape, shape, TABLE_SHAPE)
+PROFILE_ACCESSOR(function, function, TABLE_FUNCTION)
+PROFILE_ACCESSOR(location, location, TABLE_LOCATION)
+
+void profile_add_fact(struct profile *profile, const char *key, const char *value);
+// The next value of a key, or NULL. *position starts at 0.
+const char *profile_next_fact(const struct profile *profile, const char *key, uint32_t *position);
+// The first value of a key, or NULL.
+const char *profile_fact(const struct profile *profile, const char *key);
+
+// The innermost location of a frame, which may be in an inlined function.
+static inline uint32_t profile_frame_location(const struct profile *profile, uint32_t frame)
+{
+	return profile->frame_locations.at[frame];
+}
+
+// The function whose machine code holds the frame.
+uint32_t profile_frame_function(const struct profile *profile, uint32_t frame);

@@ -1,0 +1,37 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/*
+ * A session directory, as its one writer sees it: DIR/samples holds the sessions `current`,
+ * `previous` and saved ones, each a directory of parts. Nothing below DIR is reached through a
+ * symbolic link, so root may write in a directory that another user controls.
+ */
+#pragma once
+
+#include "libop/profile/part.h"
+
+#define SESSION_LOCAL_DIR "oprofile_data"
+#define SESSION_SYSTEM_DIR "/var/lib/oprofile"
+
+struct session {
+	char *samples_path, *path; // DIR/samples, and the session that is being written
+	int samples, directory, lock;
+	struct ownership ownership;
+	bool pending; // it is not `current` yet
+};
+
+// The user who ran sudo, if one did.
+struct ownership ownership_of_invoker(void);
+
+/*
+ * Creates what is missing and takes the writer's lock. Unless appending, a new session is begun
+ * out of sight: earlier ones are untouched until session_commit.
+ */
+struct error *session_open(const char *directory, bool append, struct ownership ownership,
+			   struct session **ret);
+// Discards a session that was not committed.
+void session_close(struct session *session);
+// Makes the new session `current`, and the one that was, `previous`.
+struct error *session_commit(struct session *session);
+struct error *session_create_part(struct session *session, int level, struct part_writer **ret);
+// Opens a file beside the sessions for writing; `mode` is O_APPEND or O_TRUNC.
+struct error *session_open_log(const struct session *session, const char *name, int mode,
+			       FILE **ret);
