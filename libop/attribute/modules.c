@@ -1,0 +1,223 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+#include "libop/attribute/modules.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <sys/stat.h>
+
+#include "libop/base/clock.h"
+#include "libop/base/file.h"
+#include "libop/base/intern.h"
+#include "libop/base/text.h"
+#include "libop/image/elf_symbols.h"
+#include "libop/image/kallsyms.h"
+
+#define IDLE_NS (30 * NS_PER_S)
+enum { IDLE_LIMIT = 256 };
+
+void modules_deinit(struct modules *modules)
+{
+	for (struct map_slot *slot = NULL; (slot = map_next(&modules->files, slot));)
+		module_unref(slot->pointer);
+	map_free(&modules->files);
+}
+
+static bool same_file(const char *a, const char *b)
+{
+	struct stat first, second;
+	return stat(a, &first) == 0 && stat(b, &second) == 0 && first.st_dev == second.st_dev &&
+	       first.st_ino == second.st_ino;
+}
+
+// The root directory of a process that sees other files than we do; otherwise -1.
+static int open_root(struct mapper mapper)
+{
+	for (int i = 0; i < 2; i++) {
+		uint32_t pid = i ? mapper.ancestor : mapper.pid;
+		autofree char *root = xasprintf("/proc/%u/root", pid),
+			      *mounts = xasprintf("/proc/%u/ns/mnt", pid);
+		if (same_file(root, "/") && same_file(mounts, "/proc/self/ns/mnt"))
+			return -1;
+		int fd = open(root, O_PATH | O_DIRECTORY | O_CLOEXEC);
+		if (fd >= 0)
+			return fd;
+	}
+	return -1;
+}
+
+static uint64_t identity_key(const char *path, const char *build_id, const struct record *mmap)
+{
+	autofree char *plain = image_plain_path(path);
+	autofree char *text =
+		*build_id
+			? xasprintf("%s %s", build_id, plain)
+			: xasprintf("%" PRIu64 " %" PRIu64 " %" PRIu64 " %d %s", mmap->mmap.device,
+				    mmap->mmap.inode, mmap->mmap.generation,
+				    equal(path, "[vdso]") && mmap->mmap.start <= UINT32_MAX, plain);
+	return hash_bytes(text, strlen(text));
+}
+
+// A file that was missed may be found through the next process that maps it.
+static struct module *find_usable(const struct modules *modules, uint64_t key)
+{
+	struct module *module = map_get_pointer(&modules->files, key);
+	return module && modules->live && (module->image->fd < 0 || image_changed(module->image))
+		       ? NULL
+		       : module;
+}
+
+static void remember(struct modules *modules, uint64_t key, struct module *module)
+{
+	module->references++;
+	module_unref(map_get_pointer(&modules->files, key));
+	map_put_pointer(&modules->files, key, module);
+}
+
+struct module *modules_file(struct modules *modules, const struct record *mmap,
+			    struct mapper mapper, uint64_t mapped_ns)
+{
+	autofree char *build_id = text_from_bytes(mmap->mmap.build_id, mmap->mmap.build_id_size);
+	uint64_t key = identity_key(mmap->mmap.path, build_id, mmap);
+	struct module *module = find_usable(modules, key);
+	if (module) {
+		module->used_ns = 0;
+		return module;
+	}
+
+	autoclose int root = modules->live ? open_root(mapper) : -1;
+	struct mapped_file file = {
+		.path = mmap->mmap.path,
+		.build_id = build_id,
+		.inode = mmap->mmap.inode,
+		.start = mmap->mmap.start,
+		.size = mmap->mmap.size,
+		.mapped_ns = mapped_ns,
+		.pid = modules->live ? mapper.pid : 0,
+		.root = root,
+	};
+	struct module *made =
+		module_create(image_locate(&file, modules->paths), NULL, modules->search);
+	// /proc gives inodes and the kernel's records give build IDs, for the very same files.
+	uint64_t by_build = identity_key(file.path, made->image->build_id, mmap);
+	module = find_usable(modules, by_build);
+	if (!module)
+		module = made;
+	remember(modules, by_build, module);
+	remember(modules, key, module);
+	module_unref(made);
+	return module;
+}
+
+// The last of the numbers in a field of /proc/PID/status.
+static uint32_t last_status_number(uint32_t pid, const char *key, uint32_t fallback)
+{
+	autofree char *path = xasprintf("/proc/%u/status", pid);
+	autofree char *value = file_read_field(path, key);
+	const char *tab = value ? strrchr(value, '\t') : NULL;
+	return value ? strtoul(tab ? tab : value, NULL, 10) : fallback;
+}
+
+// The real time at which a process began, or 0.
+static uint64_t start_time_ns(uint32_t pid)
+{
+	autofree char *text = file_read_text("/proc/%u/stat", pid);
+	const char *field = text ? strrchr(text, ')') : NULL;
+	for (int number = 2; field && number < 22; number++)
+		field = strchr(field + 1, ' ');
+	if (!field)
+		return 0;
+	uint64_t since_boot_ns = strtoull(field, NULL, 10) * (NS_PER_S / sysconf(_SC_CLK_TCK));
+	return clock_ns(CLOCK_REALTIME) - clock_ns(CLOCK_BOOTTIME) + since_boot_ns;
+}
+
+struct image *modules_anonymous_image(const struct modules *modules, struct mapper mapper,
+				      uint32_t owner)
+{
+	struct image *image = image_create(IMAGE_ANONYMOUS, "anon");
+	if (!modules->live)
+		return image;
+	image->root = open_root(mapper);
+	image->jit_pid = last_status_number(mapper.pid, "NSpid", image->root < 0 ? mapper.pid : 0);
+	image->owner = last_status_number(mapper.pid, "Uid", owner);
+	// The slack covers the coarse clock of file times, and a process that has already ended.
+	uint64_t started_ns = start_time_ns(mapper.pid);
+	image->jit_started_ns =
+		started_ns ? started_ns - 20 * NS_PER_MS : clock_ns(CLOCK_REALTIME) - 2 * NS_PER_S;
+	return image;
+}
+
+void modules_sweep(struct modules *modules, uint64_t now_ns)
+{
+	autovec VEC(struct map_slot) idle = {0};
+	for (struct map_slot *slot = NULL; (slot = map_next(&modules->files, slot));) {
+		struct module *module = slot->pointer;
+		if (module->mappings || !module->used_ns)
+			module->used_ns = now_ns;
+		if (!module->mappings)
+			vec_push(&idle, *slot);
+	}
+	vec_each (slot, &idle) {
+		struct module *module = slot->pointer;
+		if (now_ns - module->used_ns < (idle.count > IDLE_LIMIT ? 1 : IDLE_NS))
+			continue;
+		map_remove(&modules->files, slot->key);
+		module_unref(module);
+	}
+}
+
+static void map_kernel_code(const struct modules *modules, address_space *kernel,
+			    struct image *image, char *label, struct mapping where)
+{
+	where.module = module_create(image, label, modules->search);
+	space_map(kernel, where);
+	module_unref(where.module);
+}
+
+static struct error *map_vmlinux(const struct modules *modules, const char *path, uint64_t text,
+				 address_space *kernel)
+{
+	struct elf_file *file = elf_file_open(file_open_regular(-1, path), true);
+	if (!file)
+		return error_new(
+			"%s is no readable ELF file; --vmlinux wants the uncompressed kernel",
+			path);
+	autofree char *running = kernel_build_id("/sys"), *real = realpath(path, NULL);
+	uint64_t linked = elf_symbols_address(file, "_text"),
+		 end = elf_symbols_address(file, "_etext");
+	struct image *image = image_create(IMAGE_FILE, real ? real : path);
+	bool fits = linked && (!*running || equal(running, file->build_id)) &&
+		    image_adopt(image, dup(file->fd));
+	elf_file_close(file);
+	if (!fits || !text) {
+		image_unref(image);
+		return error_new(
+			fits ? "%s cannot be placed, since kernel addresses are hidden from you (kernel.kptr_restrict)"
+			     : "%s is not the running kernel with its symbols; leave --vmlinux out to use /proc/kallsyms",
+			path);
+	}
+	map_kernel_code(
+		modules, kernel, image, NULL,
+		(struct mapping){.start = text, .end = text + end - linked, .bias = text - linked});
+	return NULL;
+}
+
+struct error *modules_map_kernel(const struct modules *modules, const char *vmlinux,
+				 address_space *kernel)
+{
+	uint64_t text = kernel_text_address("/proc");
+	struct image *image = image_create(IMAGE_KERNEL, text ? "/proc/kallsyms" : "no-vmlinux");
+	free(image->build_id);
+	image->build_id = kernel_build_id("/sys");
+	if (!text)
+		image->problem = xstrdup(
+			"kernel addresses are hidden from this user by kernel.kptr_restrict");
+	map_kernel_code(modules, kernel, image, NULL,
+			(struct mapping){.start = UINT64_C(1) << 63, .end = UINT64_MAX});
+	autovec kernel_modules loaded = {0};
+	kernel_modules_read("/proc", &loaded);
+	vec_each (module, &loaded)
+		map_kernel_code(modules, kernel, image_ref(image), xstrdup(module->name),
+				(struct mapping){.start = module->start,
+						 .end = module->start + module->size});
+	return vmlinux ? map_vmlinux(modules, vmlinux, text, kernel) : NULL;
+}

@@ -1,0 +1,235 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+#include "libop/attribute/namer.h"
+
+#include "libop/base/clock.h"
+#include "libop/base/map.h"
+#include "libop/base/queue.h"
+#include "libop/image/resolver.h"
+
+// An image's symbols and DWARF are dropped when nothing new has been sampled in it for this long.
+#define IDLE_NS (30 * NS_PER_S)
+
+struct job {
+	struct queue_link link;
+	struct part_writer *part;
+	unnamed_frames frames;
+	bool last;
+};
+
+struct open_image {
+	struct image *image;
+	struct resolver *resolver;
+	uint64_t used_ns;
+};
+
+struct namer {
+	const struct debug_search *search;
+	struct kallsyms *kallsyms;
+	struct queue jobs;
+	pthread_t thread;
+	_Atomic(struct error *) failure;
+	// The rest is the thread's own.
+	struct map images; // struct image * to struct open_image *
+	struct profile names;
+	struct written written;
+	unnamed_frames awaited; // JIT code that its map does not list yet
+};
+
+static struct resolver *resolver_for(struct namer *namer, struct image *image)
+{
+	struct open_image *open = map_get_pointer(&namer->images, (uintptr_t)image);
+	if (!open) {
+		open = xmalloc(sizeof(*open));
+		open->image = image;
+		open->resolver = resolver_create(image, namer->search, namer->kallsyms);
+		map_put_pointer(&namer->images, (uintptr_t)image, open);
+	}
+	open->used_ns = monotonic_ns();
+	return open->resolver;
+}
+
+static void close_images(struct namer *namer, uint64_t unused_since_ns)
+{
+	autovec VEC(struct open_image *) idle = {0};
+	for (struct map_slot *slot = NULL; (slot = map_next(&namer->images, slot));) {
+		struct open_image *open = slot->pointer;
+		if (open->used_ns < unused_since_ns || open->image->references == 1)
+			vec_push(&idle, open);
+	}
+	vec_each (open, &idle) {
+		map_remove(&namer->images, (uintptr_t)(*open)->image);
+		resolver_destroy((*open)->resolver);
+		free(*open);
+	}
+}
+
+static uint32_t add_file(struct profile *names, const struct source_position *position)
+{
+	const char *file = position->file, *directory = position->directory;
+	// With a relative compilation directory, libdw's names already begin with it.
+	if (!file || *file == '/' || !directory || *directory != '/')
+		return strtab_add(&names->strings, file);
+	autofree char *path =
+		concat(directory, "/", file + (starts_with(file, "./") ? 2 : 0), NULL);
+	return strtab_add(&names->strings, path);
+}
+
+static uint32_t add_locations(struct profile *names, uint32_t image_id,
+			      const struct resolved *resolved)
+{
+	static const struct source_frame unknown;
+	uint32_t caller = 0;
+	for (size_t i = MAX(resolved->frames.count, 1); i--;) {
+		const struct source_frame *frame =
+			resolved->frames.count ? &resolved->frames.at[i] : &unknown;
+		struct function function = {
+			.image = image_id, .line = frame->declared.line, .inlined = caller != 0};
+		function.start = caller ? 0 : resolved->start;
+		function.name = strtab_add(&names->strings, !caller	      ? resolved->name
+							    : frame->function ? frame->function
+									      : "[inlined]");
+		function.file = add_file(names, &frame->declared);
+		struct location location = {.caller = caller,
+					    .function =
+						    profile_add(names, TABLE_FUNCTION, &function),
+					    .line = frame->at.line};
+		location.file = add_file(names, &frame->at);
+		caller = profile_add(names, TABLE_LOCATION, &location);
+	}
+	return caller;
+}
+
+static void add_note(struct namer *namer, const struct image *image, const char *text)
+{
+	autofree char *note = xasprintf("%s: %s.", image->path, text);
+	profile_add_fact(&namer->names, FACT_NOTE, note);
+}
+
+// Names frames that are all in one image.
+static void name_frames(struct namer *namer, const struct unnamed_frame *frames, size_t count,
+			bool last)
+{
+	struct image *image = frames->image;
+	struct resolver *resolver = resolver_for(namer, image);
+	resolver_refresh(resolver, last);
+	autovec VEC(struct naming) found = {0};
+	for (const struct unnamed_frame *frame = frames; frame < frames + count; frame++) {
+		const struct resolved *resolved = resolver_lookup(resolver, frame->address);
+		if (resolved->name)
+			vec_push(&found, {frame->frame,
+					  add_locations(&namer->names, frame->image_id, resolved)});
+		else if (image->kind == IMAGE_ANONYMOUS && image->jit_pid && !last)
+			vec_push(&namer->awaited,
+				 {frame->address, image_ref(image), frame->frame, frame->image_id});
+	}
+	if (image_changed(image)) {
+		add_note(namer, image,
+			 "it was overwritten during the run, so some of its names are missing");
+		return;
+	}
+	vec_each (naming, &found)
+		intern_append(&namer->names.tables[TABLE_NAMING], naming);
+	if (resolver_shortfall(resolver))
+		add_note(namer, image, resolver_shortfall(resolver));
+}
+
+static int compare_frames(const void *left, const void *right, void *unused)
+{
+	const struct unnamed_frame *a = left, *b = right;
+	(void)unused;
+	int order = compare_u64((uintptr_t)a->image, (uintptr_t)b->image);
+	return order ? order : compare_u64(a->address, b->address);
+}
+
+static void report(struct namer *namer, struct error *error)
+{
+	if (error)
+		error_free(atomic_exchange(&namer->failure, error));
+}
+
+static void run_job(struct namer *namer, struct job *job)
+{
+	unnamed_frames *frames = &job->frames;
+	vec_each (frame, &namer->awaited)
+		vec_push(frames, *frame);
+	namer->awaited.count = 0;
+	vec_sort(frames, compare_frames, NULL);
+	for (size_t first = 0, end = 0; first < frames->count; first = end) {
+		while (end < frames->count && frames->at[end].image == frames->at[first].image)
+			end++;
+		name_frames(namer, frames->at + first, end - first, job->last);
+	}
+	vec_each (frame, frames)
+		image_unref(frame->image);
+	vec_free(frames);
+
+	report(namer, part_write_tables(job->part, CHUNK_NAMES, &namer->names, &namer->written));
+	if (job->last) {
+		report(namer, part_write_end(job->part));
+		part_destroy(job->part);
+		profile_deinit(&namer->names);
+		profile_init(&namer->names);
+		namer->written = (struct written){0};
+	}
+	uint64_t now_ns = monotonic_ns();
+	close_images(namer, now_ns - MIN(now_ns, IDLE_NS));
+}
+
+static void *run(void *context)
+{
+	struct namer *namer = context;
+	for (struct job *job; (job = queue_pop(&namer->jobs, true)); queue_done(&namer->jobs)) {
+		run_job(namer, job);
+		free(job);
+	}
+	return NULL;
+}
+
+static void namer_free(struct namer *namer)
+{
+	close_images(namer, UINT64_MAX);
+	map_free(&namer->images);
+	vec_free(&namer->awaited);
+	profile_deinit(&namer->names);
+	kallsyms_destroy(namer->kallsyms);
+	error_free(namer->failure);
+	free(namer);
+}
+
+struct error *namer_create(const struct debug_search *search, const char *proc, struct namer **ret)
+{
+	struct namer *namer = xcalloc(1, sizeof(*namer));
+	namer->search = search;
+	namer->kallsyms = proc ? kallsyms_create(proc) : NULL;
+	namer->jobs = QUEUE_INIT;
+	profile_init(&namer->names);
+	struct error *error = thread_start(&namer->thread, "oplens-names", run, namer);
+	if (error)
+		namer_free(namer);
+	else
+		*ret = namer;
+	return error;
+}
+
+void namer_destroy(struct namer *namer)
+{
+	if (!namer)
+		return;
+	queue_close(&namer->jobs);
+	pthread_join(namer->thread, NULL);
+	namer_free(namer);
+}
+
+void namer_submit(struct namer *namer, struct part_writer *part, unnamed_frames *frames, bool last)
+{
+	struct job *job = xmalloc(sizeof(*job));
+	*job = (struct job){.part = part, .frames = *frames, .last = last};
+	*frames = (unnamed_frames){0};
+	queue_push(&namer->jobs, &job->link);
+}
+
+struct error *namer_wait(struct namer *namer, size_t most)
+{
+	queue_wait(&namer->jobs, most);
+	return atomic_exchange(&namer->failure, NULL);
+}

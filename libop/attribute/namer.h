@@ -1,0 +1,31 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/*
+ * Names frames on a thread of its own, so that samples reach the disk while debug information is
+ * being read or downloaded. It appends its findings to the part that the frames are in.
+ */
+#pragma once
+
+#include "libop/image/debug_file.h"
+#include "libop/profile/part.h"
+
+struct unnamed_frame {
+	uint64_t address;
+	struct image *image; // a reference
+	uint32_t frame, image_id;
+};
+
+typedef VEC(struct unnamed_frame) unnamed_frames;
+
+struct namer;
+
+// Borrows the search. Without `proc`, the root of procfs, kernel addresses get no names.
+struct error *namer_create(const struct debug_search *search, const char *proc, struct namer **ret);
+// Finishes what was submitted first.
+void namer_destroy(struct namer *namer);
+/*
+ * Takes the frames, which the part must already hold, and leaves the list empty. With `last` it
+ * takes the part too, and ends it.
+ */
+void namer_submit(struct namer *namer, struct part_writer *part, unnamed_frames *frames, bool last);
+// Waits until at most `most` submissions are unfinished. Returns a failure since the last call.
+struct error *namer_wait(struct namer *namer, size_t most);

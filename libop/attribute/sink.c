@@ -1,0 +1,142 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+#include "libop/attribute/sink.h"
+
+#include <stdarg.h>
+
+enum { ROWS_IN_PART = 1 << 19, COMPRESSION_LEVEL = 3 };
+
+struct error *sink_init(struct sink *sink, struct session *session,
+			const struct debug_search *search, const char *proc)
+{
+	*sink = (struct sink){.session = session, .epoch = 1};
+	profile_init(&sink->profile);
+	return namer_create(search, proc, &sink->namer);
+}
+
+static void drop_unnamed(struct sink *sink)
+{
+	vec_each (frame, &sink->unnamed)
+		image_unref(frame->image);
+	vec_free(&sink->unnamed);
+}
+
+void sink_deinit(struct sink *sink)
+{
+	drop_unnamed(sink);
+	if (sink->part)
+		namer_submit(sink->namer, sink->part, &sink->unnamed, true);
+	namer_destroy(sink->namer);
+	vec_free(&sink->entries);
+	profile_deinit(&sink->profile);
+}
+
+uint32_t sink_metric(struct sink *sink, const char *name, const char *description,
+		     struct metric metric)
+{
+	metric.name = strtab_add(&sink->profile.strings, name);
+	metric.description = strtab_add(&sink->profile.strings, description);
+	return profile_add(&sink->profile, TABLE_METRIC, &metric);
+}
+
+uint32_t sink_shape(struct sink *sink, uint32_t rest, uint32_t metric, uint32_t slot)
+{
+	return profile_add(&sink->profile, TABLE_SHAPE, &(struct shape){rest, metric, slot});
+}
+
+void sink_note(struct sink *sink, const char *format, ...)
+{
+	va_list arguments;
+	va_start(arguments, format);
+	autofree char *note = xvasprintf(format, arguments);
+	va_end(arguments);
+	profile_add_fact(&sink->profile, FACT_NOTE, note);
+}
+
+uint32_t sink_image(struct sink *sink, struct module *module)
+{
+	if (module->id_epoch == sink->epoch)
+		return module->id;
+	const struct image *image = module->image;
+	struct strtab *strings = &sink->profile.strings;
+	struct image_row row = {.kind = image->kind, .path = strtab_add(strings, module->label)};
+	row.build_id = strtab_add(strings, image->build_id);
+	row.problem = strtab_add(strings, image->problem);
+	if (!row.build_id) {
+		row.size = image->size;
+		row.mtime_ns = image->mtime_ns;
+	}
+	module->id_epoch = sink->epoch;
+	return module->id = profile_add(&sink->profile, TABLE_IMAGE, &row);
+}
+
+static uint32_t add_node(struct sink *sink, uint32_t parent, uint32_t frame)
+{
+	return profile_add(&sink->profile, TABLE_NODE, &(struct node){parent, frame});
+}
+
+uint32_t sink_marker(struct sink *sink, uint32_t parent, enum image_kind kind, const char *text)
+{
+	struct image_row row = {.kind = kind, .path = strtab_add(&sink->profile.strings, text)};
+	struct frame frame = {.image = profile_add(&sink->profile, TABLE_IMAGE, &row)};
+	return add_node(sink, parent, profile_add(&sink->profile, TABLE_FRAME, &frame));
+}
+
+uint32_t sink_node(struct sink *sink, uint32_t parent, struct module *module, uint64_t address)
+{
+	if (!module)
+		return sink_marker(sink, parent, IMAGE_UNMAPPED, "[unknown]");
+	struct frame frame = {.address = address, .image = sink_image(sink, module)};
+	uint32_t known = profile_count(&sink->profile, TABLE_FRAME);
+	uint32_t id = profile_add(&sink->profile, TABLE_FRAME, &frame);
+	if (id == known)
+		vec_push(&sink->unnamed, {address, image_ref(module->image), id, frame.image});
+	return add_node(sink, parent, id);
+}
+
+// Starts over with the metrics, shapes and facts, under the ids that they had.
+static void renew_profile(struct sink *sink)
+{
+	struct profile old = sink->profile;
+	profile_init(&sink->profile);
+	for (uint32_t id = 1; id < profile_count(&old, TABLE_METRIC); id++) {
+		const struct metric *metric = profile_metric(&old, id);
+		sink_metric(sink, profile_string(&old, metric->name),
+			    profile_string(&old, metric->description), *metric);
+	}
+	for (uint32_t id = 1; id < profile_count(&old, TABLE_SHAPE); id++)
+		profile_add(&sink->profile, TABLE_SHAPE, profile_shape(&old, id));
+	for (uint32_t id = 1; id < profile_count(&old, TABLE_FACT); id++) {
+		const struct fact *fact = intern_row(&old.tables[TABLE_FACT], id);
+		profile_add_fact(&sink->profile, profile_string(&old, fact->key),
+				 profile_string(&old, fact->value));
+	}
+	profile_deinit(&old);
+	sink->written = (struct written){0};
+	sink->part = NULL;
+	sink->epoch++;
+}
+
+static struct error *write_out(struct sink *sink, bool last)
+{
+	if (!sink->part)
+		TRY(session_create_part(sink->session, COMPRESSION_LEVEL, &sink->part));
+	TRY(part_write_tables(sink->part, CHUNK_TABLES, &sink->profile, &sink->written));
+	TRY(part_write_entries(sink->part, &sink->entries));
+	namer_submit(sink->namer, sink->part, &sink->unnamed, last);
+	if (last)
+		renew_profile(sink);
+	return namer_wait(sink->namer, SIZE_MAX);
+}
+
+struct error *sink_flush(struct sink *sink)
+{
+	size_t rows = 0;
+	for (enum table_id table = 0; table < TABLES; table++)
+		rows += profile_count(&sink->profile, table);
+	return write_out(sink, rows > ROWS_IN_PART);
+}
+
+struct error *sink_end_part(struct sink *sink)
+{
+	return write_out(sink, true);
+}

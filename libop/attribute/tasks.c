@@ -1,0 +1,312 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+#include "libop/attribute/tasks.h"
+
+#include <inttypes.h>
+
+#include "libop/base/clock.h"
+#include "libop/base/file.h"
+#include "libop/base/text.h"
+#include "libop/image/proc_maps.h"
+
+// A thread is still sampled in the kernel after its EXIT record.
+#define AFTERLIFE_NS NS_PER_S
+#define REREAD_NS (200 * NS_PER_MS)
+enum { SWEEPS_BETWEEN_CHECKS = 300 };
+
+static void set_name(char name[TASK_NAME_SIZE], const char *text)
+{
+	snprintf(name, TASK_NAME_SIZE, "%s", text);
+}
+
+static void set_application(struct process *process, struct module *module)
+{
+	if (module)
+		module->references++;
+	module_unref(process->application);
+	process->application = module;
+	process->version++;
+}
+
+static void forget_program(struct process *process)
+{
+	space_clear(&process->space);
+	set_application(process, NULL);
+	image_unref(take(process->anonymous));
+}
+
+static void thread_destroy(struct tasks *tasks, struct thread *thread)
+{
+	if (!thread)
+		return;
+	struct process *process = thread->process;
+	free(thread);
+	if (--process->threads)
+		return;
+	if (map_get_pointer(&tasks->processes, process->pid) == process)
+		map_remove(&tasks->processes, process->pid);
+	forget_program(process);
+	free(process);
+}
+
+static struct thread *thread_create(struct tasks *tasks, struct process *process, uint32_t tid)
+{
+	struct thread *thread = xmalloc(sizeof(*thread));
+	*thread = (struct thread){.tid = tid, .process = process};
+	set_name(thread->name, process->name);
+	process->threads++;
+	thread_destroy(tasks, map_get_pointer(&tasks->threads, map_key(process->pid, tid)));
+	map_put_pointer(&tasks->threads, map_key(process->pid, tid), thread);
+	return thread;
+}
+
+// A process lasts as long as one of its threads, and begins with its leader.
+static struct process *process_create(struct tasks *tasks, uint32_t pid)
+{
+	struct process *process = xmalloc(sizeof(*process));
+	*process = (struct process){.pid = pid, .ancestor = pid, .losses = tasks->losses - 1};
+	set_name(process->name, pid ? "[unknown]" : "swapper");
+	map_put_pointer(&tasks->processes, pid, process);
+	thread_create(tasks, process, pid);
+	return process;
+}
+
+void tasks_deinit(struct tasks *tasks)
+{
+	for (struct map_slot *slot = NULL; (slot = map_next(&tasks->threads, slot));)
+		thread_destroy(tasks, slot->pointer);
+	map_free(&tasks->threads);
+	map_free(&tasks->processes);
+	space_clear(&tasks->kernel);
+	modules_deinit(&tasks->modules);
+}
+
+static struct process *find_process(struct tasks *tasks, uint32_t pid)
+{
+	struct process *process = map_get_pointer(&tasks->processes, pid);
+	return process ? process : process_create(tasks, pid);
+}
+
+static struct thread *find_thread(struct tasks *tasks, uint32_t pid, uint32_t tid, bool *created)
+{
+	struct process *process = find_process(tasks, pid);
+	struct thread *thread = map_get_pointer(&tasks->threads, map_key(pid, tid));
+	*created = !thread || thread->process != process;
+	return *created ? thread_create(tasks, process, tid) : thread;
+}
+
+static bool is_anonymous(const char *path)
+{
+	return (*path != '/' && !equal(path, "[vdso]")) || starts_with(path, "//") ||
+	       starts_with(path, "/anon_hugepage") || starts_with(path, "/dev/zero") ||
+	       starts_with(path, "/SYSV");
+}
+
+static void map_anonymous(struct tasks *tasks, struct process *process, struct mapping mapping,
+			  const char *path)
+{
+	// A JIT compiler that protects a page of its code again has mapped nothing new.
+	const struct mapping *old = space_find(&process->space, mapping.start);
+	if (old && old->module->image == process->anonymous && old->end >= mapping.end)
+		return;
+	if (!process->anonymous)
+		process->anonymous = modules_anonymous_image(
+			&tasks->modules, (struct mapper){process->pid, process->ancestor},
+			geteuid());
+	char *label = xasprintf("%s (tgid:%u range:0x%" PRIx64 "-0x%" PRIx64 ")",
+				*path == '[' ? path : "anon", process->pid, mapping.start,
+				mapping.end - 1);
+	mapping.bias = 0;
+	mapping.module = module_create(image_ref(process->anonymous), label, tasks->modules.search);
+	space_map(&process->space, mapping);
+	module_unref(mapping.module);
+}
+
+// Returns the module if a file was mapped.
+static struct module *map_code(struct tasks *tasks, struct process *process,
+			       const struct record *record, uint64_t mapped_ns)
+{
+	const char *path = record->mmap.path;
+	struct mapping mapping = {.start = record->mmap.start,
+				  .end = record->mmap.start + record->mmap.size};
+	if (!is_anonymous(path))
+		mapping.module =
+			modules_file(&tasks->modules, record,
+				     (struct mapper){process->pid, process->ancestor}, mapped_ns);
+	// Some JIT compilers map their code twice, from a memory file that is no ELF file.
+	if (!mapping.module || (mapping.module->image->fd < 0 && !record->mmap.build_id_size &&
+				starts_with(path, "/memfd:"))) {
+		map_anonymous(tasks, process, mapping, path);
+		return NULL;
+	}
+	mapping.bias = image_bias(mapping.module->image, mapping.start, record->mmap.size,
+				  record->mmap.offset);
+	space_map(&process->space, mapping);
+	return mapping.module;
+}
+
+static void apply_mmap(struct tasks *tasks, const struct record *record)
+{
+	if (!record->mmap.executable || arch_is_kernel_address(record->mmap.start))
+		return;
+	struct process *process = find_process(tasks, record->pid);
+	// File times come from a coarse clock, which is never ahead.
+	struct module *module =
+		map_code(tasks, process, record, record->time_ns + tasks->realtime_offset_ns);
+	if (module && !process->application && *record->mmap.path == '/')
+		set_application(process, module);
+}
+
+static void apply_fork(struct tasks *tasks, const struct record *record)
+{
+	struct thread *parent =
+		map_get_pointer(&tasks->threads, map_key(record->parent.pid, record->parent.tid));
+	char name[TASK_NAME_SIZE] = "";
+	struct process *from = map_get_pointer(&tasks->processes, record->parent.pid);
+	set_name(name, parent ? parent->name : from ? from->name : "[unknown]");
+	if (record->pid == record->parent.pid || record->pid != record->tid) {
+		set_name(thread_create(tasks, find_process(tasks, record->pid), record->tid)->name,
+			 name);
+		return;
+	}
+	struct process *process = process_create(tasks, record->pid);
+	set_name(process->name, name);
+	set_name(thread_create(tasks, process, record->pid)->name, name);
+	process->ancestor = record->parent.pid;
+	// perf marks the forks that it makes up for processes that were there before it.
+	if (!from || (record->misc & PERF_RECORD_MISC_FORK_EXEC))
+		return;
+	process->losses = from->losses;
+	set_application(process, from->application);
+	vec_each (mapping, &from->space) {
+		if (mapping->module->image->kind != IMAGE_ANONYMOUS)
+			space_map(&process->space, *mapping);
+		else
+			map_anonymous(tasks, process, *mapping, "");
+	}
+}
+
+static void apply_comm(struct tasks *tasks, const struct record *record)
+{
+	bool created;
+	struct thread *thread = find_thread(tasks, record->pid, record->tid, &created);
+	struct process *process = thread->process;
+	if (record->misc & PERF_RECORD_MISC_COMM_EXEC) {
+		forget_program(process);
+		process->losses = tasks->losses;
+		thread->exited_ns = 0; // another thread may have taken the leader's id
+	}
+	set_name(thread->name, record->comm);
+	if (record->pid == record->tid)
+		set_name(process->name, record->comm);
+	process->version++;
+}
+
+void tasks_apply(struct tasks *tasks, const struct record *record)
+{
+	if (record->type == PERF_RECORD_FORK) {
+		apply_fork(tasks, record);
+	} else if (record->type == PERF_RECORD_COMM) {
+		apply_comm(tasks, record);
+	} else if (record->type == PERF_RECORD_EXIT) {
+		struct thread *thread =
+			map_get_pointer(&tasks->threads, map_key(record->pid, record->tid));
+		if (thread)
+			thread->exited_ns = MAX(record->time_ns, 1);
+	} else {
+		apply_mmap(tasks, record);
+	}
+}
+
+static void read_name(char name[TASK_NAME_SIZE], uint32_t pid, uint32_t tid)
+{
+	autofree char *text = file_read_text("/proc/%u/task/%u/comm", pid, tid);
+	if (text && *text)
+		set_name(name, text);
+}
+
+static void read_mappings(struct tasks *tasks, struct process *process)
+{
+	cleanup(proc_maps_free) proc_maps maps = {0};
+	if (!proc_maps_read(process->pid, &maps) || !maps.count)
+		return;
+	autofree char *link = xasprintf("/proc/%u/exe", process->pid);
+	char program[PATH_MAX] = "";
+	bool program_known = readlink(link, program, sizeof(program) - 1) > 0;
+	space_clear(&process->space);
+	vec_each (map, &maps) {
+		if (!map->executable || arch_is_kernel_address(map->start))
+			continue;
+		struct record record = {.mmap = {.start = map->start,
+						 .size = map->size,
+						 .offset = map->offset,
+						 .device = map->device,
+						 .inode = map->inode,
+						 .path = map->path}};
+		struct module *module = map_code(tasks, process, &record, 0);
+		if (module && (program_known ? equal(map->path, program) : !process->application))
+			set_application(process, module);
+	}
+}
+
+static void read_process(struct tasks *tasks, struct process *process)
+{
+	process->losses = tasks->losses;
+	process->read_ns = monotonic_ns();
+	process->version++;
+	read_name(process->name, process->pid, process->pid);
+	struct thread *leader =
+		map_get_pointer(&tasks->threads, map_key(process->pid, process->pid));
+	if (leader)
+		set_name(leader->name, process->name);
+	read_mappings(tasks, process);
+}
+
+void tasks_read_process(struct tasks *tasks, uint32_t pid)
+{
+	read_process(tasks, find_process(tasks, pid));
+}
+
+struct thread *tasks_thread(struct tasks *tasks, const struct record *record)
+{
+	bool created = false;
+	struct thread *thread = map_get_pointer(&tasks->threads, map_key(record->pid, record->tid));
+	if (!thread || thread->exited_ns)
+		thread = find_thread(tasks, record->pid, record->tid, &created);
+	struct process *process = thread->process;
+	if (!tasks->modules.live)
+		return thread;
+	if (process->losses != tasks->losses && monotonic_ns() - process->read_ns > REREAD_NS)
+		read_process(tasks, process);
+	if (created)
+		read_name(thread->name, record->pid, record->tid);
+	return thread;
+}
+
+static bool is_gone(const struct thread *thread)
+{
+	autofree char *path = xasprintf("/proc/%u/task/%u", thread->process->pid, thread->tid);
+	return access(path, F_OK) < 0;
+}
+
+void tasks_sweep(struct tasks *tasks, uint64_t now_ns)
+{
+	// EXIT records can be lost, and a thread that calls exec has none.
+	bool check = tasks->modules.live && (tasks->losses != tasks->losses_swept ||
+					     ++tasks->sweeps % SWEEPS_BETWEEN_CHECKS == 0);
+	tasks->losses_swept = tasks->losses;
+	autovec VEC(struct map_slot) ended = {0};
+	for (struct map_slot *slot = NULL; (slot = map_next(&tasks->threads, slot));) {
+		struct thread *thread = slot->pointer;
+		if (check && !thread->exited_ns && is_gone(thread))
+			thread->exited_ns = monotonic_ns();
+		// A leader stands for threads of its process that may not have been seen yet.
+		bool needed = thread->tid == thread->process->pid && thread->process->threads > 1;
+		if (thread->exited_ns && thread->exited_ns + AFTERLIFE_NS < now_ns && !needed)
+			vec_push(&ended, *slot);
+	}
+	vec_each (slot, &ended) {
+		map_remove(&tasks->threads, slot->key);
+		thread_destroy(tasks, slot->pointer);
+	}
+	modules_sweep(&tasks->modules, now_ns);
+}

@@ -1,0 +1,49 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/*
+ * Processes and threads as they were at each record's time, built from the records of fork, exec,
+ * mmap and exit. On a live machine, /proc fills in what came before or was lost.
+ */
+#pragma once
+
+#include "libop/attribute/modules.h"
+
+enum { TASK_NAME_SIZE = 16 };
+
+struct process {
+	uint32_t pid, ancestor;
+	uint32_t threads; // references
+	char name[TASK_NAME_SIZE];
+	address_space space;
+	struct module *application; // a reference; NULL until it is mapped
+	struct image *anonymous;    // a reference, or NULL
+	uint32_t version;	    // changes with its name or application
+	uint32_t losses;	    // of those of the table, how many its mappings allow for
+	uint64_t read_ns;	    // when it was last read from /proc
+};
+
+struct thread {
+	uint32_t tid;
+	struct process *process;
+	char name[TASK_NAME_SIZE];
+	uint64_t exited_ns; // 0 while it lives
+	// For the recorder: the thread's row in the profile, and what that was made from.
+	uint32_t task, task_epoch, task_version;
+};
+
+struct tasks {
+	struct modules modules;
+	struct map processes, threads;
+	address_space kernel;
+	uint64_t realtime_offset_ns; // added to a record's time
+	uint32_t losses, losses_swept, sweeps;
+};
+
+void tasks_deinit(struct tasks *tasks);
+// Applies a FORK, EXIT, COMM, MMAP or MMAP2 record.
+void tasks_apply(struct tasks *tasks, const struct record *record);
+// The thread of a record, with the mappings of its process as right as can be had.
+struct thread *tasks_thread(struct tasks *tasks, const struct record *record);
+// Reads a live process from /proc.
+void tasks_read_process(struct tasks *tasks, uint32_t pid);
+// Forgets what ended a while before this time.
+void tasks_sweep(struct tasks *tasks, uint64_t now_ns);
