@@ -1,0 +1,50 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/* An event as the user named it, and its encodings for perf_event_open. */
+#pragma once
+
+#include <linux/perf_event.h>
+
+#include "libop/base/error.h"
+#include "libop/event/machine.h"
+
+enum { EVENT_LIMIT = 24, DEFAULT_FREQUENCY_HZ = 997 };
+
+// One attr. An event has several where kinds of core differ.
+struct encoding {
+	struct perf_event_attr attr;
+	id_vec cpus; // where it can be opened; empty for everywhere
+};
+
+struct event {
+	char *name, *description;
+	uint64_t count;	       // events for each sample; 0 to sample by frequency
+	uint32_t frequency_hz; // 0 for the default
+	uint64_t unit_mask, minimum_count;
+	char *mask_name; // if the mask was given by name
+	bool mask_given, modes_given;
+	bool kernel, user;
+	int precise;	   // precise_ip; above 3, the most that the CPU takes
+	double rate;	   // how often it may occur in a busy second
+	bool nanoseconds;  // it is a clock
+	bool in_kernel;	   // it only ever occurs there
+	bool every_one;	   // without a count, each occurrence is sampled
+	bool may_be_clock; // the CPU clock stands in for it on a machine without a PMU
+	VEC(struct encoding) encodings;
+};
+
+typedef VEC(struct event) event_vec;
+
+void event_deinit(struct event *event);
+void events_free(event_vec *events);
+// The new encoding, for the CPUs of `pmu`, which may be NULL.
+struct encoding *event_add_encoding(struct event *event, const struct machine *machine,
+				    const char *pmu);
+
+/*
+ * Appends the events of a list such as "cycles,CPU_CLK_UNHALTED:100000:0:1:1,cpu/event=0xc0/u".
+ * Without `counts`, specifications have no count field.
+ */
+struct error *events_parse(const struct machine *machine, const char *list, bool counts,
+			   event_vec *events);
+// Appends the default: cycles, for which the clock may stand in.
+void events_add_default(const struct machine *machine, event_vec *events);

@@ -1,0 +1,22 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/* What this machine says about itself. Nothing is ever refused for the model of its CPU. */
+#pragma once
+
+#include "libop/base/vec.h"
+
+struct machine {
+	char *sysfs; // /sys, or what SYSFS_PATH names, as for perf
+	char *cpu_name;
+	bool amd, virtual;
+	unsigned family, model;
+	double mhz;	      // 0 if unknown
+	string_vec core_pmus; // "cpu", or one for each kind of core; empty without a PMU
+};
+
+void machine_init(struct machine *machine, const char *sysfs, const char *cpuinfo);
+// With the usual paths, or those in SYSFS_PATH and OPLENS_CPUINFO.
+void machine_init_here(struct machine *machine);
+void machine_deinit(struct machine *machine);
+void machine_online_cpus(const struct machine *machine, id_vec *cpus);
+// The directory of tracefs's events, or NULL if it is not mounted or not readable.
+char *machine_tracepoints(const struct machine *machine);

@@ -1,0 +1,245 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+#include "libop/event/names.h"
+
+#include <ctype.h>
+
+#include "libop/base/file.h"
+#include "libop/base/text.h"
+#include "libop/event/pfm.h"
+#include "libop/event/pmu.h"
+
+enum { ZEN_FAMILY = 0x17, SHORTEST_TICK_NS = 10000 };
+
+static const struct generic_event {
+	const char *name, *other_name;
+	uint32_t type;
+	uint64_t config;
+	double rate;
+	const char *description;
+} generic_events[] = {
+#define SOFTWARE(name, other, id, rate, text) \
+	{name, other, PERF_TYPE_SOFTWARE, PERF_COUNT_SW_##id, rate, text},
+#define HARDWARE(name, other, id, rate, text) \
+	{name, other, PERF_TYPE_HARDWARE, PERF_COUNT_HW_##id, rate, text},
+#define CACHE(name, cache, op, result)                                    \
+	{name,                                                            \
+	 "",                                                              \
+	 PERF_TYPE_HW_CACHE,                                              \
+	 PERF_COUNT_HW_CACHE_##cache | PERF_COUNT_HW_CACHE_OP_##op << 8 | \
+		 PERF_COUNT_HW_CACHE_RESULT_##result << 16,               \
+	 PERF_COUNT_HW_CACHE_RESULT_##result ? 1e8 : 2e9,                 \
+	 "Generic cache event"},
+#include "events/generic.def"
+};
+
+static const struct oprofile_event {
+	const char *name;
+	uint16_t number, default_mask;
+	uint32_t minimum_count;
+	const char *generic;
+	unsigned last_family;
+	const char *description;
+} oprofile_events[] = {
+#define GENERIC(name, number, mask, minimum, generic, text) \
+	{name, number, mask, minimum, generic, ZEN_FAMILY - 1, text},
+#define AMD(name, number, mask, minimum, family, text) \
+	{name, number, mask, minimum, NULL, family, text},
+#include "events/oprofile.def"
+};
+
+static const struct generic_event *find_generic(const char *name)
+{
+	for (size_t i = 0; *name && i < ARRAY_SIZE(generic_events); i++)
+		if (!strcasecmp(name, generic_events[i].name) ||
+		    !strcasecmp(name, generic_events[i].other_name))
+			return &generic_events[i];
+	return NULL;
+}
+
+static const struct oprofile_event *find_oprofile(const char *name)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(oprofile_events); i++)
+		if (!strcasecmp(name, oprofile_events[i].name))
+			return &oprofile_events[i];
+	return NULL;
+}
+
+long event_oprofile_number(const char *name)
+{
+	const struct oprofile_event *known = find_oprofile(name);
+	return known && known->number ? known->number : -1;
+}
+
+// One encoding for each kind of core.
+static void encode_for_cores(const struct machine *machine, struct event *event, uint32_t type,
+			     uint64_t config)
+{
+	bool hybrid = machine->core_pmus.count > 1 && type != PERF_TYPE_SOFTWARE &&
+		      type != PERF_TYPE_TRACEPOINT;
+	for (size_t i = 0; i < (hybrid ? machine->core_pmus.count : 1); i++) {
+		const char *pmu = hybrid ? machine->core_pmus.at[i] : NULL;
+		struct perf_event_attr *attr = &event_add_encoding(event, machine, pmu)->attr;
+		attr->type = pmu && type == PERF_TYPE_RAW ? (uint32_t)pmu_type(machine, pmu) : type;
+		attr->config = config;
+		if (pmu && type != PERF_TYPE_RAW)
+			attr->config |= (uint64_t)pmu_type(machine, pmu) << PERF_PMU_TYPE_SHIFT;
+	}
+}
+
+static void encode_generic(const struct machine *machine, struct event *event,
+			   const struct generic_event *generic)
+{
+	encode_for_cores(machine, event, generic->type, generic->config);
+	event->rate = generic->rate;
+	if (generic->type != PERF_TYPE_SOFTWARE)
+		return;
+	event->nanoseconds = generic->config == PERF_COUNT_SW_CPU_CLOCK ||
+			     generic->config == PERF_COUNT_SW_TASK_CLOCK;
+	event->in_kernel = generic->config == PERF_COUNT_SW_CONTEXT_SWITCHES ||
+			   generic->config == PERF_COUNT_SW_CPU_MIGRATIONS;
+	event->minimum_count = event->nanoseconds ? SHORTEST_TICK_NS : 0;
+}
+
+static struct error *encode_oprofile(const struct machine *machine, struct event *event,
+				     const struct oprofile_event *known)
+{
+	event->description = xstrdup(known->description);
+	event->minimum_count = known->minimum_count;
+	event->may_be_clock = known->generic && equal(known->generic, "cycles");
+	bool usual_mask =
+		!event->mask_name && (!event->unit_mask || event->unit_mask == known->default_mask);
+	if (!event->mask_given)
+		event->unit_mask = known->default_mask;
+	if (known->generic && usual_mask) {
+		encode_generic(machine, event, find_generic(known->generic));
+		return NULL;
+	}
+	if (machine->amd && known->number && machine->family <= known->last_family &&
+	    !event->mask_name && event->unit_mask <= 0xff) {
+		encode_for_cores(machine, event, PERF_TYPE_RAW,
+				 known->number | event->unit_mask << 8);
+		return NULL;
+	}
+	struct error *error = pfm_encode(machine, event, known->name);
+	if (!error)
+		return NULL;
+	error_free(error);
+	return error_new(
+		known->generic
+			? "this CPU has no such unit mask for it; leave the mask out"
+			: "this CPU does not have it; ophelp lists the events that work here");
+}
+
+static bool encode_raw(const struct machine *machine, struct event *event, const char *name)
+{
+	if (*name != 'r' || !name[1] || strlen(name) > 17 ||
+	    name[1 + strspn(name + 1, "0123456789abcdefABCDEF")])
+		return false;
+	encode_for_cores(machine, event, PERF_TYPE_RAW, strtoull(name + 1, NULL, 16));
+	event->description = xstrdup("Raw hardware event");
+	return true;
+}
+
+// A name in the events directory of one PMU, or of each kind of core.
+static struct error *encode_sysfs_name(const struct machine *machine, struct event *event,
+				       const char *name)
+{
+	autostrings string_vec pmus = {0};
+	pmu_list(machine, NULL, NULL, &pmus);
+	vec_each (pmu, &pmus) {
+		if (!*name || !pmu_has(machine, *pmu, "events", name) ||
+		    (event->encodings.count && !strings_contain(&machine->core_pmus, *pmu)))
+			continue;
+		TRY(pmu_encode(machine, *pmu, name,
+			       &event_add_encoding(event, machine, *pmu)->attr));
+		if (!event->description)
+			event->description = xasprintf("Event of the PMU %s", *pmu);
+	}
+	return NULL;
+}
+
+static bool encode_tracepoint(const struct machine *machine, struct event *event, const char *name)
+{
+	autofree char *directory = machine_tracepoints(machine);
+	const char *colon = strchr(name, ':');
+	long id = directory && colon ? file_read_number(-1, "%s/%.*s/%s/id", directory,
+							(int)(colon - name), name, colon + 1)
+				     : -1;
+	if (id < 0)
+		return false;
+	encode_for_cores(machine, event, PERF_TYPE_TRACEPOINT, id);
+	event->description = xstrdup("Tracepoint");
+	event->every_one = event->in_kernel = true;
+	event->rate = 2e4;
+	return true;
+}
+
+static struct error *explain_unknown(const struct machine *machine, const char *name,
+				     struct error *error)
+{
+	autofree char *tracepoints = machine_tracepoints(machine);
+	if (strchr(name, ':') && !strstr(name, "::") && islower((unsigned char)*name) &&
+	    !tracepoints)
+		return error_append(
+			error,
+			". If it is a tracepoint: those need root, and tracefs ('mount -t tracefs none /sys/kernel/tracing')");
+	if (!machine->core_pmus.count)
+		error_append(error, ", and this machine has no hardware counters (PMU)");
+	return error_append(error,
+			    "; cpu-clock works everywhere, and ophelp lists what else does here");
+}
+
+struct error *event_encode_name(const struct machine *machine, struct event *event,
+				const char *name)
+{
+	const struct oprofile_event *known = find_oprofile(name);
+	const struct generic_event *generic = find_generic(name);
+	if (known)
+		return encode_oprofile(machine, event, known);
+	if (generic) {
+		encode_generic(machine, event, generic);
+		event->description = xstrdup(generic->description);
+	} else if (!encode_raw(machine, event, name) && !encode_tracepoint(machine, event, name)) {
+		TRY(encode_sysfs_name(machine, event, name));
+	}
+	if (event->encodings.count)
+		return event->unit_mask || event->mask_name
+			       ? error_new("it takes no unit mask; write 0 there")
+			       : NULL;
+	struct error *error = pfm_encode(machine, event, name);
+	return error ? explain_unknown(machine, name, error) : NULL;
+}
+
+void event_list_names(const struct machine *machine, string_vec *names)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(oprofile_events); i++)
+		strings_add(names, "%s", oprofile_events[i].name);
+	for (size_t i = 0; i < ARRAY_SIZE(generic_events); i++)
+		strings_add(names, "%s", generic_events[i].name);
+	autostrings string_vec pmus = {0};
+	pmu_list(machine, NULL, NULL, &pmus);
+	vec_each (pmu, &pmus) {
+		autostrings string_vec events = {0};
+		pmu_list(machine, *pmu, "events", &events);
+		vec_each (name, &events)
+			if (!strchr(*name, '.') && !find_generic(*name))
+				strings_add(names, "%s/%s/", *pmu, *name);
+	}
+	if (machine->core_pmus.count)
+		pfm_list_names(names);
+}
+
+void event_list_tracepoints(const struct machine *machine, string_vec *names)
+{
+	autofree char *directory = machine_tracepoints(machine);
+	autostrings string_vec systems = {0};
+	if (directory)
+		file_list(&systems, "%s", directory);
+	vec_each (system, &systems) {
+		autostrings string_vec events = {0};
+		file_list(&events, "%s/%s", directory, *system);
+		vec_each (name, &events)
+			if (file_read_number(-1, "%s/%s/%s/id", directory, *system, *name) >= 0)
+				strings_add(names, "%s:%s", *system, *name);
+	}
+}
