@@ -1,0 +1,274 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+#include "daemon/collector.h"
+
+#include <inttypes.h>
+#include <malloc.h>
+#include <sys/utsname.h>
+
+#include "libop/base/clock.h"
+#include "libop/base/file.h"
+#include "libop/event/access.h"
+#include "libop/event/pmu.h"
+#include "libop/event/sampling.h"
+
+// Writes begin early, so that symbols are read while the program runs and not after it.
+#define FIRST_FLUSH_NS (40 * NS_PER_MS)
+#define FLUSH_NS NS_PER_S
+
+static struct error *prepare_events(struct collector *collector,
+				    const struct collector_options *options)
+{
+	vec_each (list, &options->events)
+		TRY(events_parse(&collector->machine, *list, true, &collector->events));
+	if (!collector->events.count)
+		events_add_default(&collector->machine, &collector->events);
+	autovec id_vec cpus = {0};
+	machine_online_cpus(&collector->machine, &cpus);
+	struct target target = options->target;
+	TRY(access_check(target.kind == TARGET_SYSTEM	 ? -1
+			 : target.kind == TARGET_PROCESS ? target.pid
+							 : 0,
+			 (int)cpus.at[0]));
+	vec_each (event, &collector->events) {
+		TRY(event_prepare(&collector->machine, event, options->frequency_hz,
+				  &collector->notes));
+		for (const struct event *other = collector->events.at; other < event; other++)
+			if (equal(other->name, event->name) && other->unit_mask == event->unit_mask)
+				return error_new(
+					"two of the events come to %s on this machine; leave one out",
+					event->name);
+	}
+	return NULL;
+}
+
+struct error *collector_create(const struct collector_options *options, struct collector **ret)
+{
+	struct collector *collector = xcalloc(1, sizeof(*collector));
+	machine_init_here(&collector->machine);
+	debug_search_init(&collector->search);
+	collector->search.log = options->log;
+	collector->search.distrust = options->target.kind == TARGET_SYSTEM;
+	struct error *error = prepare_events(collector, options);
+	if (error)
+		collector_destroy(collector);
+	else
+		*ret = collector;
+	return error;
+}
+
+void collector_destroy(struct collector *collector)
+{
+	if (!collector)
+		return;
+	drain_stop(&collector->drain);
+	order_free(&collector->queue);
+	counters_close(&collector->counters);
+	recorder_destroy(collector->recorder);
+	map_free(&collector->chosen);
+	events_free(&collector->events);
+	strings_free(&collector->notes);
+	debug_search_deinit(&collector->search);
+	machine_deinit(&collector->machine);
+	free(collector);
+}
+
+bool collector_sees_kernel(const struct collector *collector)
+{
+	vec_each (event, &collector->events)
+		if (event->kernel)
+			return true;
+	return false;
+}
+
+static void declare_events(struct collector *collector)
+{
+	vec_each (event, &collector->events) {
+		struct metric metric = {.count = event->count,
+					.unit_mask = event->unit_mask,
+					.frequency_hz = event->frequency_hz,
+					.flags = METRIC_PRIMARY};
+		metric.flags |= (event->kernel ? 0 : METRIC_USER_ONLY) |
+				(event->user ? 0 : METRIC_KERNEL_ONLY) |
+				(event->nanoseconds ? METRIC_NANOSECONDS : 0);
+		recorder_add_event(collector->recorder, event->name, event->description, metric);
+	}
+}
+
+static void declare_facts(struct collector *collector, const struct collector_options *options)
+{
+	struct profile *profile = &collector->recorder->sink.profile;
+	const struct machine *machine = &collector->machine;
+	struct utsname system = {0};
+	uname(&system);
+	autofree char *mhz = xasprintf("%g", machine->mhz),
+		      *copy = xasprintf("%zu", collector->counters.smallest_copy);
+	profile_add_fact(profile, FACT_COMMAND, options->command);
+	profile_add_fact(profile, FACT_HOST, system.nodename);
+	profile_add_fact(profile, FACT_KERNEL, system.release);
+	profile_add_fact(profile, FACT_CPU, machine->cpu_name);
+	profile_add_fact(profile, FACT_STACK_COPY, copy);
+	if (machine->mhz)
+		profile_add_fact(profile, FACT_MHZ, mhz);
+	if (options->separate_thread)
+		profile_add_fact(profile, FACT_SEPARATE, "thread");
+	if (options->separate_cpu)
+		profile_add_fact(profile, FACT_SEPARATE, "cpu");
+	vec_each (pmu, &machine->core_pmus) {
+		autofree char *cpus = pmu_read(machine, *pmu, ".", "cpus");
+		autofree char *cores = cpus ? xasprintf("%s is cpu:%s", *pmu, cpus) : NULL;
+		if (cores)
+			profile_add_fact(profile, FACT_CORES, cores);
+	}
+	vec_each (note, &collector->notes)
+		profile_add_fact(profile, FACT_NOTE, *note);
+}
+
+static void log_set_up(const struct counters *counters, FILE *log)
+{
+	fprintf(log, "%zu rings of %zu KiB, %zu descriptors\n", counters->rings.count,
+		counters->ring_size >> 10, counters->open.count);
+	vec_each (channel, &counters->channels) {
+		const struct perf_event_attr *attr = &channel->stream.attr;
+		fprintf(log,
+			"attr: type %u config %#llx config1 %#llx config2 %#llx %s %llu precise_ip %u exclude_kernel %u stack %u\n",
+			attr->type, attr->config, attr->config1, attr->config2,
+			attr->freq ? "frequency" : "period", attr->sample_period,
+			(unsigned)attr->precise_ip, (unsigned)attr->exclude_kernel,
+			attr->sample_stack_user);
+	}
+}
+
+static void read_running_processes(struct collector *collector)
+{
+	struct target target = collector->counters.target;
+	autostrings string_vec names = {0};
+	if (target.kind == TARGET_PROCESS)
+		strings_add(&names, "%d", target.pid);
+	else
+		file_list(&names, "/proc");
+	vec_each (name, &names) {
+		uint32_t pid = strtoul(*name, NULL, 10);
+		if (pid)
+			tasks_read_process(&collector->recorder->tasks, pid);
+	}
+}
+
+struct error *collector_start(struct collector *collector, const struct collector_options *options,
+			      struct session *session)
+{
+	// Batches and debug sections come and go; the heap should keep their pages.
+	mallopt(M_MMAP_THRESHOLD, 4 << 20);
+	mallopt(M_TRIM_THRESHOLD, 16 << 20);
+	access_raise_limits();
+	struct recorder_options recording = {
+		.live = true, .search = &collector->search, .paths = &collector->paths};
+	TRY(recorder_create(session, &recording, &collector->recorder));
+	struct tasks *tasks = &collector->recorder->tasks;
+	if (collector_sees_kernel(collector) || options->vmlinux)
+		TRY(modules_map_kernel(&tasks->modules, options->vmlinux, &tasks->kernel));
+	TRY(counters_open(&collector->counters, &collector->machine, &collector->events,
+			  options->target, &collector->notes));
+	if (options->log)
+		log_set_up(&collector->counters, options->log);
+	declare_events(collector);
+	declare_facts(collector, options);
+	TRY(drain_start(&collector->drain, &collector->counters));
+	if (options->target.kind != TARGET_COMMAND) {
+		// In this order, no mapping can fall between the two.
+		counters_enable(&collector->counters, true);
+		read_running_processes(collector);
+	}
+	collector->started_ns = monotonic_ns();
+	collector->flush_ns = collector->started_ns + FIRST_FLUSH_NS;
+	return NULL;
+}
+
+int collector_fd(const struct collector *collector)
+{
+	return collector->drain.ready;
+}
+
+int collector_timeout_ms(const struct collector *collector)
+{
+	uint64_t now_ns = monotonic_ns();
+	return collector->flush_ns > now_ns ? (int)((collector->flush_ns - now_ns) / NS_PER_MS + 1)
+					    : 0;
+}
+
+static uint64_t stream_key(uint32_t tid, uint32_t cpu, uint32_t event)
+{
+	return map_key(tid, cpu * EVENT_LIMIT + event);
+}
+
+// Of two events that sample one thread, the first that is heard from counts.
+static bool is_repeat(struct collector *collector, const struct record *record)
+{
+	if (record->type == PERF_RECORD_EXIT)
+		vec_each (ring, &collector->counters.rings)
+			for (uint32_t event = 0; event < collector->events.count; event++)
+				map_remove(&collector->chosen,
+					   stream_key(record->tid, ring->cpu, event));
+	if (record->type != PERF_RECORD_SAMPLE)
+		return false;
+	uint64_t key = stream_key(record->tid, record->cpu, record->event->index),
+		 chosen = map_get(&collector->chosen, key);
+	if (!chosen)
+		map_put(&collector->chosen, key, record->sample.id);
+	return chosen && chosen != record->sample.id;
+}
+
+static void deliver(void *context, const struct record *record)
+{
+	struct collector *collector = context;
+	if (record && record->type == PERF_RECORD_LOST)
+		collector->lost_in_rings += record->lost;
+	if (!record || !collector->counters.may_repeat || !is_repeat(collector, record))
+		recorder_take(collector->recorder, record);
+}
+
+// Returns the time up to which everything has been taken in, or 0 if nothing was waiting.
+static uint64_t take_batch(struct collector *collector)
+{
+	struct batch *batch = drain_next(&collector->drain);
+	if (!batch)
+		return 0;
+	uint64_t complete_ns = batch->complete_ns;
+	vec_each (record, &batch->records)
+		vec_push(&collector->queue, *record);
+	recorder_lose(collector->recorder, batch->dropped);
+	drain_release(&collector->drain, batch);
+	order_release(&collector->queue, complete_ns, deliver, collector);
+	return complete_ns;
+}
+
+// Takes in everything that has happened so far, and little that comes after.
+static void catch_up(struct collector *collector)
+{
+	uint64_t now_ns = monotonic_ns();
+	drain_now(&collector->drain);
+	for (uint64_t taken_ns; (taken_ns = take_batch(collector)) && taken_ns < now_ns;)
+		continue;
+}
+
+struct error *collector_step(struct collector *collector)
+{
+	while (monotonic_ns() < collector->flush_ns)
+		if (!take_batch(collector))
+			return NULL;
+	catch_up(collector);
+	uint64_t now_ns = monotonic_ns();
+	collector->flush_ns = now_ns + MIN(FLUSH_NS, now_ns - collector->started_ns);
+	return recorder_flush(collector->recorder);
+}
+
+struct error *collector_finish(struct collector *collector)
+{
+	counters_enable(&collector->counters, false);
+	catch_up(collector);
+	order_release(&collector->queue, UINT64_MAX, deliver, collector);
+	// The kernel only tells of a loss along with the next record, and there may be none.
+	uint64_t lost = counters_lost(&collector->counters);
+	if (lost > collector->lost_in_rings)
+		recorder_lose(collector->recorder, lost - collector->lost_in_rings);
+	return recorder_finish(collector->recorder);
+}

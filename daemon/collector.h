@@ -1,0 +1,47 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/* A live recording, from the kernel's rings to a session. One thread drives it. */
+#pragma once
+
+#include "daemon/drain.h"
+#include "libop/attribute/recorder.h"
+
+struct collector_options {
+	struct target target;
+	string_vec events;     // lists of specifications; none for the default
+	uint32_t frequency_hz; // 0 for the default
+	const char *vmlinux;
+	const char *command; // as it is to be shown
+	bool separate_thread, separate_cpu;
+	FILE *log; // gets details of the set-up, unless NULL
+};
+
+struct collector {
+	struct machine machine;
+	struct debug_search search;
+	struct search_paths paths;
+	event_vec events;
+	string_vec notes; // what the user should be told
+	struct counters counters;
+	struct drain drain;
+	struct recorder *recorder;
+	order queue;
+	struct map chosen; // for each thread, CPU and event, the one id whose samples count
+	uint64_t started_ns, flush_ns; // when the next write is due
+	uint64_t lost_in_rings;
+};
+
+// Checks the events and the right to sample. Nothing is written or started.
+struct error *collector_create(const struct collector_options *options, struct collector **ret);
+void collector_destroy(struct collector *collector);
+// Whether its samples show more than the user's own code.
+bool collector_sees_kernel(const struct collector *collector);
+// Opens the events and starts to sample; a command, from its exec. Borrows the session.
+struct error *collector_start(struct collector *collector, const struct collector_options *options,
+			      struct session *session);
+
+// Call collector_step when this descriptor is readable, or after this many milliseconds.
+int collector_fd(const struct collector *collector);
+int collector_timeout_ms(const struct collector *collector);
+struct error *collector_step(struct collector *collector);
+// Stops sampling and writes everything.
+struct error *collector_finish(struct collector *collector);

@@ -1,0 +1,230 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+#include "daemon/counters.h"
+
+#include <errno.h>
+#include <sys/ioctl.h>
+
+#include "daemon/sizing.h"
+#include "libop/base/file.h"
+#include "libop/base/text.h"
+#include "libop/event/access.h"
+#include "libop/event/sampling.h"
+#include "libop/unwind/walk.h"
+
+enum { ATTACH_ROUNDS = 8 };
+
+static void close_rings(struct counters *counters)
+{
+	vec_each (ring, &counters->rings)
+		ring_close(ring);
+	vec_free(&counters->rings);
+}
+
+void counters_close(struct counters *counters)
+{
+	vec_each (counter, &counters->open)
+		close(counter->fd);
+	close_rings(counters);
+	vec_free(&counters->open);
+	vec_free(&counters->channels);
+	map_free(&counters->by_id);
+}
+
+static struct error *add_ring(struct counters *counters, uint32_t cpu)
+{
+	struct ring ring;
+	TRY(ring_open(cpu, counters->ring_size, &ring));
+	vec_push(&counters->rings, ring);
+	return NULL;
+}
+
+// How much may be locked depends on what else this user runs, so the kernel is simply asked.
+static struct error *open_rings(struct counters *counters, double sample_rate)
+{
+	autovec id_vec cpus = {0};
+	machine_online_cpus(counters->machine, &cpus);
+	for (counters->ring_size = sizing_ring(sample_rate, cpus.count);;
+	     counters->ring_size /= 2) {
+		struct error *error = NULL;
+		for (size_t i = 0; i < cpus.count && !error; i++)
+			error = add_ring(counters, cpus.at[i]);
+		if (!error || (error->errnum != EPERM && error->errnum != ENOMEM))
+			return error;
+		close_rings(counters);
+		if (counters->ring_size <= SMALLEST_RING)
+			return error_append(
+				error,
+				"; your locked memory is used up, probably by another profiler: stop it, or raise 'ulimit -l' or kernel.perf_event_mlock_kb");
+		error_free(error);
+	}
+}
+
+// Keeps a change to the attr if the kernel knows it.
+static void add_if_known(struct perf_event_attr *attr, struct perf_event_attr changed)
+{
+	if (perf_can_open(&changed, 0, -1))
+		*attr = changed;
+}
+
+static struct perf_event_attr tracking_attr(void)
+{
+	struct perf_event_attr attr = perf_dummy_attr();
+	sampling_set_common(&attr);
+	attr.mmap = attr.mmap2 = attr.comm = attr.comm_exec = attr.task = 1;
+	struct perf_event_attr changed = attr;
+	changed.build_id = 1;
+	add_if_known(&attr, changed);
+	changed = attr;
+	changed.read_format = PERF_FORMAT_LOST;
+	add_if_known(&attr, changed);
+	return attr;
+}
+
+static void add_channel(struct counters *counters, struct channel channel)
+{
+	channel.stream.attr.inherit = counters->target.kind != TARGET_SYSTEM;
+	channel.stream.attr.enable_on_exec = counters->target.kind == TARGET_COMMAND;
+	vec_push(&counters->channels, channel);
+}
+
+// A software event can track processes itself, which saves a descriptor for each thread and CPU.
+static void add_tracking(struct counters *counters, const struct perf_event_attr *tracking)
+{
+	vec_each (channel, &counters->channels) {
+		struct perf_event_attr *attr = &channel->stream.attr;
+		if (channel->cpus->count || attr->type > PERF_TYPE_RAW || attr->precise_ip)
+			continue;
+		attr->mmap = attr->mmap2 = attr->comm = attr->comm_exec = attr->task = 1;
+		attr->build_id = tracking->build_id;
+		return;
+	}
+	add_channel(counters, (struct channel){.stream = {.attr = *tracking, .silent = true}});
+}
+
+static void add_channels(struct counters *counters, const event_vec *events, string_vec *notes)
+{
+	struct perf_event_attr tracking = tracking_attr();
+	double rates[EVENT_LIMIT];
+	for (size_t i = 0; i < events->count; i++)
+		rates[i] = event_sample_rate(&events->at[i]);
+	counters->smallest_copy = STACK_COPY_LIMIT;
+	for (size_t i = 0; i < events->count; i++) {
+		const struct event *event = &events->at[i];
+		size_t copy = sizing_stack_copy(counters->ring_size, rates, events->count, i);
+		counters->smallest_copy = MIN(counters->smallest_copy, copy);
+		if (copy < STACK_COPY_LIMIT) {
+			autofree char *copy_text = text_from_size(copy),
+				      *ring_text = text_from_size(counters->ring_size);
+			strings_add(
+				notes,
+				"To lose no samples of %s in buffers of %s a CPU, stack copies were shrunk to %s, so deeper stacks are incomplete. A lower rate or a higher 'ulimit -l' allows more.",
+				event->name, ring_text, copy_text);
+		}
+		vec_each (encoding, &event->encodings) {
+			struct channel channel = {
+				{.attr = encoding->attr, .index = i}, event, &encoding->cpus};
+			channel.stream.attr.read_format = tracking.read_format;
+			channel.stream.attr.sample_type |= PERF_SAMPLE_STACK_USER;
+			channel.stream.attr.sample_stack_user = copy;
+			add_channel(counters, channel);
+		}
+	}
+	add_tracking(counters, &tracking);
+}
+
+static bool channel_serves(const struct channel *channel, uint32_t cpu)
+{
+	if (!channel->cpus || !channel->cpus->count)
+		return true;
+	vec_each (served, channel->cpus)
+		if (*served == cpu)
+			return true;
+	return false;
+}
+
+// A thread that has ended meanwhile is no error.
+static struct error *open_on_ring(struct counters *counters, pid_t tid, const struct ring *ring)
+{
+	vec_each (channel, &counters->channels) {
+		if (!channel_serves(channel, ring->cpu))
+			continue;
+		struct open_counter counter = {
+			.fd = perf_open(&channel->stream.attr, tid, (int)ring->cpu, -1),
+			.cpu = ring->cpu,
+			.channel = channel};
+		if (counter.fd < 0 && errno == ESRCH)
+			return NULL;
+		if (counter.fd < 0)
+			return access_explain(counters->machine,
+					      channel->event ? channel->event
+							     : counters->channels.at->event,
+					      errno);
+		bool joined = ioctl(counter.fd, PERF_EVENT_IOC_SET_OUTPUT, ring->fd) == 0 &&
+			      ioctl(counter.fd, PERF_EVENT_IOC_ID, &counter.id) == 0;
+		vec_push(&counters->open, counter);
+		if (!joined)
+			return error_os(errno, "direct an event to the buffer of CPU %u",
+					ring->cpu);
+		map_put_pointer(&counters->by_id, counter.id, &channel->stream);
+	}
+	return NULL;
+}
+
+static struct error *open_on_thread(struct counters *counters, pid_t tid)
+{
+	vec_each (ring, &counters->rings)
+		TRY(open_on_ring(counters, tid, ring));
+	return NULL;
+}
+
+// A thread that starts meanwhile may or may not inherit events, so it gets its own as well.
+static struct error *attach(struct counters *counters)
+{
+	cleanup(map_free) struct map attached = {0};
+	for (int round = 0; round < ATTACH_ROUNDS; round++) {
+		size_t before = attached.count;
+		autostrings string_vec threads = {0};
+		file_list(&threads, "/proc/%d/task", counters->target.pid);
+		vec_each (name, &threads) {
+			pid_t tid = (pid_t)strtol(*name, NULL, 10);
+			if (!map_get(&attached, tid))
+				TRY(open_on_thread(counters, tid));
+			map_put(&attached, tid, 1);
+		}
+		if (attached.count == before)
+			break;
+		counters->may_repeat = round > 0;
+	}
+	return counters->open.count ? NULL
+				    : error_new("process %d has ended", counters->target.pid);
+}
+
+struct error *counters_open(struct counters *counters, const struct machine *machine,
+			    const event_vec *events, struct target target, string_vec *notes)
+{
+	*counters = (struct counters){.machine = machine, .target = target};
+	double sample_rate = 0;
+	vec_each (event, events)
+		sample_rate += event_sample_rate(event);
+	TRY(open_rings(counters, sample_rate));
+	add_channels(counters, events, notes);
+	if (target.kind == TARGET_PROCESS)
+		return attach(counters);
+	return open_on_thread(counters, target.kind == TARGET_SYSTEM ? -1 : target.pid);
+}
+
+void counters_enable(struct counters *counters, bool enable)
+{
+	vec_each (counter, &counters->open)
+		ioctl(counter->fd, enable ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
+}
+
+uint64_t counters_lost(const struct counters *counters)
+{
+	uint64_t lost = 0, values[2];
+	vec_each (counter, &counters->open)
+		if (counter->channel->stream.attr.read_format == PERF_FORMAT_LOST &&
+		    read(counter->fd, values, sizeof(values)) == sizeof(values))
+			lost += values[1];
+	return lost;
+}

@@ -1,0 +1,50 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/* The open perf events of a recording: each event, on each CPU, for each target thread. */
+#pragma once
+
+#include "daemon/ring.h"
+#include "libop/base/map.h"
+#include "libop/event/event.h"
+
+enum target_kind { TARGET_COMMAND, TARGET_PROCESS, TARGET_SYSTEM };
+
+struct target {
+	enum target_kind kind;
+	pid_t pid; // a command must not have called exec yet
+};
+
+// An attr to open on some CPUs.
+struct channel {
+	struct stream_event stream;
+	const struct event *event; // NULL for the one that tracks processes
+	const id_vec *cpus;	   // NULL or empty for all
+};
+
+struct open_counter {
+	int fd;
+	uint32_t cpu;
+	uint64_t id;
+	const struct channel *channel;
+};
+
+struct counters {
+	const struct machine *machine;
+	struct target target;
+	VEC(struct channel) channels; // they do not move once one is open
+	VEC(struct ring) rings;
+	VEC(struct open_counter) open;
+	struct map by_id; // to struct stream_event
+	size_t ring_size, smallest_copy;
+	bool may_repeat; // a thread may be sampled both by its own events and by inherited ones
+};
+
+/*
+ * Opens prepared events, which it borrows, disabled; those of a command start at its exec. On
+ * failure the caller still closes the counters.
+ */
+struct error *counters_open(struct counters *counters, const struct machine *machine,
+			    const event_vec *events, struct target target, string_vec *notes);
+void counters_close(struct counters *counters);
+void counters_enable(struct counters *counters, bool enable);
+// The records that the kernel could not write, where it keeps count; else 0.
+uint64_t counters_lost(const struct counters *counters);

@@ -1,0 +1,43 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/*
+ * The thread that empties the rings. It only copies records into memory, and so never waits for
+ * symbols or the disk. If they pile up there, it cuts their stacks, and in the end drops them.
+ */
+#pragma once
+
+#include <stdatomic.h>
+
+#include "daemon/counters.h"
+#include "libop/base/queue.h"
+#include "libop/stream/order.h"
+
+struct batch {
+	struct queue_link link;
+	order records;
+	uint64_t complete_ns; // every record up to this time is here or in an earlier batch
+	uint64_t dropped;
+	size_t bytes;
+};
+
+struct drain {
+	struct counters *counters;
+	pthread_mutex_t lock; // held while the rings are read or the counters change
+	pthread_t thread;
+	bool running;
+	int epoll, stop, ready; // `ready` is readable when there is a batch
+	struct queue batches;
+	atomic_size_t backlog; // bytes
+	struct batch *batch;   // being filled
+	struct block *block;
+	uint64_t handed_ns;
+	bool saw_mapping;
+};
+
+// On failure the caller still stops it.
+struct error *drain_start(struct drain *drain, struct counters *counters);
+void drain_stop(struct drain *drain);
+// Empties the rings at once, on the caller's thread.
+void drain_now(struct drain *drain);
+// The next batch, or NULL. Its records pass to the caller, who then frees it with drain_release.
+struct batch *drain_next(struct drain *drain);
+void drain_release(struct drain *drain, struct batch *batch);

@@ -1,0 +1,88 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+#include "daemon/workload.h"
+
+#include <errno.h>
+#include <grp.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+static bool become(const struct passwd *user)
+{
+	return initgroups(user->pw_name, user->pw_gid) == 0 && setgid(user->pw_gid) == 0 &&
+	       setuid(user->pw_uid) == 0 && setenv("HOME", user->pw_dir, 1) == 0 &&
+	       setenv("USER", user->pw_name, 1) == 0 && setenv("LOGNAME", user->pw_name, 1) == 0;
+}
+
+static _Noreturn void run_child(int control, char *const *arguments, const struct passwd *user)
+{
+	char go;
+	if (TEMP_FAILURE_RETRY(read(control, &go, 1)) != 1)
+		_exit(1);
+	if (!user || become(user))
+		execvp(arguments[0], arguments);
+	int cause = errno;
+	send(control, &cause, sizeof(cause), MSG_NOSIGNAL);
+	_exit(127);
+}
+
+struct error *workload_fork(struct workload *workload, char *const *arguments,
+			    const struct passwd *user)
+{
+	int ends[2];
+	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+		return error_os(errno, "start %s", arguments[0]);
+	autoclose int ours = ends[0], theirs = ends[1];
+	pid_t pid = fork();
+	if (pid < 0)
+		return error_os(errno, "start %s", arguments[0]);
+	if (pid == 0) {
+		close(ours);
+		run_child(theirs, arguments, user);
+	}
+	// If our own parent ignored it, the command's status would be thrown away.
+	signal(SIGCHLD, SIG_DFL);
+	*workload =
+		(struct workload){.pid = pid, .control = take_fd(&ours), .program = arguments[0]};
+	return NULL;
+}
+
+struct error *workload_release(struct workload *workload)
+{
+	autoclose int control = take_fd(&workload->control);
+	int cause = 0;
+	if (send(control, "", 1, MSG_NOSIGNAL) < 0 ||
+	    TEMP_FAILURE_RETRY(read(control, &cause, sizeof(cause))) < 0)
+		cause = errno;
+	if (!cause)
+		return NULL;
+	workload_reap(workload, true);
+	struct error *error = error_os(cause, "run %s", workload->program);
+	if (cause == ENOENT && !strchr(workload->program, '/') &&
+	    access(workload->program, X_OK) == 0)
+		error_append(error, "; for the one in this directory, write ./%s",
+			     workload->program);
+	return error;
+}
+
+void workload_abandon(struct workload *workload)
+{
+	if (!workload->pid || workload->control < 0)
+		return;
+	close(take_fd(&workload->control));
+	workload_reap(workload, true);
+}
+
+bool workload_reap(struct workload *workload, bool wait)
+{
+	if (workload->pid &&
+	    TEMP_FAILURE_RETRY(waitpid(workload->pid, &workload->status, wait ? 0 : WNOHANG)) != 0)
+		workload->pid = 0;
+	return !workload->pid;
+}
+
+int workload_exit_code(const struct workload *workload)
+{
+	return WIFSIGNALED(workload->status) ? 128 + WTERMSIG(workload->status)
+					     : WEXITSTATUS(workload->status);
+}

@@ -1,0 +1,26 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/* The command that is profiled. It waits between fork and exec until its events are open. */
+#pragma once
+
+#include <pwd.h>
+
+#include "libop/base/error.h"
+
+struct workload {
+	pid_t pid;   // 0 once it has been waited for
+	int control; // a socket to it, until it has called exec
+	const char *program;
+	int status; // as from waitpid
+};
+
+// Call before threads start, or limits or signals change. With `user`, it runs as that user.
+struct error *workload_fork(struct workload *workload, char *const *arguments,
+			    const struct passwd *user);
+// Lets it call exec, and says whether that worked.
+struct error *workload_release(struct workload *workload);
+// Ends it if it was never released.
+void workload_abandon(struct workload *workload);
+// Whether it has ended.
+bool workload_reap(struct workload *workload, bool wait);
+// Its status as a shell would give it.
+int workload_exit_code(const struct workload *workload);
