@@ -1,0 +1,112 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+#include "libop/report/filter.h"
+
+#include "libop/base/text.h"
+
+enum image_match {
+	IS_NAMED = 1,
+	IS_APPLICATION = 2,
+	IS_LIBRARY = 4,
+	IS_EXCLUDED = 8,
+	IS_EXCLUDED_LIBRARY = 16
+};
+enum verdict { UNDECIDED, PASSES, FAILS };
+
+static bool allows_path(const string_vec *globs, const char *path)
+{
+	return !globs->count || globs_match_path(globs, path);
+}
+
+static uint8_t match_image(const struct selection *selection, const char *path)
+{
+	return (allows_path(&selection->any_images, path) ? IS_NAMED : 0) |
+	       (allows_path(&selection->applications, path) ? IS_APPLICATION : 0) |
+	       (allows_path(&selection->libraries, path) ? IS_LIBRARY : 0) |
+	       (globs_match_path(&selection->excluded_images, path) ? IS_EXCLUDED : 0) |
+	       (globs_match_path(&selection->excluded_libraries, path) ? IS_EXCLUDED_LIBRARY : 0);
+}
+
+static bool allows_name(const string_vec *globs, const struct profile *profile, uint32_t name)
+{
+	return !globs->count || globs_match(globs, profile_string(profile, name));
+}
+
+static bool match_task(const struct selection *selection, const struct profile *profile,
+		       const struct task *task)
+{
+	return numbers_allow(&selection->tgids, task->pid) &&
+	       numbers_allow(&selection->tids, task->tid) &&
+	       allows_name(&selection->processes, profile, task->process_name);
+}
+
+void filter_init(struct filter *filter, const struct selection *selection, struct labels *labels)
+{
+	const struct profile *profile = labels->profile;
+	*filter = (struct filter){.selection = selection, .labels = labels};
+	filter->by_code = selection->any_images.count || selection->applications.count ||
+			  selection->libraries.count || selection->excluded_images.count ||
+			  selection->excluded_libraries.count || selection->exclude_dependent ||
+			  selection->symbols.count || selection->excluded_symbols.count;
+	for (uint32_t id = 0; id < profile_count(profile, TABLE_TASK); id++)
+		vec_push(&filter->tasks, match_task(selection, profile, profile_task(profile, id)));
+	for (uint32_t id = 0; id < profile_count(profile, TABLE_IMAGE); id++)
+		vec_push(&filter->images,
+			 match_image(selection,
+				     profile_string(profile, profile_image(profile, id)->path)));
+	for (uint32_t cpu = 0; selection->cpus.count && cpu <= CPU_LIMIT; cpu++)
+		vec_push(&filter->cpus, numbers_allow(&selection->cpus, cpu - UINT64_C(1)));
+	vec_extend(&filter->functions, profile_count(profile, TABLE_FUNCTION));
+}
+
+void filter_deinit(struct filter *filter)
+{
+	vec_free(&filter->tasks);
+	vec_free(&filter->images);
+	vec_free(&filter->functions);
+	vec_free(&filter->cpus);
+}
+
+// A function answers to its mangled, demangled and plain names.
+static bool is_listed(struct labels *labels, const string_vec *names, uint32_t function)
+{
+	return names->count &&
+	       (strings_contain(
+			names, profile_string(labels->profile,
+					      profile_function(labels->profile, function)->name)) ||
+		strings_contain(names, label_symbol(labels, function)) ||
+		strings_contain(names, label_plain(labels, function)));
+}
+
+static bool function_passes(struct filter *filter, uint32_t function)
+{
+	const struct selection *selection = filter->selection;
+	uint8_t *verdict = &filter->functions.at[function];
+	if (*verdict == UNDECIDED) {
+		bool included = !selection->symbols.count ||
+				is_listed(filter->labels, &selection->symbols, function);
+		*verdict = included && !is_listed(filter->labels, &selection->excluded_symbols,
+						  function)
+				   ? PASSES
+				   : FAILS;
+	}
+	return *verdict == PASSES;
+}
+
+bool filter_passes(struct filter *filter, const struct entry *entry)
+{
+	if (!filter->tasks.at[entry->task] ||
+	    (filter->cpus.count &&
+	     (entry->cpu >= filter->cpus.count || !filter->cpus.at[entry->cpu])))
+		return false;
+	if (!filter->by_code)
+		return true;
+	const struct profile *profile = filter->labels->profile;
+	uint32_t frame = profile_node(profile, entry->node)->frame;
+	uint32_t image = profile_frame(profile, frame)->image,
+		 application = entry_application(profile, entry);
+	uint8_t own = filter->images.at[image], outer = filter->images.at[application];
+	return ((own | outer) & IS_NAMED) && (outer & IS_APPLICATION) && (own & IS_LIBRARY) &&
+	       !((own | outer) & IS_EXCLUDED) && !(own & IS_EXCLUDED_LIBRARY) &&
+	       (!filter->selection->exclude_dependent || image == application) &&
+	       function_passes(filter, profile_frame_function(profile, frame));
+}

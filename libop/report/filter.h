@@ -1,0 +1,27 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/* A selection, worked out once for each task, image and function of a profile. */
+#pragma once
+
+#include "libop/base/bytes.h"
+#include "libop/report/labels.h"
+#include "libop/report/selection.h"
+
+struct filter {
+	const struct selection *selection;
+	struct labels *labels;
+	bool by_code; // the sampled instruction matters
+	byte_vec tasks, images, functions, cpus;
+};
+
+void filter_init(struct filter *filter, const struct selection *selection, struct labels *labels);
+void filter_deinit(struct filter *filter);
+bool filter_passes(struct filter *filter, const struct entry *entry);
+
+// The image that an entry is filed under: its program, or else the image that was sampled.
+static inline uint32_t entry_application(const struct profile *profile, const struct entry *entry)
+{
+	uint32_t application = profile_task(profile, entry->task)->application;
+	return application
+		       ? application
+		       : profile_frame(profile, profile_node(profile, entry->node)->frame)->image;
+}

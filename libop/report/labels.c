@@ -1,0 +1,66 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+#include "libop/report/labels.h"
+
+void labels_deinit(struct labels *labels)
+{
+	strings_free(&labels->symbols);
+	strings_free(&labels->plain);
+}
+
+static char *make_label(const struct labels *labels, uint32_t id, bool plain)
+{
+	const struct profile *profile = labels->profile;
+	const struct function *function = profile_function(profile, id);
+	if (function->name)
+		return demangle(profile_string(profile, function->name),
+				plain && labels->style != DEMANGLE_NONE ? DEMANGLE_PLAIN
+									: labels->style);
+	const struct image_row *image = profile_image(profile, function->image);
+	const char *path = profile_string(profile, image->path);
+	if (image->kind == IMAGE_CUT)
+		return xstrdup(INCOMPLETE_LABEL);
+	if (!plain || *path == '[')
+		return xstrdup(path);
+	if (image->kind == IMAGE_ANONYMOUS)
+		return xstrdup("[anon]");
+	return image->kind == IMAGE_KERNEL ? xstrdup("[kernel]")
+					   : xasprintf("[%s]", lbasename(path));
+}
+
+static const char *cached_label(const struct labels *labels, string_vec *cache, uint32_t function)
+{
+	if (function >= cache->count)
+		vec_extend(cache, profile_count(labels->profile, TABLE_FUNCTION));
+	if (!cache->at[function])
+		cache->at[function] = make_label(labels, function, cache == &labels->plain);
+	return cache->at[function];
+}
+
+const char *label_symbol(struct labels *labels, uint32_t function)
+{
+	return cached_label(labels, &labels->symbols, function);
+}
+
+const char *label_plain(struct labels *labels, uint32_t function)
+{
+	return cached_label(labels, &labels->plain, function);
+}
+
+const char *label_path(const struct labels *labels, uint32_t path)
+{
+	const char *text = profile_string(labels->profile, path);
+	return labels->long_filenames ? text : lbasename(text);
+}
+
+const char *label_image(const struct labels *labels, uint32_t id)
+{
+	const struct image_row *image = profile_image(labels->profile, id);
+	return !id			  ? "[all]"
+	       : image->kind == IMAGE_CUT ? INCOMPLETE_LABEL
+					  : label_path(labels, image->path);
+}
+
+char *label_line(const struct labels *labels, uint32_t file, uint32_t line)
+{
+	return file ? xasprintf("%s:%u", label_path(labels, file), line) : NULL;
+}

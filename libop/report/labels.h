@@ -1,0 +1,26 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/* What reports call functions, images and lines. The text is raw: writers escape it. */
+#pragma once
+
+#include "libop/image/demangle.h"
+#include "libop/profile/profile.h"
+
+#define INCOMPLETE_LABEL "[incomplete]"
+
+struct labels {
+	const struct profile *profile;
+	enum demangle style;
+	bool long_filenames;
+	string_vec symbols, plain; // by function, made on demand
+};
+
+void labels_deinit(struct labels *labels);
+// For a table of symbols. Code without a name goes by the path of its image.
+const char *label_symbol(struct labels *labels, uint32_t function);
+// For a context: without parameters. Code without a name goes by "[image]".
+const char *label_plain(struct labels *labels, uint32_t function);
+// The last part of a path, unless long file names were asked for.
+const char *label_path(const struct labels *labels, uint32_t path);
+const char *label_image(const struct labels *labels, uint32_t image);
+// "file:line", or NULL.
+char *label_line(const struct labels *labels, uint32_t file, uint32_t line);

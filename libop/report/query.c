@@ -1,0 +1,298 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+#include "libop/report/query.h"
+
+#include <inttypes.h>
+
+#include "libop/base/map.h"
+
+// What the entries of one shape come to, and which of the shown series they count in.
+struct shape_plan {
+	struct amount sums[1 + ENTRY_VALUES]; // by slot
+	bool planned, is_counter;
+	VEC(struct use { uint32_t series, slot; }) uses;
+};
+
+struct scan {
+	struct query *query;
+	struct filter filter;
+	id_vec metric_series; // by metric: its position in query->series plus 1, or 0
+	id_vec shown_at;      // by series: its position among those shown plus 1, or 0
+	struct shape_plan *plans;
+	byte_vec node_is_cut;
+};
+
+static bool is_cycles_or_stand_in(const char *name)
+{
+	return !strcasecmp(name, "CPU_CLK_UNHALTED") || equal(name, "cycles") ||
+	       equal(name, "cpu-clock");
+}
+
+static bool is_named(const struct selection *selection, const char *name, bool loosely)
+{
+	vec_each (wanted, &selection->events)
+		if (!strcasecmp(*wanted, name) ||
+		    (loosely && !strcasecmp(*wanted, "CPU_CLK_UNHALTED") &&
+		     is_cycles_or_stand_in(name)))
+			return true;
+	return globs_match(&selection->events, name);
+}
+
+static void find_series(struct scan *scan, const struct selection *selection)
+{
+	struct query *query = scan->query;
+	vec_extend(&scan->metric_series, profile_count(query->profile, TABLE_METRIC));
+	cleanup(map_free) struct map known = {0};
+	for (uint32_t id = 1; id < scan->metric_series.count; id++) {
+		const struct metric *metric = profile_metric(query->profile, id);
+		bool counter = metric->flags & METRIC_COUNTER;
+		if (!counter && (!numbers_allow(&selection->counts, metric->count) ||
+				 !numbers_allow(&selection->unit_masks, metric->unit_mask)))
+			continue;
+		uint64_t key = map_key(metric->name, counter ? UINT32_MAX
+						     : query->options.merge_unit_masks
+							     ? 0
+							     : (uint32_t)metric->unit_mask);
+		if (!map_get(&known, key)) {
+			vec_push(&query->series,
+				 {.name = profile_string(query->profile, metric->name),
+				  .metric = *metric});
+			map_put(&known, key, query->series.count);
+		}
+		scan->metric_series.at[id] = map_get(&known, key);
+		query->series.at[scan->metric_series.at[id] - 1].metric.flags |=
+			metric->flags & METRIC_PRIMARY;
+	}
+}
+
+static struct error *no_such_event(const struct query *query)
+{
+	autostrings string_vec names = {0};
+	vec_each (series, &query->series)
+		if (!(series->metric.flags & METRIC_COUNTER))
+			strings_add(&names, "%s", series->name);
+	autofree char *list = strings_join(&names, ", ");
+	return error_new("no sample files found: no event matches the profile specification%s%s",
+			 *list ? "; the session has " : "", list);
+}
+
+static struct error *choose_series(struct scan *scan, const struct selection *selection)
+{
+	struct query *query = scan->query;
+	vec_extend(&scan->shown_at, query->series.count);
+	for (int loosely = 0; loosely < 2 && !query->shown.count; loosely++) {
+		for (uint32_t i = 0; i < query->series.count; i++) {
+			const struct series *series = &query->series.at[i];
+			bool usual = query->options.all_series ||
+				     (series->metric.flags & METRIC_PRIMARY);
+			if ((series->metric.flags & METRIC_COUNTER) ||
+			    !(selection->events.count ? is_named(selection, series->name, loosely)
+						      : usual))
+				continue;
+			vec_push(&query->shown, i);
+			scan->shown_at.at[i] = query->shown.count;
+		}
+	}
+	return query->shown.count || profile_count(query->profile, TABLE_METRIC) == 1
+		       ? NULL
+		       : no_such_event(query);
+}
+
+static struct shape_plan *plan_of(struct scan *scan, uint32_t id)
+{
+	const struct profile *profile = scan->query->profile;
+	struct shape_plan *plan = &scan->plans[id];
+	for (; !plan->planned && id; id = profile_shape(profile, id)->rest) {
+		const struct shape *shape = profile_shape(profile, id);
+		uint32_t series = scan->metric_series.at[shape->metric];
+		plan->is_counter |=
+			(profile_metric(profile, shape->metric)->flags & METRIC_COUNTER) != 0;
+		if (series && scan->shown_at.at[series - 1])
+			vec_push(&plan->uses, {scan->shown_at.at[series - 1] - 1, shape->slot});
+	}
+	plan->planned = true;
+	return plan;
+}
+
+static inline struct amount entry_amount(const struct entry *entry, uint32_t slot)
+{
+	uint64_t times = slot ? entry->values[slot - 1] : 1;
+	return (struct amount){entry->count * times, entry->weight * times};
+}
+
+static void add_to_cell(struct query *query, const struct entry *entry, uint32_t series,
+			struct amount amount)
+{
+	const struct task *task = profile_task(query->profile, entry->task);
+	const uint32_t groups[] = {[AXIS_NONE] = 0,
+				   [AXIS_PROCESS] = task->pid,
+				   [AXIS_THREAD] = task->tid,
+				   [AXIS_CPU] = entry->cpu - 1};
+	struct cell_key key = {
+		entry->node,
+		query->options.merge_applications ? 0 : entry_application(query->profile, entry),
+		task->process_name,
+		{series, groups[query->options.axis]}};
+	struct cell *cell = intern_row(&query->cells, intern_add(&query->cells, &key));
+	amounts_add(&cell->amount, &amount, 1);
+}
+
+static void take_entries(void *context, const struct entry *entries, size_t count)
+{
+	struct scan *scan = context;
+	struct query *query = scan->query;
+	for (const struct entry *entry = entries; entry < entries + count; entry++) {
+		struct shape_plan *plan = plan_of(scan, entry->shape);
+		if (!plan->is_counter && (!entry->node || !filter_passes(&scan->filter, entry)))
+			continue;
+		for (uint32_t slot = 0; slot <= ENTRY_VALUES; slot++) {
+			struct amount amount = entry_amount(entry, slot);
+			amounts_add(&plan->sums[slot], &amount, 1);
+		}
+		if (!plan->uses.count)
+			continue;
+		query->samples += entry->count;
+		query->incomplete += scan->node_is_cut.at[entry->node] ? entry->count : 0;
+		query->times.first_us = MIN(query->times.first_us, entry->time_us);
+		query->times.last_us = MAX(query->times.last_us, entry->time_us);
+		vec_each (use, &plan->uses) {
+			struct amount amount = entry_amount(entry, use->slot);
+			if (query->options.visit)
+				query->options.visit(query->options.context, entry, use->series,
+						     amount);
+			else if (amount.samples)
+				add_to_cell(query, entry, use->series, amount);
+		}
+	}
+}
+
+static void sum_series(struct scan *scan)
+{
+	const struct profile *profile = scan->query->profile;
+	for (uint32_t first = 1; first < profile_count(profile, TABLE_SHAPE); first++) {
+		struct shape_plan *plan = &scan->plans[first];
+		for (uint32_t id = first; plan->planned && id;
+		     id = profile_shape(profile, id)->rest) {
+			const struct shape *shape = profile_shape(profile, id);
+			uint32_t series = scan->metric_series.at[shape->metric];
+			if (series)
+				amounts_add(&scan->query->series.at[series - 1].total,
+					    &plan->sums[shape->slot], 1);
+		}
+		vec_free(&plan->uses);
+	}
+}
+
+static int compare_columns(const void *left, const void *right, void *unused)
+{
+	const struct column_of *a = left, *b = right;
+	(void)unused;
+	return compare_u64(map_key(a->series, a->group), map_key(b->series, b->group));
+}
+
+static void find_columns(struct query *query)
+{
+	cleanup(map_free) struct map positions = {0};
+	for (uint32_t series = 0; query->options.axis == AXIS_NONE && series < query->shown.count;
+	     series++)
+		map_put(&positions, map_key(series, 0), 1);
+	for (uint32_t id = 1; query->options.axis != AXIS_NONE && id < query->cells.count; id++)
+		map_put(&positions,
+			map_key(query_cell(query, id)->key.of.series,
+				query_cell(query, id)->key.of.group),
+			1);
+	for (struct map_slot *slot = NULL; (slot = map_next(&positions, slot));)
+		vec_push(&query->columns, {.of = {slot->key >> 32, (uint32_t)slot->key}});
+	vec_sort(&query->columns, compare_columns, NULL);
+	vec_each (column, &query->columns)
+		map_put(&positions, map_key(column->of.series, column->of.group),
+			column - query->columns.at + 1);
+	for (uint32_t id = 1; query->columns.count && id < query->cells.count; id++) {
+		struct cell *cell = intern_row(&query->cells, id);
+		cell->column =
+			map_get(&positions, map_key(cell->key.of.series, cell->key.of.group)) - 1;
+		amounts_add(&query->columns.at[cell->column].total, &cell->amount, 1);
+	}
+}
+
+static void mark_cut_nodes(const struct profile *profile, byte_vec *is_cut)
+{
+	vec_extend(is_cut, profile_count(profile, TABLE_NODE));
+	for (uint32_t id = 1; id < is_cut->count; id++) {
+		const struct node *node = profile_node(profile, id);
+		is_cut->at[id] =
+			node->parent
+				? is_cut->at[node->parent]
+				: profile_image(profile, profile_frame(profile, node->frame)->image)
+						  ->kind == IMAGE_CUT;
+	}
+}
+
+struct error *query_run(struct query *query, struct reader *reader, struct labels *labels,
+			const struct selection *selection, struct query_options options)
+{
+	*query = (struct query){.reader = reader,
+				.profile = &reader->profile,
+				.labels = labels,
+				.options = options,
+				.times = {UINT64_MAX, 0}};
+	intern_init(&query->cells, sizeof(struct cell), sizeof(struct cell_key));
+	struct scan scan = {.query = query};
+	find_series(&scan, selection);
+	struct error *error = choose_series(&scan, selection);
+	if (!error) {
+		filter_init(&scan.filter, selection, labels);
+		mark_cut_nodes(query->profile, &scan.node_is_cut);
+		scan.plans =
+			xcalloc(profile_count(query->profile, TABLE_SHAPE), sizeof(*scan.plans));
+		reader_scan(reader, take_entries, &scan);
+		sum_series(&scan);
+		find_columns(query);
+	}
+	free(scan.plans);
+	filter_deinit(&scan.filter);
+	vec_free(&scan.node_is_cut);
+	vec_free(&scan.metric_series);
+	vec_free(&scan.shown_at);
+	return error;
+}
+
+void query_deinit(struct query *query)
+{
+	vec_free(&query->series);
+	vec_free(&query->shown);
+	vec_free(&query->columns);
+	intern_deinit(&query->cells);
+}
+
+const struct series *query_find(const struct query *query, const char *name)
+{
+	vec_each (series, &query->series)
+		if (equal(series->name, name))
+			return series;
+	return NULL;
+}
+
+uint64_t query_counter(const struct query *query, const char *name)
+{
+	const struct series *series = query_find(query, name);
+	return series ? series->total.samples : 0;
+}
+
+char *query_group_label(const struct query *query, uint32_t group)
+{
+	static const char *const tags[] = {[AXIS_NONE] = "",
+					   [AXIS_PROCESS] = "tgid",
+					   [AXIS_THREAD] = "tid",
+					   [AXIS_CPU] = "cpu"};
+	return xasprintf("%s:%d", tags[query->options.axis], (int32_t)group);
+}
+
+char *query_column_label(const struct query *query, size_t column)
+{
+	struct column_of of = query->columns.at[column].of;
+	const struct series *series = query_shown(query, of.series);
+	if (query->options.axis != AXIS_NONE && query->shown.count == 1)
+		return query_group_label(query, of.group);
+	return series->metric.count ? xasprintf("%s:%" PRIu64, series->name, series->metric.count)
+				    : xstrdup(series->name);
+}

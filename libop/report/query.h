@@ -1,0 +1,103 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/*
+ * The query layer: selected entries, summed by context and column. Views group these cells
+ * (group.h, tree.h) and format the result.
+ */
+#pragma once
+
+#include "libop/report/filter.h"
+
+struct amount {
+	uint64_t samples;
+	uint64_t weight; // the sum of their periods, by which shares go
+};
+
+static inline void amounts_add(struct amount *to, const struct amount *from, size_t count)
+{
+	for (size_t i = 0; i < count; i++) {
+		to[i].samples += from[i].samples;
+		to[i].weight += from[i].weight;
+	}
+}
+
+static inline double percent_of(uint64_t part, uint64_t whole)
+{
+	return whole ? 100 * (double)part / (double)whole : 0;
+}
+
+// The metrics of one name and unit mask, from however many runs.
+struct series {
+	const char *name;
+	struct metric metric; // of the first of them
+	struct amount total;  // of the entries that pass the filter
+};
+
+enum axis { AXIS_NONE, AXIS_PROCESS, AXIS_THREAD, AXIS_CPU };
+
+struct column_of {
+	uint32_t series; // its position among those shown
+	uint32_t group;	 // the process, thread or CPU
+};
+
+struct query_column {
+	struct column_of of;
+	struct amount total;
+};
+
+struct cell {
+	struct cell_key {
+		uint32_t node, application, process_name;
+		struct column_of of;
+	} key;
+	uint32_t column;
+	struct amount amount;
+};
+
+// For a view that needs more of each entry than its amounts. `amount` is that of a shown series.
+typedef void (*entry_fn)(void *context, const struct entry *entry, uint32_t series,
+			 struct amount amount);
+
+struct query_options {
+	enum axis axis;
+	bool merge_unit_masks, merge_applications;
+	bool all_series; // show all that the selection allows, and not just those that were asked
+			 // for
+	entry_fn visit;	 // takes the place of cells
+	void *context;
+};
+
+struct query {
+	struct reader *reader;
+	struct profile *profile;
+	struct labels *labels;
+	struct query_options options;
+	VEC(struct series) series; // all there are, counters too
+	id_vec shown;		   // positions in `series`
+	VEC(struct query_column) columns;
+	struct intern cells; // from id 1
+	struct time_range times;
+	uint64_t samples, incomplete; // of the entries that pass the filter
+};
+
+// On failure the caller still calls query_deinit.
+struct error *query_run(struct query *query, struct reader *reader, struct labels *labels,
+			const struct selection *selection, struct query_options options);
+void query_deinit(struct query *query);
+
+static inline const struct series *query_shown(const struct query *query, size_t position)
+{
+	return &query->series.at[query->shown.at[position]];
+}
+
+static inline const struct cell *query_cell(const struct query *query, uint32_t id)
+{
+	return intern_row(&query->cells, id);
+}
+
+// The series of that name, or NULL.
+const struct series *query_find(const struct query *query, const char *name);
+// The total of a counter, whatever the selection.
+uint64_t query_counter(const struct query *query, const char *name);
+// "NAME:COUNT", "tid:12" and the like.
+char *query_column_label(const struct query *query, size_t column);
+char *query_group_label(const struct query *query, uint32_t group);

@@ -1,0 +1,32 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/* A profile specification: which sessions to read, and which of their samples count. */
+#pragma once
+
+#include "libop/profile/reader.h"
+
+// Lists that are empty select everything.
+struct selection {
+	string_vec sessions, excluded_sessions;
+	string_vec any_images, applications, libraries, excluded_images,
+		excluded_libraries; // globs
+	string_vec events, counts, unit_masks;
+	string_vec tgids, tids, cpus; // numbers and ranges
+	string_vec processes;	      // globs
+	string_vec symbols, excluded_symbols;
+	bool exclude_dependent;
+	struct time_range times;
+};
+
+void selection_init(struct selection *selection);
+void selection_deinit(struct selection *selection);
+// Adds one word of a specification, such as "tid:12,13" or a path.
+struct error *selection_add(struct selection *selection, const char *word);
+// Reads its sessions from a session directory.
+struct error *selection_read(const struct selection *selection, const char *directory,
+			     struct reader *reader);
+
+// Whether a list, if it is not empty, has the number or a range that holds it.
+bool numbers_allow(const string_vec *list, uint64_t number);
+bool globs_match(const string_vec *globs, const char *text);
+// The same for an image: a glob without a slash is matched against the last part of the path.
+bool globs_match_path(const string_vec *globs, const char *path);

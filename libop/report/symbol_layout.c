@@ -1,0 +1,169 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+#include "libop/report/symbol_layout.h"
+
+#include <inttypes.h>
+
+#include "libop/base/text.h"
+
+enum {
+	VMA_WIDTH = 9,
+	AMOUNT_WIDTH = 9,
+	RUNNING_WIDTH = 14,
+	RUNNING_PERCENT_WIDTH = 11,
+	LINE_WIDTH = 28,
+	IMAGE_WIDTH = 25
+};
+
+void layout_init(struct symbol_layout *layout, const struct view *view, const struct query *query,
+		 const row_vec *rows)
+{
+	*layout = (struct symbol_layout){
+		.view = view,
+		.query = query,
+		.totals = xcalloc(query->columns.count, sizeof(struct amount))};
+	for (size_t i = 0; i < query->columns.count; i++)
+		layout->totals[i] = query->columns.at[i].total;
+	vec_each (row, rows) {
+		struct row_key key = (*row)->key;
+		layout->show_image |= key.image != key.application;
+		layout->show_application |= key.application != rows->at[0]->key.application;
+		layout->wide_addresses |=
+			profile_function(query->profile, key.function)->start > UINT32_MAX;
+	}
+}
+
+void layout_deinit(struct symbol_layout *layout)
+{
+	free(layout->totals);
+}
+
+// A field's padding is written only once another follows it.
+struct pen {
+	FILE *out;
+	int owed;
+};
+
+static void put(struct pen *pen, const char *text, int width)
+{
+	fprintf(pen->out, "%*s", pen->owed, "");
+	text_write(pen->out, text, ESCAPE_TERMINAL);
+	pen->owed = MAX(width - (int)strlen(text), 1);
+}
+
+static void put_number(struct pen *pen, uint64_t number, int width)
+{
+	char text[24];
+	snprintf(text, sizeof(text), "%" PRIu64, number);
+	put(pen, text, width);
+}
+
+static void put_percent(struct pen *pen, uint64_t part, uint64_t whole, int width)
+{
+	char text[16];
+	view_percent(text, percent_of(part, whole));
+	put(pen, text, width);
+}
+
+void layout_write_titles(const struct symbol_layout *layout)
+{
+	const struct view *view = layout->view;
+	struct pen pen = {view->out, 0};
+	view_write_header(view, layout->query);
+	if (view->no_header)
+		return;
+	if (view->show_address)
+		put(&pen, "vma", VMA_WIDTH);
+	for (size_t i = 0; i < layout->query->columns.count; i++) {
+		put(&pen, "samples", AMOUNT_WIDTH);
+		if (view->accumulated)
+			put(&pen, "cum. samples", RUNNING_WIDTH);
+		put(&pen, "%", AMOUNT_WIDTH);
+		if (view->accumulated)
+			put(&pen, "cum. %", RUNNING_PERCENT_WIDTH);
+	}
+	if (view->debug_info)
+		put(&pen, "linenr info", LINE_WIDTH);
+	if (layout->show_image)
+		put(&pen, "image name", IMAGE_WIDTH);
+	if (layout->show_application)
+		put(&pen, "app name", IMAGE_WIDTH);
+	put(&pen, "symbol name", 0);
+	fputc('\n', view->out);
+}
+
+// Where a function is declared, or which line an address is on.
+static struct location place_of(const struct profile *profile, struct row_key key)
+{
+	const struct function *function = profile_function(profile, key.function);
+	return key.frame ? *profile_location(profile, profile_frame_location(profile, key.frame))
+			 : (struct location){.file = function->file, .line = function->line};
+}
+
+static uint64_t address_of(const struct profile *profile, struct row_key key)
+{
+	return key.frame ? profile_frame(profile, key.frame)->address
+			 : profile_function(profile, key.function)->start;
+}
+
+static void put_amounts(const struct symbol_layout *layout, struct pen *pen,
+			struct layout_line line)
+{
+	for (size_t i = 0; i < layout->query->columns.count; i++) {
+		struct amount running = line.amounts[i];
+		if (line.running) {
+			amounts_add(&line.running[i], &running, 1);
+			running = line.running[i];
+		}
+		put_number(pen, line.amounts[i].samples, AMOUNT_WIDTH);
+		if (layout->view->accumulated)
+			put_number(pen, running.samples, RUNNING_WIDTH);
+		put_percent(pen, line.amounts[i].weight, line.whole[i].weight, AMOUNT_WIDTH);
+		if (layout->view->accumulated)
+			put_percent(pen, running.weight, line.whole[i].weight,
+				    RUNNING_PERCENT_WIDTH);
+	}
+}
+
+void layout_write_line(const struct symbol_layout *layout, struct layout_line line)
+{
+	const struct view *view = layout->view;
+	struct labels *labels = layout->query->labels;
+	struct pen pen = {view->out, 0};
+	fputs(line.indent ? line.indent : "", view->out);
+	if (view->show_address) {
+		char address[24];
+		snprintf(address, sizeof(address), "%0*" PRIx64, layout->wide_addresses ? 16 : 8,
+			 address_of(labels->profile, line.key));
+		put(&pen, address, VMA_WIDTH);
+	}
+	put_amounts(layout, &pen, line);
+	if (view->debug_info) {
+		struct location place = place_of(labels->profile, line.key);
+		autofree char *text = label_line(labels, place.file, place.line);
+		put(&pen, text ? text : "(no location information)", LINE_WIDTH);
+	}
+	if (!line.key.frame) {
+		if (layout->show_image)
+			put(&pen, label_image(labels, line.key.image), IMAGE_WIDTH);
+		if (layout->show_application)
+			put(&pen, label_image(labels, line.key.application), IMAGE_WIDTH);
+		put(&pen, label_symbol(labels, line.key.function), 0);
+	}
+	fprintf(view->out, "%s\n", line.suffix ? line.suffix : "");
+}
+
+void layout_table_names(struct table *table, const struct query *query, struct row_key key,
+			const char *prefix)
+{
+	autofree char *symbol = concat(prefix, "symbol", NULL),
+		      *image = concat(prefix, "image", NULL);
+	table_text(table, symbol, label_symbol(query->labels, key.function));
+	table_text(table, image, label_image(query->labels, key.image));
+	if (*prefix)
+		return;
+	struct location place = place_of(query->profile, key);
+	table_text(table, "application", label_image(query->labels, key.application));
+	table_address(table, "address", address_of(query->profile, key));
+	table_text(table, "file", place.file ? profile_string(query->profile, place.file) : NULL);
+	table_number(table, "line", place.line);
+}

@@ -1,0 +1,263 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+#include "libop/report/tree.h"
+
+#include "libop/base/map.h"
+#include "libop/base/sort.h"
+
+struct builder {
+	struct tree *tree;
+	struct tree_options options;
+	id_vec canonical; // by function: the one whose nodes it shares, or 0 if not worked out yet
+	struct strtab names;
+	id_vec named; // by id in `names`: the first function of that name
+	struct seen {
+		uint32_t root, node;
+	} * seen; // by node of the profile
+	id_vec path, functions;
+};
+
+static void tree_init(struct tree *tree, const struct query *query, size_t width)
+{
+	*tree = (struct tree){.query = query, .width = width};
+	intern_init(&tree->nodes, sizeof(struct tree_node) + 2 * width * sizeof(struct amount),
+		    2 * sizeof(uint32_t));
+}
+
+void tree_deinit(struct tree *tree)
+{
+	intern_deinit(&tree->nodes);
+	vec_free(&tree->order);
+}
+
+static uint32_t tree_child(struct tree *tree, uint32_t parent, uint32_t label)
+{
+	uint32_t id = intern_add(&tree->nodes, (uint32_t[]){parent, label});
+	tree_node(tree, id)->depth = parent ? tree_node(tree, parent)->depth + 1 : 0;
+	return id;
+}
+
+// Stacks that were cut for different causes have one root, as do functions without a name.
+static uint32_t canonical_function(struct builder *builder, uint32_t id)
+{
+	uint32_t *canonical = &builder->canonical.at[id];
+	if (*canonical)
+		return *canonical;
+	const struct query *query = builder->tree->query;
+	const struct function *function = profile_function(query->profile, id);
+	if (!builder->options.by_name &&
+	    profile_image(query->profile, function->image)->kind != IMAGE_CUT)
+		return *canonical = id;
+	uint32_t name = strtab_add(&builder->names, label_plain(query->labels, id));
+	vec_extend(&builder->named, name + 1);
+	if (!builder->named.at[name])
+		builder->named.at[name] = id;
+	return *canonical = builder->named.at[name];
+}
+
+// The same function, though one may be a copy that was inlined.
+static bool same_function(const struct profile *profile, uint32_t a, uint32_t b)
+{
+	const struct function *first = profile_function(profile, a),
+			      *second = profile_function(profile, b);
+	return a == b ||
+	       (first->name == second->name && first->image == second->image && first->file &&
+		first->file == second->file && first->line == second->line);
+}
+
+static uint32_t add_frame(struct builder *builder, uint32_t parent, uint32_t frame)
+{
+	struct tree *tree = builder->tree;
+	const struct profile *profile = tree->query->profile;
+	builder->functions.count = 0;
+	for (uint32_t id = profile_frame_location(profile, frame); id;
+	     id = profile_location(profile, id)->caller)
+		if (builder->options.inlined || !profile_location(profile, id)->caller)
+			vec_push(&builder->functions,
+				 canonical_function(builder,
+						    profile_location(profile, id)->function));
+	while (builder->functions.count) {
+		uint32_t function = builder->functions.at[--builder->functions.count];
+		if (builder->options.fold_recursion &&
+		    same_function(profile, tree_function(tree, parent), function))
+			tree_node(tree, parent)->recursive =
+				profile_function(profile, function)->name;
+		else
+			parent = tree_child(tree, parent, function);
+	}
+	return parent;
+}
+
+static uint32_t add_context(struct builder *builder, uint32_t root, uint32_t node)
+{
+	const struct profile *profile = builder->tree->query->profile;
+	builder->path.count = 0;
+	for (; node && builder->seen[node].root != root; node = profile_node(profile, node)->parent)
+		vec_push(&builder->path, node);
+	uint32_t at = node ? builder->seen[node].node : root;
+	while (builder->path.count) {
+		node = builder->path.at[--builder->path.count];
+		at = add_frame(builder, at, profile_node(profile, node)->frame);
+		builder->seen[node] = (struct seen){root, at};
+	}
+	return at;
+}
+
+static uint32_t root_label(const struct builder *builder, const struct cell *cell)
+{
+	const struct query *query = builder->tree->query;
+	if (builder->options.by_application)
+		return cell->key.application;
+	if (query->options.axis == AXIS_NONE)
+		return cell->key.process_name;
+	autofree char *group = query_group_label(query, cell->key.of.group);
+	autofree char *label =
+		concat(profile_string(query->profile, cell->key.process_name), " ", group, NULL);
+	return strtab_add(&query->profile->strings, label);
+}
+
+uint64_t tree_weight(const struct tree *tree, uint32_t id)
+{
+	return tree->inverted ? tree_self(tree, id)->weight : tree_node(tree, id)->amounts->weight;
+}
+
+struct keyed {
+	uint64_t key;
+	uint32_t id, unused;
+};
+
+static void find_order(struct tree *tree)
+{
+	size_t count = tree->nodes.count;
+	autovec VEC(struct keyed) lightest = {0};
+	for (uint32_t id = count - 1; id; id--)
+		vec_push(&lightest, {.key = tree_weight(tree, id), .id = id});
+	vec_sort_by_key(&lightest);
+	autofree uint32_t *first_child = xcalloc(count, sizeof(uint32_t)),
+			  *next = xcalloc(count, sizeof(uint32_t));
+	vec_each (item, &lightest) {
+		uint32_t parent = tree_node(tree, item->id)->parent;
+		next[item->id] = first_child[parent];
+		first_child[parent] = item->id;
+	}
+	for (uint32_t id = first_child[0]; id;) {
+		vec_push(&tree->order, id);
+		if (first_child[id]) {
+			id = first_child[id];
+			continue;
+		}
+		while (id && !next[id])
+			id = tree_node(tree, id)->parent;
+		id = next[id];
+	}
+}
+
+void tree_build(struct tree *tree, const struct query *query, struct tree_options options)
+{
+	tree_init(tree, query,
+		  MAX(options.by_application ? query->columns.count : query->shown.count, 1));
+	struct builder builder = {.tree = tree, .options = options};
+	builder.seen = xcalloc(profile_count(query->profile, TABLE_NODE), sizeof(*builder.seen));
+	vec_extend(&builder.canonical, profile_count(query->profile, TABLE_FUNCTION));
+	strtab_init(&builder.names);
+
+	// Root by root, so that each context is translated once for each.
+	autovec VEC(struct keyed) cells = {0};
+	for (uint32_t id = 1; id < query->cells.count; id++)
+		vec_push(&cells, {.key = root_label(&builder, query_cell(query, id)), .id = id});
+	vec_sort_by_key(&cells);
+	vec_each (item, &cells) {
+		const struct cell *cell = query_cell(query, item->id);
+		uint32_t leaf =
+			add_context(&builder, tree_child(tree, 0, item->key + 1), cell->key.node);
+		amounts_add(tree_self(tree, leaf) +
+				    (options.by_application ? cell->column : cell->key.of.series),
+			    &cell->amount, 1);
+	}
+	for (uint32_t id = tree->nodes.count - 1; id; id--) {
+		struct tree_node *node = tree_node(tree, id);
+		amounts_add(node->amounts, tree_self(tree, id), tree->width);
+		amounts_add(tree_node(tree, node->parent)->amounts, node->amounts, tree->width);
+	}
+	find_order(tree);
+
+	free(builder.seen);
+	vec_free(&builder.canonical);
+	vec_free(&builder.named);
+	vec_free(&builder.path);
+	vec_free(&builder.functions);
+	strtab_deinit(&builder.names);
+}
+
+void tree_outermost(const struct tree *tree, const uint32_t *key_of_node, size_t keys,
+		    id_vec *nodes)
+{
+	autofree uint32_t *open = xcalloc(keys, sizeof(*open));
+	autovec id_vec path = {0};
+	vec_each (id, &tree->order) {
+		while (path.count > tree_node(tree, *id)->depth)
+			open[path.at[--path.count]]--;
+		uint32_t key = key_of_node[*id];
+		vec_push(&path, key);
+		if (!open[key]++ && key)
+			vec_push(nodes, *id);
+	}
+}
+
+static void add_inverted_roots(struct tree *tree, const struct tree *from)
+{
+	autofree uint32_t *functions = xcalloc(from->nodes.count, sizeof(*functions));
+	for (uint32_t id = 1; id < from->nodes.count; id++)
+		functions[id] = tree_function(from, id);
+	autovec id_vec outermost = {0};
+	tree_outermost(from, functions, profile_count(from->query->profile, TABLE_FUNCTION),
+		       &outermost);
+	vec_each (id, &outermost) {
+		struct tree_node *root = tree_node(tree, tree_child(tree, 0, functions[*id]));
+		amounts_add(root->amounts, tree_node(from, *id)->amounts, tree->width);
+	}
+	amounts_add(tree_node(tree, 0)->amounts, tree_node(from, 0)->amounts, tree->width);
+}
+
+void tree_invert(struct tree *tree, const struct tree *from, double least_percent)
+{
+	tree_init(tree, from->query, from->width);
+	tree->inverted = true;
+	add_inverted_roots(tree, from);
+	// Each sampled node climbs one caller in each round.
+	autovec VEC(struct climber { uint32_t sampled, from, to; }) climbers = {0};
+	for (uint32_t id = 1; id < from->nodes.count; id++)
+		for (size_t i = 0; i < from->width && tree_function(from, id); i++)
+			if (tree_self(from, id)[i].samples) {
+				vec_push(&climbers, {id, id, 0});
+				break;
+			}
+	uint64_t total = tree_node(from, 0)->amounts->weight;
+	while (climbers.count) {
+		vec_each (climber, &climbers) {
+			const struct tree_node *source = tree_node(from, climber->from);
+			climber->to = tree_child(tree, climber->to, source->label);
+			climber->from = source->parent;
+			struct tree_node *node = tree_node(tree, climber->to);
+			node->recursive |= source->recursive;
+			amounts_add(tree_self(tree, climber->to), tree_self(from, climber->sampled),
+				    tree->width);
+			if (node->parent)
+				amounts_add(node->amounts, tree_self(from, climber->sampled),
+					    tree->width);
+		}
+		size_t kept = 0;
+		vec_each (climber, &climbers)
+			if (tree_function(from, climber->from) &&
+			    percent_of(tree_weight(tree, climber->to), total) >= least_percent)
+				climbers.at[kept++] = *climber;
+		climbers.count = kept;
+	}
+	find_order(tree);
+}
+
+const char *tree_label(const struct tree *tree, uint32_t id)
+{
+	uint32_t function = tree_function(tree, id);
+	return function ? label_plain(tree->query->labels, function)
+			: profile_string(tree->query->profile, tree_node(tree, id)->label - 1);
+}

@@ -1,0 +1,66 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/* A query's cells as a tree of functions, with inclusive sums. */
+#pragma once
+
+#include "libop/report/query.h"
+
+struct tree_options {
+	bool inlined;	     // inlined functions have nodes
+	bool fold_recursion; // a function that calls itself has one node
+	bool by_name;	     // functions of one plain name share nodes
+	bool by_application; // roots are applications and amounts go by column; else processes and
+			     // series
+};
+
+struct tree_node {
+	uint32_t parent; // 0 for a root
+	uint32_t label;	 // a function; in a root of a top-down tree, a string or an image, plus 1
+	uint32_t depth;
+	bool recursive;
+	struct amount amounts[]; // inclusive, and then its own: `width` of each
+};
+
+struct tree {
+	const struct query *query;
+	size_t width;
+	bool inverted;	     // roots are the sampled functions, and children their callers
+	struct intern nodes; // node 0 is the parent of the roots, and has the totals
+	id_vec order;	     // depth first, heaviest first
+};
+
+void tree_build(struct tree *tree, const struct query *query, struct tree_options options);
+/*
+ * The inverse of a top-down tree. A root has its function's inclusive and own amounts; below it,
+ * both are the part of the root's own amount that came by that path. Paths are not followed
+ * further once they have less than `least_percent`.
+ */
+void tree_invert(struct tree *tree, const struct tree *from, double least_percent);
+void tree_deinit(struct tree *tree);
+
+static inline struct tree_node *tree_node(const struct tree *tree, uint32_t id)
+{
+	return intern_row(&tree->nodes, id);
+}
+
+static inline struct amount *tree_self(const struct tree *tree, uint32_t id)
+{
+	return tree_node(tree, id)->amounts + tree->width;
+}
+
+// The node's function, or 0 for a process.
+static inline uint32_t tree_function(const struct tree *tree, uint32_t id)
+{
+	return tree->inverted || tree_node(tree, id)->parent ? tree_node(tree, id)->label : 0;
+}
+
+// The plain name of a node's function, or the name of its process.
+const char *tree_label(const struct tree *tree, uint32_t id);
+// The amount by which nodes are ranked: inclusive, or in an inverted tree their own.
+uint64_t tree_weight(const struct tree *tree, uint32_t id);
+
+/*
+ * Lists the nodes that have no ancestor with the same key. Adding their inclusive amounts counts
+ * each sample once for each key, whatever recursion there is. Key 0 is left out.
+ */
+void tree_outermost(const struct tree *tree, const uint32_t *key_of_node, size_t keys,
+		    id_vec *nodes);

@@ -1,0 +1,155 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+#include "libop/report/view.h"
+
+#include <inttypes.h>
+
+#include "libop/base/text.h"
+
+void view_put(const struct view *view, const char *text)
+{
+	text_write(view->out, text, ESCAPE_TERMINAL);
+}
+
+void view_percent(char text[16], double percent)
+{
+	if (percent == 0)
+		snprintf(text, 16, "%7d", 0);
+	else if (percent <= 0.001)
+		snprintf(text, 16, "%7.1e", percent);
+	else
+		snprintf(text, 16, percent < 99.99995 ? "%7.4f" : "%7.3f", percent);
+}
+
+static void write_event_line(const struct view *view, const struct query *query,
+			     const struct series *series)
+{
+	const struct metric *metric = &series->metric;
+	const char *modes = metric->flags & METRIC_USER_ONLY	 ? "; user mode only"
+			    : metric->flags & METRIC_KERNEL_ONLY ? "; kernel only"
+								 : "";
+	// Sampled by frequency, the count is whatever the kernel made it on average.
+	uint64_t count = metric->count ? metric->count
+				       : series->total.weight / MAX(series->total.samples, 1);
+	autofree char *line = xasprintf(
+		"Counted %s events (%s%s) with a unit mask of 0x%02" PRIx64 " (%s) count %" PRIu64,
+		series->name, profile_string(query->profile, metric->description), modes,
+		metric->unit_mask, metric->unit_mask ? "multiple flags" : "No unit mask", count);
+	view_put(view, line);
+	fputc('\n', view->out);
+}
+
+void view_write_header(const struct view *view, const struct query *query)
+{
+	static const char *const groups[] = {
+		[AXIS_PROCESS] = "Processes with a thread group ID of",
+		[AXIS_THREAD] = "Processes with a thread ID of",
+		[AXIS_CPU] = "Samples on CPU",
+	};
+	if (view->no_header)
+		return;
+	const char *cpu = profile_fact(query->profile, FACT_CPU),
+		   *mhz = profile_fact(query->profile, FACT_MHZ);
+	autofree char *line = concat("CPU: ", cpu ? cpu : "unknown CPU", mhz ? ", speed " : "", mhz,
+				     " MHz (estimated)", NULL);
+	view_put(view, line);
+	fputc('\n', view->out);
+	if (query->shown.count == 1 && equal(query_shown(query, 0)->name, "cpu-clock"))
+		fputs("Profiling through timer interrupt\n", view->out);
+	for (size_t i = 0; i < query->shown.count; i++)
+		write_event_line(view, query, query_shown(query, i));
+	for (size_t i = 0; query->options.axis != AXIS_NONE && query->shown.count == 1 &&
+			   i < query->columns.count;
+	     i++)
+		fprintf(view->out, "%s %d\n", groups[query->options.axis],
+			(int32_t)query->columns.at[i].of.group);
+}
+
+static void note_unreadable_images(const struct query *query, string_vec *notes)
+{
+	enum { MOST = 5 };
+	const struct profile *profile = query->profile;
+	size_t count = 0;
+	for (uint32_t id = 1; id < profile_count(profile, TABLE_IMAGE); id++) {
+		const struct image_row *image = profile_image(profile, id);
+		if (image->problem && ++count <= MOST)
+			strings_add(notes, "%s could not be read (%s), so its code has no names.",
+				    profile_string(profile, image->path),
+				    profile_string(profile, image->problem));
+	}
+	if (count > MOST)
+		strings_add(notes, "%zu more images could not be read.", count - MOST);
+}
+
+void view_notes(const struct query *query, string_vec *notes)
+{
+	uint64_t lost = query_counter(query, COUNTER_LOST),
+		 throttled = query_counter(query, COUNTER_THROTTLED);
+	uint64_t malformed = query_counter(query, COUNTER_MALFORMED);
+	vec_each (damage, &query->reader->damage)
+		strings_add(notes, "%s", *damage);
+	if (query->reader->unfinished)
+		strings_add(
+			notes,
+			"The session ends abruptly: its writer was killed, or a file is cut short. Its last samples and names are missing.");
+	if (lost)
+		strings_add(
+			notes,
+			"%" PRIu64
+			" records (%.2f%%) were lost, because they came faster than they could be read. A lower rate or a higher 'ulimit -l' helps.",
+			lost, percent_of(lost, lost + query_counter(query, COUNTER_SAMPLES)));
+	if (throttled)
+		strings_add(notes,
+			    "The kernel throttled sampling %" PRIu64
+			    " times, so busy moments have too few samples. A lower rate helps.",
+			    throttled);
+	if (malformed)
+		strings_add(notes, "%" PRIu64 " malformed records were left out.", malformed);
+	const char *note;
+	for (uint32_t position = 0;
+	     (note = profile_next_fact(query->profile, FACT_NOTE, &position));)
+		strings_add(notes, "%s", note);
+	note_unreadable_images(query, notes);
+}
+
+void view_write_notes(const struct view *view)
+{
+	vec_each (note, &view->notes) {
+		fputs("Note: ", view->out);
+		view_put(view, *note);
+		fputc('\n', view->out);
+	}
+}
+
+void view_begin_table(const struct view *view, const struct query *query, const char *name,
+		      struct table *table)
+{
+	table_begin(table, view->out, view->format == FORMAT_JSON);
+	table_text(table, "view", name);
+	table_text(table, "event", query->shown.count ? query_shown(query, 0)->name : NULL);
+	table_texts(table, "notes", (const char *const *)view->notes.at, view->notes.count);
+}
+
+static void write_amount(struct table *table, const char *suffix, struct amount amount,
+			 uint64_t total)
+{
+	autofree char *samples = concat("samples", suffix, NULL),
+		      *weight = concat("weight", suffix, NULL),
+		      *percent = concat("percent", suffix, NULL);
+	table_number(table, samples, amount.samples);
+	table_number(table, weight, amount.weight);
+	table_real(table, percent, percent_of(amount.weight, total));
+}
+
+void view_table_amounts(struct table *table, const struct query *query,
+			const struct amount *amounts)
+{
+	struct amount first = {0};
+	for (size_t i = 0; i < query->columns.count; i++)
+		amounts_add(&first, &amounts[i], query->columns.at[i].of.series == 0);
+	write_amount(table, "", first, query_shown(query, 0)->total.weight);
+	for (size_t i = 0; query->columns.count > 1 && i < query->columns.count; i++) {
+		autofree char *label = query_column_label(query, i),
+			      *suffix = concat(":", label, NULL);
+		write_amount(table, suffix, amounts[i], query->columns.at[i].total.weight);
+	}
+}

@@ -1,0 +1,51 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/* The views of a query. Each writes text, CSV or JSON; the caller checks the stream for errors. */
+#pragma once
+
+#include "libop/report/group.h"
+#include "libop/report/table.h"
+#include "libop/report/tree.h"
+
+enum format { FORMAT_TEXT, FORMAT_CSV, FORMAT_JSON, FORMAT_FOLDED, FORMATS };
+
+struct view {
+	FILE *out;
+	enum format format;
+	struct sort_order order;
+	double threshold; // percent
+	bool threshold_given;
+	bool details, debug_info, show_address, accumulated, global_percent, no_header;
+	unsigned lines, width; // of the screen that a tree should fit; width 0 if there is none
+	string_vec notes;      // see view_notes
+};
+
+// OProfile's layouts.
+void view_images(const struct view *view, const struct query *query);
+void view_symbols(const struct view *view, const struct query *query);
+void view_callgraph(const struct view *view, const struct query *query);
+
+// These show the notes themselves.
+void view_summary(const struct view *view, const struct query *query);
+void view_tree(const struct view *view, const struct query *query);
+void view_callers(const struct view *view, const struct query *query);
+
+void view_folded(const struct view *view, const struct query *query);
+
+// What a reader of any view must know: what was lost, damaged, cut short or left out.
+void view_notes(const struct query *query, string_vec *notes);
+
+// For views.
+
+// The CPU and the events, as OProfile begins its reports.
+void view_write_header(const struct view *view, const struct query *query);
+void view_write_notes(const struct view *view);
+// Begins CSV or JSON output with the view's name, events and notes.
+void view_begin_table(const struct view *view, const struct query *query, const char *name,
+		      struct table *table);
+// The fields samples, weight and percent, and the same for each column if there are several.
+void view_table_amounts(struct table *table, const struct query *query,
+			const struct amount *amounts);
+// A share in OProfile's seven characters.
+void view_percent(char text[16], double percent);
+// Text that came from outside.
+void view_put(const struct view *view, const char *text);

@@ -1,0 +1,180 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/* What was recorded, and how far it can be trusted. */
+#include <inttypes.h>
+#include <time.h>
+
+#include "libop/base/text.h"
+#include "libop/report/view.h"
+
+enum { CAUSES_IN_TEXT = 8 };
+
+/*
+ * Incomplete stacks by cause and culprit: in a key, `image` is the cause and `function` is the
+ * outermost one that was reached.
+ */
+static void group_causes(struct group *causes, const struct query *query)
+{
+	const struct profile *profile = query->profile;
+	autofree uint32_t *outermost =
+		xcalloc(profile_count(profile, TABLE_NODE), sizeof(*outermost));
+	for (uint32_t id = 1; id < profile_count(profile, TABLE_NODE); id++) {
+		uint32_t parent = profile_node(profile, id)->parent;
+		outermost[id] =
+			parent && profile_node(profile, parent)->parent ? outermost[parent] : id;
+	}
+	group_init(causes, query->columns.count);
+	for (uint32_t id = 1; id < query->cells.count; id++) {
+		const struct cell *cell = query_cell(query, id);
+		const struct node *culprit = profile_node(profile, outermost[cell->key.node]);
+		uint32_t cause =
+			profile_frame(profile, profile_node(profile, culprit->parent)->frame)
+				->image;
+		if (profile_image(profile, cause)->kind != IMAGE_CUT)
+			continue;
+		uint32_t row =
+			group_add(causes, (struct row_key){.image = cause,
+							   .function = profile_frame_function(
+								   profile, culprit->frame)});
+		amounts_add(((struct row *)intern_row(&causes->table, row))->amounts, &cell->amount,
+			    1);
+	}
+	group_list(causes);
+	rows_sort(&causes->rows, query, &(struct sort_order){0});
+}
+
+static const char *cause_text(const struct query *query, const struct row *row)
+{
+	return profile_string(query->profile, profile_image(query->profile, row->key.image)->path);
+}
+
+static double duration_s(const struct query *query)
+{
+	return query->samples ? (double)(query->times.last_us - query->times.first_us) / 1e6 : 0;
+}
+
+static void write_facts(const struct view *view, const struct query *query, const char *key,
+			const char *title)
+{
+	const char *value;
+	for (uint32_t position = 0; (value = profile_next_fact(query->profile, key, &position));) {
+		fprintf(view->out, "%-12s", title);
+		view_put(view, value);
+		fputc('\n', view->out);
+	}
+}
+
+static void write_event(const struct view *view, const struct series *series)
+{
+	const struct metric *metric = &series->metric;
+	fprintf(view->out, "%12" PRIu64 "  ", series->total.samples);
+	view_put(view, series->name);
+	if (metric->frequency_hz)
+		fprintf(view->out, ", at %u Hz", metric->frequency_hz);
+	else if (metric->count)
+		fprintf(view->out, ", count %" PRIu64, metric->count);
+	if (metric->flags & METRIC_NANOSECONDS)
+		fprintf(view->out, ", %.3f s", (double)series->total.weight / 1e9);
+	fputs(metric->flags & METRIC_USER_ONLY	   ? ", user mode only\n"
+	      : metric->flags & METRIC_KERNEL_ONLY ? ", kernel only\n"
+						   : "\n",
+	      view->out);
+}
+
+static void write_text(const struct view *view, const struct query *query, const row_vec *causes)
+{
+	FILE *out = view->out;
+	write_facts(view, query, FACT_COMMAND, "Command:");
+	write_facts(view, query, FACT_HOST, "Host:");
+	write_facts(view, query, FACT_KERNEL, "Kernel:");
+	write_facts(view, query, FACT_CPU, "CPU:");
+	write_facts(view, query, FACT_CORES, "Cores:");
+	if (query->samples) {
+		char text[64] = "";
+		struct tm local;
+		if (localtime_r(&(time_t){(time_t)(query->times.first_us / 1000000)}, &local))
+			strftime(text, sizeof(text), "%F %T %Z", &local);
+		fprintf(out, "Time:       %.2f s from %s\n", duration_s(query), text);
+	}
+	fprintf(out, "Samples:    %" PRIu64 "\n", query_counter(query, COUNTER_SAMPLES));
+	fprintf(out, "Lost:       %" PRIu64 "\n", query_counter(query, COUNTER_LOST));
+	fprintf(out, "Throttled:  %" PRIu64 " times\n", query_counter(query, COUNTER_THROTTLED));
+	if (query_counter(query, COUNTER_GUESSED))
+		fprintf(out,
+			"Estimated:  %" PRIu64
+			" stacks cross code without unwind information by frame pointers\n",
+			query_counter(query, COUNTER_GUESSED));
+	fprintf(out, "Incomplete: %" PRIu64 " stacks (%.2f%%)\n", query->incomplete,
+		percent_of(query->incomplete, query->samples));
+	for (size_t i = 0; i < MIN(causes->count, CAUSES_IN_TEXT); i++) {
+		autofree char *line =
+			xasprintf("%12" PRIu64 "  %s, at %s", causes->at[i]->amounts->samples,
+				  cause_text(query, causes->at[i]),
+				  label_plain(query->labels, causes->at[i]->key.function));
+		view_put(view, line);
+		fputc('\n', out);
+	}
+	fputs("Events:\n", out);
+	vec_each (series, &query->series)
+		if (!(series->metric.flags & METRIC_COUNTER))
+			write_event(view, series);
+	view_write_notes(view);
+}
+
+static void write_event_rows(struct table *table, const struct query *query)
+{
+	table_open_rows(table, "events");
+	vec_each (series, &query->series) {
+		const struct metric *metric = &series->metric;
+		if (metric->flags & METRIC_COUNTER)
+			continue;
+		table_open_object(table, NULL);
+		table_text(table, "name", series->name);
+		table_number(table, "samples", series->total.samples);
+		table_number(table, "weight", series->total.weight);
+		table_text(table, "unit",
+			   metric->flags & METRIC_NANOSECONDS ? "nanoseconds" : "events");
+		table_number(table, "count", metric->count);
+		table_number(table, "frequency", metric->frequency_hz);
+		table_number(table, "unit_mask", metric->unit_mask);
+		table_flag(table, "kernel", !(metric->flags & METRIC_USER_ONLY));
+		table_flag(table, "user", !(metric->flags & METRIC_KERNEL_ONLY));
+		table_text(table, "description",
+			   profile_string(query->profile, metric->description));
+		table_close(table);
+	}
+	table_close(table);
+}
+
+void view_summary(const struct view *view, const struct query *query)
+{
+	cleanup(group_deinit) struct group causes;
+	group_causes(&causes, query);
+	if (view->format == FORMAT_TEXT)
+		return write_text(view, query, &causes.rows);
+	struct table table;
+	view_begin_table(view, query, "summary", &table);
+	static const char *const facts[] = {FACT_COMMAND, FACT_HOST, FACT_KERNEL, FACT_CPU};
+	for (size_t i = 0; i < ARRAY_SIZE(facts); i++)
+		table_text(&table, facts[i], profile_fact(query->profile, facts[i]));
+	const char *copy = profile_fact(query->profile, FACT_STACK_COPY);
+	if (copy)
+		table_number(&table, "stack_copy", strtoull(copy, NULL, 10));
+	table_number(&table, "start_us", query->samples ? query->times.first_us : 0);
+	table_real(&table, "seconds", duration_s(query));
+	table_number(&table, "samples", query_counter(query, COUNTER_SAMPLES));
+	table_number(&table, "lost", query_counter(query, COUNTER_LOST));
+	table_number(&table, "throttled", query_counter(query, COUNTER_THROTTLED));
+	table_number(&table, "by_frame_pointers", query_counter(query, COUNTER_GUESSED));
+	table_number(&table, "incomplete", query->incomplete);
+	table_open_list(&table, "incomplete_causes");
+	vec_each (row, &causes.rows) {
+		table_open_object(&table, NULL);
+		table_number(&table, "samples", (*row)->amounts->samples);
+		table_text(&table, "cause", cause_text(query, *row));
+		table_text(&table, "symbol", label_plain(query->labels, (*row)->key.function));
+		table_close(&table);
+	}
+	table_close(&table);
+	write_event_rows(&table, query);
+	table_end(&table);
+}
