@@ -1,0 +1,48 @@
+dnl SPDX-License-Identifier: GPL-2.0-or-later
+AC_PREREQ([2.69])
+AC_INIT([oplens], [0.1.0])
+AC_CONFIG_AUX_DIR([build-aux])
+AC_CONFIG_SRCDIR([utils/operf.c])
+AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar -Wall -Wno-portability])
+AM_SILENT_RULES([yes])
+AC_CANONICAL_HOST
+AS_CASE([$host], [x86_64-*linux*], [], [AC_MSG_ERROR([oplens runs on x86-64 Linux, not on $host])])
+AC_PROG_CC
+AM_PROG_AR
+AC_PROG_RANLIB
+
+dnl OPLENS_LIBRARY(header, library, function, Debian package)
+dnl Everything that is missing is named at once.
+missing=
+AC_DEFUN([OPLENS_LIBRARY], [
+  found=no
+  AC_CHECK_HEADER([$1], [m4_ifval([$2], [AC_CHECK_LIB([$2], [$3], [found=yes])], [found=yes])])
+  AS_IF([test $found = no], [missing="$missing
+  $1[]m4_ifval([$2], [ and lib$2]) (on Debian and Ubuntu: $4)"])
+])
+OPLENS_LIBRARY([gelf.h], [elf], [elf_begin], [libelf-dev])
+OPLENS_LIBRARY([elfutils/libdw.h], [dw], [dwarf_cu_info], [libdw-dev])
+OPLENS_LIBRARY([elfutils/debuginfod.h], [], [], [libdebuginfod-dev])
+OPLENS_LIBRARY([perfmon/pfmlib.h], [pfm], [pfm_initialize], [libpfm4-dev])
+OPLENS_LIBRARY([Zydis/Zydis.h], [Zydis], [ZydisDecoderDecodeFull], [libzydis-dev, version 4])
+OPLENS_LIBRARY([libiberty/ansidecl.h], [iberty], [rust_demangle_callback], [libiberty-dev])
+OPLENS_LIBRARY([zstd.h], [zstd], [ZSTD_compressCCtx], [libzstd-dev])
+OPLENS_LIBRARY([libdeflate.h], [deflate], [libdeflate_zlib_decompress], [libdeflate-dev])
+OPLENS_LIBRARY([lzma.h], [lzma], [lzma_stream_buffer_decode], [liblzma-dev])
+OPLENS_LIBRARY([unistr.h], [unistring], [u8_strmbtouc], [libunistring-dev])
+OPLENS_LIBRARY([xxhash.h], [], [], [libxxhash-dev])
+AC_CHECK_DECL([PERF_FORMAT_LOST], [], [missing="$missing
+  the headers of Linux 6.0 or later (on Debian and Ubuntu: linux-libc-dev)"],
+  [[#include <linux/perf_event.h>]])
+AC_CHECK_PROG([HELP2MAN], [help2man], [help2man])
+AS_IF([test -z "$HELP2MAN"], [missing="$missing
+  help2man"])
+AS_IF([test -n "$missing"], [AC_MSG_ERROR([these are missing:$missing])])
+
+AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
+WARNINGS="-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes"
+AS_IF([test "$enable_werror" = yes], [WARNINGS="$WARNINGS -Werror"])
+AC_SUBST([WARNINGS])
+
+AC_CONFIG_FILES([Makefile])
+AC_OUTPUT

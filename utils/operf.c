@@ -1,0 +1,259 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/* operf: records a command, a process or the whole system. */
+#include <inttypes.h>
+#include <signal.h>
+#include <sys/wait.h>
+#include <time.h>
+
+#include "libop/base/file.h"
+#include "utils/cli.h"
+#include "utils/supervise.h"
+#include "utils/terminal.h"
+
+struct options {
+	struct collector_options collect;
+	int targets; // how many were named
+	char **command;
+	const char *directory;
+	const struct passwd *user;
+	bool append;
+};
+
+enum { KEY_AS_USER = 0x100 };
+
+static const struct argp_option option_list[] = {
+	{NULL, 0, NULL, 0, "What to profile, in place of a command:", 1},
+	{"pid", 'p', "PID", 0, "A running process, with all its threads and new children", 0},
+	{"system-wide", 's', NULL, 0, "Everything on every CPU", 0},
+	{NULL, 0, NULL, 0, "What to sample:", 2},
+	{"events", 'e', "LIST", 0,
+	 "Events, each as name[:count[:unitmask[:kernel[:user]]]]; ophelp lists them (default: cycles, or the CPU clock where there is no PMU)",
+	 0},
+	{"frequency", 'F', "HZ", 0, "Samples a second, for events without a count (default 997)",
+	 0},
+	{"vmlinux", 'k', "FILE", 0, "Take the kernel's names and lines from FILE", 0},
+	{"as-user", KEY_AS_USER, "NAME", OPTION_ARG_OPTIONAL,
+	 "As root, run the command as NAME, or as the user who ran sudo", 0},
+	{NULL, 0, NULL, 0, "The session:", 3},
+	{"session-dir", 'd', "DIR", 0, "Write under DIR (default ./" SESSION_LOCAL_DIR ")", 0},
+	{"append", 'a', NULL, 0, "Add to the current session", 0},
+	{"separate-thread", 't', NULL, 0, "Have reports show a column for each thread", 0},
+	{"separate-cpu", 'c', NULL, 0, "Have reports show a column for each CPU", 0},
+	{"callgraph", 'g', NULL, 0, "No effect: call stacks are always recorded", 0},
+	{"lazy-conversion", 'l', NULL, 0, "No effect", 0},
+	{"verbose", 'V', "LIST", 0,
+	 "Show the events opened and debug files tried: all, debug, record, convert, misc, sfile or arcs",
+	 -1},
+	{"help", 'h', NULL, 0, "Print this help", -1},
+	{"usage", 'u', NULL, OPTION_ALIAS, NULL, -1},
+	{0},
+};
+
+static const struct passwd *find_user(const char *name)
+{
+	uid_t invoker = ownership_of_invoker().uid;
+	if (geteuid() != 0 || (!name && invoker == (uid_t)-1))
+		cli_check(error_new("--as-user is for root; run 'sudo operf --as-user COMMAND'"));
+	const struct passwd *user = name ? getpwnam(name) : getpwuid(invoker);
+	if (!user)
+		cli_check(error_new("--as-user: there is no user %s",
+				    name ? name : "with sudo's id"));
+	return user;
+}
+
+// A thread's id stands for its process.
+static pid_t find_process(const char *text)
+{
+	pid_t id = (pid_t)cli_number("--pid", text, 1, INT32_MAX);
+	autofree char *path = xasprintf("/proc/%d/status", id),
+		      *leader = file_read_field(path, "Tgid");
+	return leader ? (pid_t)strtol(leader, NULL, 10) : id;
+}
+
+static error_t parse_option(int key, char *argument, struct argp_state *state)
+{
+	struct options *options = state->input;
+	struct collector_options *collect = &options->collect;
+	switch (key) {
+	case 'p':
+	case 's':
+		collect->target = key == 's'
+					  ? (struct target){TARGET_SYSTEM, -1}
+					  : (struct target){TARGET_PROCESS, find_process(argument)};
+		options->targets++;
+		break;
+	case ARGP_KEY_ARG:
+		options->command = state->argv + state->next - 1;
+		options->targets++;
+		state->next = state->argc;
+		break;
+	case ARGP_KEY_END:
+		if (options->targets != 1)
+			argp_error(state,
+				   "name exactly one of: a command, --pid PID, --system-wide");
+		break;
+	case 'e':
+		strings_add(&collect->events, "%s", argument);
+		break;
+	case 'F':
+		collect->frequency_hz = cli_number("-F", argument, 1, 1000000);
+		break;
+	case 'k':
+		collect->vmlinux = argument;
+		break;
+	case KEY_AS_USER:
+		options->user = find_user(argument);
+		break;
+	case 'd':
+		options->directory = argument;
+		break;
+	case 'a':
+		options->append = true;
+		break;
+	case 't':
+		collect->separate_thread = true;
+		break;
+	case 'c':
+		collect->separate_cpu = true;
+		break;
+	case 'V':
+		collect->log = cli_choices("--verbose", argument,
+					   "all, debug, record, convert, misc, sfile, arcs")
+				       ? stderr
+				       : NULL;
+		break;
+	case 'h':
+	case 'u':
+		argp_state_help(state, stderr, ARGP_HELP_STD_HELP & ~ARGP_HELP_EXIT_OK);
+		exit(1);
+	default:
+		return key == 'g' || key == 'l' ? 0 : ARGP_ERR_UNKNOWN;
+	}
+	return 0;
+}
+
+static char *describe_target(const struct options *options)
+{
+	if (options->collect.target.kind == TARGET_SYSTEM)
+		return xstrdup("the whole system");
+	if (!options->command)
+		return xasprintf("process %d", options->collect.target.pid);
+	// Only the program is kept, since arguments may hold secrets and sessions get passed
+	// around.
+	return xstrdup(options->command[0]);
+}
+
+struct recording {
+	struct workload workload;
+	struct collector *collector;
+	struct session *session;
+	time_t started;
+};
+
+static struct error *start(struct options *options, struct recording *recording)
+{
+	struct collector_options *collect = &options->collect;
+	TRY(collector_create(collect, &recording->collector));
+	struct ownership ownership = ownership_of_invoker();
+	ownership.private = collector_sees_kernel(recording->collector) ||
+			    collect->target.kind == TARGET_SYSTEM;
+	TRY(session_open(options->directory, options->append, ownership, &recording->session));
+	TRY(collector_start(recording->collector, collect, recording->session));
+	vec_each (note, &recording->collector->notes)
+		cli_say("%s", *note);
+	if (!options->command)
+		printf("operf: Press Ctl-c or 'kill -SIGINT %d' to stop profiling\n", getpid());
+	fflush(stdout);
+	cli_say("Profiler started");
+	recording->started = time(NULL);
+	if (options->command)
+		TRY(workload_release(&recording->workload));
+	return session_commit(recording->session);
+}
+
+static void write_log(const struct recording *recording)
+{
+	const uint64_t *counts = recording->collector->recorder->counts;
+	char started[32], stopped[32];
+	autofclose FILE *log = NULL;
+	// The session holds the same figures, so it does no harm if the log is another user's.
+	error_free(session_open_log(recording->session, "operf.log", O_APPEND, &log));
+	if (log)
+		fprintf(log,
+			"Profiling started at %sProfiling stopped at %sNr. samples: %" PRIu64
+			"\nNr. records lost: %" PRIu64 "\nNr. times throttled: %" PRIu64 "\n\n",
+			ctime_r(&recording->started, started),
+			ctime_r(&(time_t){time(NULL)}, stopped), counts[COUNT_SAMPLES],
+			counts[COUNT_LOST], counts[COUNT_THROTTLED]);
+}
+
+static void tell_outcome(const struct options *options, const struct recording *recording)
+{
+	const uint64_t *counts = recording->collector->recorder->counts;
+	int status = recording->workload.status;
+	if (WIFSIGNALED(status))
+		fprintf(stderr, "profiled app was ended by signal %d (%s)\n", WTERMSIG(status),
+			strsignal(WTERMSIG(status)));
+	else if (status)
+		fprintf(stderr, "profiled app exited with the following status: %d\n",
+			WEXITSTATUS(status));
+	if (counts[COUNT_LOST] || counts[COUNT_THROTTLED])
+		cli_say("%" PRIu64 " records were lost, and sampling was throttled %" PRIu64
+			" times; a lower rate or a higher 'ulimit -l' helps",
+			counts[COUNT_LOST], counts[COUNT_THROTTLED]);
+	terminal_digest(options->directory);
+	fputs("\nProfiling done.\n", stderr);
+}
+
+// Exit statuses for operf's own failures.
+enum { EXIT_SET_UP = 1, EXIT_RECORDER = 2 };
+
+static int record(struct options *options, struct recording *recording)
+{
+	if (options->command) {
+		if (cli_report(
+			    workload_fork(&recording->workload, options->command, options->user)))
+			return EXIT_SET_UP;
+		options->collect.target.pid = recording->workload.pid;
+	}
+	autoclose int signals = supervise_take_signals();
+	struct error *error = start(options, recording);
+	int failure = error ? EXIT_SET_UP : EXIT_RECORDER;
+	if (!error)
+		error = supervise(recording->collector, &recording->workload, signals);
+	if (!error)
+		error = collector_finish(recording->collector);
+	if (cli_report(error))
+		return failure;
+	write_log(recording);
+	tell_outcome(options, recording);
+	return workload_exit_code(&recording->workload);
+}
+
+int main(int argc, char **argv)
+{
+	static const struct argp argp = {
+		.options = option_list,
+		.parser = parse_option,
+		.args_doc = "COMMAND [ARGUMENT...]\n--pid PID\n--system-wide",
+		.doc = "Record where a program spends its time, with whole call stacks.\v"
+		       "opreport shows the result. operf exits with the command's status; with 1 if it could not start, and 2 if it could not write.",
+	};
+	struct options options = {.directory = SESSION_LOCAL_DIR};
+	cli_parse(&argp, argc, argv, ARGP_IN_ORDER | ARGP_NO_HELP, &options);
+	autofree char *description = describe_target(&options);
+	options.collect.command = description;
+	struct recording recording = {0};
+	int status = record(&options, &recording);
+
+	workload_abandon(&recording.workload);
+	collector_destroy(recording.collector);
+	session_close(recording.session);
+	strings_free(&options.collect.events);
+	// Our failure is no reason to disturb the command, or to return before it is done.
+	sigset_t none;
+	sigemptyset(&none);
+	sigprocmask(SIG_SETMASK, recording.workload.pid ? &none : NULL, NULL);
+	workload_reap(&recording.workload, true);
+	return status;
+}

@@ -1,0 +1,299 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/* opreport: shows a session. */
+#include <errno.h>
+
+#include "utils/reading.h"
+
+enum view_kind {
+	VIEW_IMAGES,
+	VIEW_SYMBOLS,
+	VIEW_CALLGRAPH,
+	VIEW_SUMMARY,
+	VIEW_TREE,
+	VIEW_CALLERS,
+	VIEW_FOLDED
+};
+
+static const struct view_entry {
+	const char *option;
+	void (*write)(const struct view *view, const struct query *query);
+	bool oprofile_layout; // has a column for each event, thread or CPU, and no room for notes
+} views[] = {
+	[VIEW_IMAGES] = {"the image summary", view_images, true},
+	[VIEW_SYMBOLS] = {"--symbols", view_symbols, true},
+	[VIEW_CALLGRAPH] = {"--callgraph", view_callgraph, true},
+	[VIEW_SUMMARY] = {"--summary", view_summary, false},
+	[VIEW_TREE] = {"--tree", view_tree, false},
+	[VIEW_CALLERS] = {"--tree=callers", view_callers, false},
+	[VIEW_FOLDED] = {"--format=folded", view_folded, false},
+};
+
+enum merge {
+	MERGE_CPU = 1,
+	MERGE_TID = 2,
+	MERGE_TGID = 4,
+	MERGE_UNIT_MASK = 8,
+	MERGE_LIB = 16,
+	MERGE_ALL = 32
+};
+
+struct options {
+	struct reading reading;
+	struct view view;
+	enum view_kind kind;
+	unsigned merge;
+	enum axis axis;
+	const char *output;
+};
+
+enum { KEY_SUMMARY = 0x100, KEY_TREE, KEY_FORMAT, KEY_SEPARATE };
+
+static const struct argp_option option_list[] = {
+	{NULL, 0, NULL, 0, "Views (default: samples by application and image):", 1},
+	{"symbols", 'l', NULL, 0, "Samples by function", 0},
+	{"details", 'd', NULL, 0, "Samples by function and address", 0},
+	{"callgraph", 'c', NULL, 0, "Each function with its callers and callees", 0},
+	{"tree", KEY_TREE, "callers", OPTION_ARG_OPTIONAL,
+	 "The call tree; with =callers, from the sampled functions up", 0},
+	{"summary", KEY_SUMMARY, NULL, 0, "What was recorded, lost and cut short", 0},
+	{NULL, 0, NULL, 0, "Selection:", 2},
+	{"threshold", 't', "PERCENT", 0, "Hide what has a smaller share", 0},
+	{"include-symbols", 'i', "NAMES", 0, "Count only samples in these functions", 0},
+	{"exclude-symbols", 'e', "NAMES", 0, "Leave out samples in these functions", 0},
+	{"exclude-dependent", 'x', NULL, 0, "Leave out libraries and the kernel", 0},
+	{"merge", 'm', "LIST", 0, "Sum over cpu, tid, tgid, unitmask, lib or all", 0},
+	{"separate", KEY_SEPARATE, "WHAT", 0, "Keep each process, thread or cpu apart", 0},
+	{NULL, 0, NULL, 0, "Output:", 3},
+	{"format", KEY_FORMAT, "FORMAT", 0, "text, csv, json, or folded stacks for flame graphs",
+	 0},
+	{"output-file", 'o', "FILE", 0, "Write the report to FILE", 0},
+	{"sort", 's', "KEYS", 0, "Sort by sample, image, app-name, symbol, debug or vma", 0},
+	{"reverse-sort", 'r', NULL, 0, "Reverse the order", 0},
+	{"debug-info", 'g', NULL, 0, "Show source files and lines", 0},
+	{"show-address", 'w', NULL, 0, "Show addresses", 0},
+	{"accumulated", 'a', NULL, 0, "Show running totals", 0},
+	{"long-filenames", 'f', NULL, 0, "Show whole paths", 0},
+	{"no-header", 'n', NULL, 0, "Leave out the header and titles", 0},
+	{"global-percent", '%', NULL, 0, "Give nested rows as shares of everything", 0},
+	{"demangle", 'D', "STYLE", 0, "none, normal (default), or smart for short STL names", 0},
+	{0},
+};
+
+static void set_view(struct options *options, enum view_kind kind)
+{
+	enum view_kind was = options->kind;
+	// -c implies -l, and any view of stacks can be folded.
+	if (was == VIEW_CALLGRAPH && kind == VIEW_SYMBOLS)
+		return;
+	if (was != VIEW_IMAGES && was != kind && !(was == VIEW_SYMBOLS && kind == VIEW_CALLGRAPH))
+		cli_check(error_new("%s and %s are two views; choose one", views[was].option,
+				    views[kind].option));
+	options->kind = kind;
+}
+
+static bool parse_flag(struct options *options, int key)
+{
+	struct view *view = &options->view;
+	const struct {
+		int key;
+		bool *flag;
+	} flags[] = {
+		{'d', &view->details},
+		{'r', &view->order.reverse},
+		{'g', &view->debug_info},
+		{'w', &view->show_address},
+		{'a', &view->accumulated},
+		{'n', &view->no_header},
+		{'%', &view->global_percent},
+		{'f', &options->reading.labels.long_filenames},
+		{'x', &options->reading.selection.exclude_dependent},
+	};
+	for (size_t i = 0; i < ARRAY_SIZE(flags); i++)
+		if (flags[i].key == key)
+			return *flags[i].flag = true;
+	return false;
+}
+
+static error_t parse_option(int key, char *argument, struct argp_state *state)
+{
+	struct options *options = state->input;
+	struct selection *selection = &options->reading.selection;
+	switch (key) {
+	case ARGP_KEY_INIT:
+		state->child_inputs[0] = &options->reading;
+		break;
+	case 'l':
+	case 'c':
+		set_view(options, key == 'l' ? VIEW_SYMBOLS : VIEW_CALLGRAPH);
+		break;
+	case KEY_TREE:
+		set_view(options, argument && cli_choice("--tree", argument, "callees, callers")
+					  ? VIEW_CALLERS
+					  : VIEW_TREE);
+		break;
+	case KEY_SUMMARY:
+		set_view(options, VIEW_SUMMARY);
+		break;
+	case 't':
+		options->view.threshold = reading_percent(argument);
+		options->view.threshold_given = true;
+		break;
+	case 'i':
+	case 'e':
+		reading_add_symbols(key == 'i' ? &selection->symbols : &selection->excluded_symbols,
+				    argument);
+		break;
+	case 'm':
+		options->merge |=
+			cli_choices("--merge", argument, "cpu, tid, tgid, unitmask, lib, all");
+		break;
+	case KEY_SEPARATE:
+		options->axis =
+			AXIS_PROCESS + cli_choice("--separate", argument, "process, thread, cpu");
+		break;
+	case KEY_FORMAT:
+		options->view.format = cli_choice("--format", argument, "text, csv, json, folded");
+		break;
+	case 'o':
+		options->output = argument;
+		break;
+	case 's':
+		cli_check(sort_order_parse(&options->view.order, argument));
+		break;
+	case 'D':
+		options->reading.labels.style =
+			cli_choice("--demangle", argument, "none, normal, smart");
+		break;
+	default:
+		return parse_flag(options, key) ? 0 : ARGP_ERR_UNKNOWN;
+	}
+	return 0;
+}
+
+static struct error *settle_options(struct options *options)
+{
+	struct view *view = &options->view;
+	const struct selection *selection = &options->reading.selection;
+	if (view->details && options->kind == VIEW_CALLGRAPH)
+		return error_new("--callgraph and --details are two views; choose one");
+	if (view->details)
+		set_view(options, VIEW_SYMBOLS);
+	if (view->format == FORMAT_FOLDED && options->kind != VIEW_IMAGES &&
+	    options->kind != VIEW_TREE)
+		return error_new("%s has no folded form; use --format=folded alone",
+				 views[options->kind].option);
+	if (view->format == FORMAT_FOLDED)
+		options->kind = VIEW_FOLDED;
+	bool by_address = false;
+	for (size_t i = 0; i < view->order.count; i++)
+		by_address |= view->order.keys[i] == SORT_VMA;
+	if (options->kind == VIEW_IMAGES &&
+	    (view->show_address || view->debug_info || view->accumulated || by_address ||
+	     selection->symbols.count || selection->excluded_symbols.count))
+		return error_new("-w, -g, -a, -i, -e and '-s vma' apply to symbols; add -l");
+	if (options->kind == VIEW_SYMBOLS && view->global_percent && !view->details)
+		return error_new(
+			"--global-percent applies to nested rows, and -l has none; add -d, or leave it out");
+	if ((options->merge & MERGE_LIB) && selection->exclude_dependent)
+		return error_new("--merge=lib sums libraries, and -x leaves them out; choose one");
+	view->show_address |= view->details;
+	if (options->merge & MERGE_ALL)
+		options->merge |= MERGE_CPU | MERGE_TGID | MERGE_UNIT_MASK |
+				  (selection->exclude_dependent ? 0 : MERGE_LIB);
+	if (options->output || !cli_terminal_size(STDOUT_FILENO, &view->lines, &view->width))
+		view->lines = 50;
+	return NULL;
+}
+
+// The axes that `operf -t` and `operf -c` asked for, less those that are merged or narrowed to one.
+static struct error *recorded_axis(const struct options *options, enum axis *ret)
+{
+	const struct selection *selection = &options->reading.selection;
+	bool thread = false, cpu = false;
+	const char *value;
+	for (uint32_t position = 0; (value = profile_next_fact(&options->reading.reader.profile,
+							       FACT_SEPARATE, &position));) {
+		thread |= equal(value, "thread") && !(options->merge & MERGE_TGID);
+		cpu |= equal(value, "cpu") && !(options->merge & MERGE_CPU);
+	}
+	if (thread && cpu && selection->cpus.count == 1)
+		cpu = false;
+	if (thread && cpu && !selection->tids.count)
+		return error_new(
+			"the session keeps both threads and CPUs apart, and columns can show only one; add --merge=cpu or --merge=tgid, or select with cpu:N or tid:N");
+	*ret = cpu			    ? AXIS_CPU
+	       : !thread		    ? AXIS_NONE
+	       : options->merge & MERGE_TID ? AXIS_PROCESS
+					    : AXIS_THREAD;
+	return NULL;
+}
+
+static struct error *run_query(struct options *options, struct query *query)
+{
+	struct reading *reading = &options->reading;
+	struct query_options how = {.axis = options->axis,
+				    .merge_unit_masks = options->merge & MERGE_UNIT_MASK,
+				    .merge_applications = options->merge & MERGE_LIB};
+	bool has_columns = views[options->kind].oprofile_layout;
+	if (has_columns && how.axis == AXIS_NONE)
+		TRY(recorded_axis(options, &how.axis));
+	TRY(query_run(query, &reading->reader, &reading->labels, &reading->selection, how));
+	for (size_t i = 1; has_columns && query->shown.count > 1 && i < query->columns.count; i++)
+		if (query->columns.at[i].of.group != query->columns.at[0].of.group)
+			return error_new(
+				"columns can show events, or threads or CPUs, but not both; select one with event:NAME, or add --merge=all");
+	return NULL;
+}
+
+static struct error *write_view(struct options *options, const struct query *query)
+{
+	struct view *view = &options->view;
+	view->out = options->output ? fopen(options->output, "we") : stdout;
+	if (!view->out)
+		return error_os(errno, "write %s", options->output);
+	views[options->kind].write(view, query);
+	return cli_close_output(view->out, options->output ? options->output : "the report");
+}
+
+static struct error *report(struct options *options)
+{
+	cleanup(query_deinit) struct query query = {0};
+	struct view *view = &options->view;
+	TRY(settle_options(options));
+	TRY(reading_open(&options->reading));
+	struct error *error = run_query(options, &query);
+	if (query.reader)
+		view_notes(&query, &view->notes);
+	if (!error && !query.samples && options->kind != VIEW_SUMMARY)
+		error = reading_explain_empty(&query);
+	if (!error && options->kind == VIEW_FOLDED && query.shown.count > 1)
+		strings_add(&view->notes,
+			    "These are the stacks of %s; event:NAME selects another event.",
+			    query_shown(&query, 0)->name);
+	if (error || views[options->kind].oprofile_layout || view->format != FORMAT_TEXT ||
+	    view->no_header)
+		vec_each (note, &view->notes)
+			cli_say("%s", *note);
+	return error ? error : write_view(options, &query);
+}
+
+int main(int argc, char **argv)
+{
+	static const struct argp_child children[] = {{&reading_argp, 0, "Input:", 4}, {0}};
+	static const struct argp argp = {
+		.options = option_list,
+		.parser = parse_option,
+		.args_doc = "[SPECIFICATION...]",
+		.doc = "Show where the samples of a session fell.\v"
+		       "A specification is any of: a path or glob of an image, image:, lib-image:, image-exclude:, lib-image-exclude:, "
+		       "session:, session-exclude:, event:, count:, unit-mask:, tgid:, tid:, cpu: and process:, each followed by a comma-separated list.",
+		.children = children,
+	};
+	struct options options = {0};
+	reading_init(&options.reading);
+	cli_parse(&argp, argc, argv, 0, &options);
+	int status = cli_report(report(&options));
+	strings_free(&options.view.notes);
+	reading_deinit(&options.reading);
+	return status;
+}

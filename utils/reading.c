@@ -1,0 +1,130 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+#include "utils/reading.h"
+
+#include <sys/stat.h>
+
+#include "libop/base/text.h"
+#include "libop/event/access.h"
+#include "libop/profile/session.h"
+
+enum { KEY_SESSION_DIR = 0x1000 };
+
+static const struct argp_option options[] = {
+	{"session-dir", KEY_SESSION_DIR, "DIR", 0,
+	 "Read sessions from DIR (default: ./" SESSION_LOCAL_DIR
+	 " if it exists, else " SESSION_SYSTEM_DIR ")",
+	 0},
+	{"image-path", 'p', "DIRS", 0,
+	 "Where else to look for binaries; names come from the session, and need none", 0},
+	{"root", 'R', "DIR", 0, "Look for binaries under DIR", 0},
+	{"verbose", 'V', "LIST", 0,
+	 "Say what is read: all, debug, bfd, level1, sfile, stats or xml", 0},
+	{0},
+};
+
+static error_t parse_option(int key, char *argument, struct argp_state *state)
+{
+	struct reading *reading = state->input;
+	switch (key) {
+	case KEY_SESSION_DIR:
+		reading->directory = argument;
+		return 0;
+	case 'p':
+		strings_split(&reading->paths.directories, argument, ",");
+		return 0;
+	case 'R':
+		reading->paths.root = argument;
+		return 0;
+	case 'V':
+		reading->verbose = cli_choices("--verbose", argument,
+					       "all, debug, bfd, level1, sfile, stats, xml");
+		return 0;
+	case ARGP_KEY_ARG:
+		cli_check(selection_add(&reading->selection, argument));
+		return 0;
+	default:
+		return ARGP_ERR_UNKNOWN;
+	}
+}
+
+const struct argp reading_argp = {.options = options, .parser = parse_option};
+
+void reading_init(struct reading *reading)
+{
+	*reading = (struct reading){
+		.labels = {.profile = &reading->reader.profile, .style = DEMANGLE_NORMAL}};
+	selection_init(&reading->selection);
+}
+
+void reading_deinit(struct reading *reading)
+{
+	labels_deinit(&reading->labels);
+	reader_deinit(&reading->reader);
+	selection_deinit(&reading->selection);
+	strings_free(&reading->paths.directories);
+}
+
+struct error *reading_open(struct reading *reading)
+{
+	struct stat status;
+	if (!reading->directory) {
+		reading->directory =
+			stat(SESSION_LOCAL_DIR, &status) == 0 && S_ISDIR(status.st_mode)
+				? SESSION_LOCAL_DIR
+				: SESSION_SYSTEM_DIR;
+		autofree char *real = realpath(reading->directory, NULL);
+		autofree char *shown =
+			text_escape(real ? real : reading->directory, ESCAPE_TERMINAL);
+		fprintf(stderr, "Using %s/samples/ for samples directory.\n", shown);
+	}
+	access_raise_limits(); // each part stays open
+	reader_init(&reading->reader, reading->selection.times);
+	TRY(selection_read(&reading->selection, reading->directory, &reading->reader));
+	const struct profile *profile = &reading->reader.profile;
+	if (reading->verbose)
+		cli_say("read %zu parts: %u images, %u functions, %u addresses, %u contexts",
+			reading->reader.parts.count, profile_count(profile, TABLE_IMAGE) - 1,
+			profile_count(profile, TABLE_FUNCTION) - 1,
+			profile_count(profile, TABLE_FRAME) - 1,
+			profile_count(profile, TABLE_NODE) - 1);
+	return NULL;
+}
+
+struct error *reading_explain_empty(const struct query *query)
+{
+	if (query_counter(query, COUNTER_SAMPLES))
+		return error_new(
+			"no sample files found: no sample matches the profile specification; 'opreport --summary' shows what the session holds");
+	const struct time_range *times = &query->reader->times;
+	if (times->first_us || times->last_us != UINT64_MAX)
+		return error_new(
+			"No sample found: the session has none at those times; 'opreport --summary' shows what it covers");
+	return error_new(
+		"No sample found: the session is empty. A program that runs for a millisecond, or only waits, has no samples; run it for longer, or raise the rate with 'operf -F'");
+}
+
+void reading_add_symbols(string_vec *symbols, const char *list)
+{
+	const char *start = list;
+	for (int depth = 0;; list++) {
+		depth += (*list == '(' || *list == '<') -
+			 (depth > 0 && (*list == ')' || *list == '>'));
+		if (*list && (*list != ',' || depth))
+			continue;
+		autofree char *name = xstrndup(start, list - start);
+		strings_split(symbols, name, "");
+		start = list + 1;
+		if (!*list)
+			return;
+	}
+}
+
+double reading_percent(const char *text)
+{
+	char *end;
+	double percent = strtod(text, &end);
+	if (end == text || (*end && !equal(end, "%")) || !(percent >= 0 && percent <= 100))
+		cli_check(
+			error_new("--threshold wants a percentage from 0 to 100, not '%s'", text));
+	return percent;
+}
