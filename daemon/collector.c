@@ -60,8 +60,8 @@ void collector_destroy(struct collector *collector)
 {
 	if (!collector)
 		return;
-	drain_stop(&collector->drain);
 	order_free(&collector->queue);
+	drain_stop(&collector->drain);
 	counters_close(&collector->counters);
 	recorder_destroy(collector->recorder);
 	map_free(&collector->chosen);
@@ -191,8 +191,9 @@ int collector_fd(const struct collector *collector)
 int collector_timeout_ms(const struct collector *collector)
 {
 	uint64_t now_ns = monotonic_ns();
-	return collector->flush_ns > now_ns ? (int)((collector->flush_ns - now_ns) / NS_PER_MS + 1)
-					    : 0;
+	return collector->flush_ns > now_ns && !collector->drain.backlog
+		       ? (int)((collector->flush_ns - now_ns) / NS_PER_MS + 1)
+		       : 0;
 }
 
 static uint64_t stream_key(uint32_t tid, uint32_t cpu, uint32_t event)
@@ -252,11 +253,12 @@ static void catch_up(struct collector *collector)
 
 struct error *collector_step(struct collector *collector)
 {
-	while (monotonic_ns() < collector->flush_ns)
-		if (!take_batch(collector))
-			return NULL;
-	catch_up(collector);
+	// Under a backlog, what has been taken in is written on time all the same.
+	while (take_batch(collector) && monotonic_ns() < collector->flush_ns)
+		continue;
 	uint64_t now_ns = monotonic_ns();
+	if (now_ns < collector->flush_ns)
+		return NULL;
 	collector->flush_ns = now_ns + MIN(FLUSH_NS, now_ns - collector->started_ns);
 	return recorder_flush(collector->recorder);
 }

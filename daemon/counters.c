@@ -108,10 +108,12 @@ static void add_channels(struct counters *counters, const event_vec *events, str
 	for (size_t i = 0; i < events->count; i++)
 		rates[i] = event_sample_rate(&events->at[i]);
 	counters->smallest_copy = STACK_COPY_LIMIT;
+	double bytes_a_second = 0;
 	for (size_t i = 0; i < events->count; i++) {
 		const struct event *event = &events->at[i];
 		size_t copy = sizing_stack_copy(counters->ring_size, rates, events->count, i);
 		counters->smallest_copy = MIN(counters->smallest_copy, copy);
+		bytes_a_second += rates[i] * (double)copy;
 		if (copy < STACK_COPY_LIMIT) {
 			autofree char *copy_text = text_from_size(copy),
 				      *ring_text = text_from_size(counters->ring_size);
@@ -129,6 +131,7 @@ static void add_channels(struct counters *counters, const event_vec *events, str
 			add_channel(counters, channel);
 		}
 	}
+	counters->ring_seconds = (double)counters->ring_size / bytes_a_second;
 	add_tracking(counters, &tracking);
 }
 

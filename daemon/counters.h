@@ -35,7 +35,8 @@ struct counters {
 	VEC(struct open_counter) open;
 	struct map by_id; // to struct stream_event
 	size_t ring_size, smallest_copy;
-	bool may_repeat; // a thread may be sampled both by its own events and by inherited ones
+	double ring_seconds; // how long a busy CPU takes to fill its ring
+	bool may_repeat;     // a thread may be sampled both by its own events and by inherited ones
 };
 
 /*

@@ -8,10 +8,12 @@
 #include <sys/syscall.h>
 
 #include "libop/base/clock.h"
+#define ROOMY_SECONDS 0.05 // a ring that holds this much needs only one reader
 
 enum {
-	BLOCK_SIZE = 256 << 10,
+
 	BATCH_BYTES = 1 << 20,
+
 	BACKLOG_TO_CUT = 256 << 20,
 	BACKLOG_TO_DROP = 512 << 20,
 	// Mappings come in bursts, and their files must be opened before they can vanish.
@@ -34,12 +36,8 @@ static void copy_record(void *context, const uint8_t *record)
 	}
 	if (!event)
 		event = any;
-	if (!drain->block || drain->block->size - drain->block->used < header.size) {
-		block_unref(drain->block);
-		drain->block = block_create(BLOCK_SIZE);
-	}
+	uint8_t *copy = block_reserve(&drain->pool, &drain->block, header.size);
 	struct block *block = drain->block;
-	uint8_t *copy = block->bytes + block->used;
 	size_t size = record_compact(copy, record, event, backlog > BACKLOG_TO_CUT ? 0 : SIZE_MAX);
 	block->used += size;
 	block->references++;
@@ -72,7 +70,7 @@ static bool read_rings(struct drain *drain, bool at_once)
 	batch->complete_ns = monotonic_ns();
 	drain->saw_mapping = false;
 	vec_each (ring, &drain->counters->rings)
-		ring_read(ring, copy_record, drain);
+		ring_read(ring, drain->joined, copy_record, drain);
 	bool saw_mapping = drain->saw_mapping,
 	     due = batch->complete_ns - drain->handed_ns >= CALM_MS * NS_PER_MS;
 	if (at_once || saw_mapping || batch->bytes >= BATCH_BYTES || (due && batch->records.count))
@@ -98,13 +96,28 @@ static void ask_for_priority(void)
 	syscall(SYS_sched_setattr, 0, &attr, 0);
 }
 
+// Keeps to every other one of the CPUs that we may use.
+static void take_share_of_cpus(int which)
+{
+	cpu_set_t cpus;
+	if (sched_getaffinity(0, sizeof(cpus), &cpus) < 0 || CPU_COUNT(&cpus) < 2)
+		return;
+	for (int cpu = 0, seen = 0; cpu < CPU_SETSIZE; cpu++)
+		if (CPU_ISSET(cpu, &cpus) && seen++ % 2 != which)
+			CPU_CLR(cpu, &cpus);
+	sched_setaffinity(0, sizeof(cpus), &cpus);
+}
+
 static void *run(void *context)
 {
-	struct drain *drain = context;
+	struct drain_reader *reader = context;
+	struct drain *drain = reader->drain;
 	ask_for_priority();
+	if (drain->reader_count > 1)
+		take_share_of_cpus((int)(reader - drain->readers));
 	for (int wait_ms = EAGER_MS;;) {
 		struct epoll_event woken[64];
-		int count = epoll_wait(drain->epoll, woken, ARRAY_SIZE(woken), wait_ms);
+		int count = epoll_wait(reader->epoll, woken, ARRAY_SIZE(woken), wait_ms);
 		for (int i = 0; i < count; i++)
 			if (woken[i].data.fd == drain->stop)
 				return NULL;
@@ -114,10 +127,23 @@ static void *run(void *context)
 	}
 }
 
-static bool watch(struct drain *drain, int fd)
+static bool watch(const struct drain_reader *reader, int fd)
 {
-	return epoll_ctl(drain->epoll, EPOLL_CTL_ADD, fd,
+	return epoll_ctl(reader->epoll, EPOLL_CTL_ADD, fd,
 			 &(struct epoll_event){.events = EPOLLIN, .data.fd = fd}) == 0;
+}
+
+static struct error *start_reader(struct drain *drain, struct drain_reader *reader)
+{
+	*reader = (struct drain_reader){.drain = drain, .epoll = epoll_create1(EPOLL_CLOEXEC)};
+	bool watching = drain->ready >= 0 && watch(reader, drain->stop);
+	vec_each (ring, &drain->counters->rings)
+		watching = watching && watch(reader, ring->fd);
+	if (!watching)
+		return error_os(errno, "wait for samples");
+	TRY(thread_start(&reader->thread, "oplens-drain", run, reader));
+	reader->running = true;
+	return NULL;
 }
 
 struct error *drain_start(struct drain *drain, struct counters *counters)
@@ -125,20 +151,14 @@ struct error *drain_start(struct drain *drain, struct counters *counters)
 	*drain = (struct drain){
 		.counters = counters,
 		.lock = PTHREAD_MUTEX_INITIALIZER,
-		.epoll = epoll_create1(EPOLL_CLOEXEC),
+		.reader_count = counters->ring_seconds < ROOMY_SECONDS ? 2 : 1,
 		.stop = eventfd(0, EFD_CLOEXEC),
 		.ready = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
 		.batches = QUEUE_INIT,
 		.batch = xcalloc(1, sizeof(*drain->batch)),
 	};
-	bool watching = drain->epoll >= 0 && drain->stop >= 0 && drain->ready >= 0 &&
-			watch(drain, drain->stop);
-	vec_each (ring, &counters->rings)
-		watching = watching && watch(drain, ring->fd);
-	if (!watching)
-		return error_os(errno, "wait for samples");
-	TRY(thread_start(&drain->thread, "oplens-drain", run, drain));
-	drain->running = true;
+	for (int i = 0; i < drain->reader_count; i++)
+		TRY(start_reader(drain, &drain->readers[i]));
 	return NULL;
 }
 
@@ -146,15 +166,18 @@ void drain_stop(struct drain *drain)
 {
 	if (!drain->counters)
 		return;
-	if (drain->running) {
-		eventfd_write(drain->stop, 1);
-		pthread_join(drain->thread, NULL);
+	eventfd_write(drain->stop, 1);
+	for (int i = 0; i < drain->reader_count && drain->readers[i].drain; i++) {
+		if (drain->readers[i].running)
+			pthread_join(drain->readers[i].thread, NULL);
+		close_indirect(&drain->readers[i].epoll);
 	}
 	hand_over(drain);
 	for (struct batch *batch; (batch = drain_next(drain)); drain_release(drain, batch))
 		order_free(&batch->records);
 	free(drain->batch);
-	close_indirect(&drain->epoll);
+	block_pool_deinit(&drain->pool);
+
 	close_indirect(&drain->stop);
 	close_indirect(&drain->ready);
 	drain->counters = NULL;

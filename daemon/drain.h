@@ -19,24 +19,38 @@ struct batch {
 	size_t bytes;
 };
 
+/*
+ * On a crowded CPU a woken thread may wait longer than a small ring lasts. Two readers on
+ * different CPUs rarely both do, and whichever runs first empties every ring.
+ */
+struct drain_reader {
+	struct drain *drain;
+	pthread_t thread;
+	int epoll;
+	bool running;
+};
+
 struct drain {
 	struct counters *counters;
 	pthread_mutex_t lock; // held while the rings are read or the counters change
-	pthread_t thread;
-	bool running;
-	int epoll, stop, ready; // `ready` is readable when there is a batch
+	struct drain_reader readers[2];
+	int reader_count;
+	int stop, ready; // `ready` is readable when there is a batch
 	struct queue batches;
 	atomic_size_t backlog; // bytes
 	struct batch *batch;   // being filled
 	struct block *block;
+	struct block_pool pool;
+	uint8_t joined[UINT16_MAX]; // for a record that wraps around a ring
 	uint64_t handed_ns;
 	bool saw_mapping;
 };
 
 // On failure the caller still stops it.
 struct error *drain_start(struct drain *drain, struct counters *counters);
+// The records that were taken from it must have been released.
 void drain_stop(struct drain *drain);
-// Empties the rings at once, on the caller's thread.
+// Empties the rings on the caller's thread. Use it rarely: the drain waits if that is preempted.
 void drain_now(struct drain *drain);
 // The next batch, or NULL. Its records pass to the caller, who then frees it with drain_release.
 struct batch *drain_next(struct drain *drain);

@@ -33,11 +33,10 @@ void ring_close(struct ring *ring)
 	close(ring->fd);
 }
 
-void ring_read(struct ring *ring, ring_fn visit, void *context)
+void ring_read(struct ring *ring, uint8_t joined[UINT16_MAX], ring_fn visit, void *context)
 {
 	// Acquire: the records are visible before the head that covers them.
 	uint64_t head = __atomic_load_n(&ring->header->data_head, __ATOMIC_ACQUIRE);
-	uint8_t joined[UINT16_MAX];
 	for (uint64_t tail = ring->header->data_tail; tail < head;) {
 		size_t offset = tail & (ring->size - 1), to_end = ring->size - offset;
 		const uint8_t *record = ring->data + offset;

@@ -20,4 +20,4 @@ void ring_close(struct ring *ring);
 typedef void (*ring_fn)(void *context, const uint8_t *record);
 
 // Passes each waiting record, in one piece, and gives its room back to the kernel.
-void ring_read(struct ring *ring, ring_fn visit, void *context);
+void ring_read(struct ring *ring, uint8_t joined[UINT16_MAX], ring_fn visit, void *context);

@@ -27,6 +27,7 @@ void sink_deinit(struct sink *sink)
 		namer_submit(sink->namer, sink->part, &sink->unnamed, true);
 	namer_destroy(sink->namer);
 	vec_free(&sink->entries);
+	vec_free(&sink->first_children);
 	profile_deinit(&sink->profile);
 }
 
@@ -71,7 +72,15 @@ uint32_t sink_image(struct sink *sink, struct module *module)
 
 static uint32_t add_node(struct sink *sink, uint32_t parent, uint32_t frame)
 {
-	return profile_add(&sink->profile, TABLE_NODE, &(struct node){parent, frame});
+	// Most nodes have one child, which is then found without the table's index.
+	struct intern *nodes = &sink->profile.tables[TABLE_NODE];
+	vec_extend(&sink->first_children, parent + 1);
+	uint32_t *first = &sink->first_children.at[parent];
+	if (!*first)
+		*first = intern_append(nodes, &(struct node){parent, frame});
+	return profile_node(&sink->profile, *first)->frame == frame
+		       ? *first
+		       : intern_add(nodes, &(struct node){parent, frame});
 }
 
 uint32_t sink_marker(struct sink *sink, uint32_t parent, enum image_kind kind, const char *text)
@@ -112,6 +121,7 @@ static void renew_profile(struct sink *sink)
 	}
 	profile_deinit(&old);
 	sink->written = (struct written){0};
+	sink->first_children.count = 0;
 	sink->part = NULL;
 	sink->epoch++;
 }

@@ -19,6 +19,7 @@ struct sink {
 	struct written written;
 	struct namer *namer;
 	unnamed_frames unnamed;
+	id_vec first_children; // by node
 };
 
 // Borrows the session and the search. `proc` is as for namer_create.

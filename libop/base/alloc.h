@@ -40,6 +40,14 @@ static inline void fclose_indirect(FILE **file)
 #define autoclose cleanup(close_indirect)
 #define autofclose cleanup(fclose_indirect)
 
+// For memory that is read before it is written: calloc's pages would each be faulted in twice.
+static inline void *alloc_touched_zeros(size_t count, size_t size)
+{
+	void *memory = xmalloc(count * size);
+	explicit_bzero(memory, count * size);
+	return memory;
+}
+
 // Moves a pointer out of a guarded variable.
 #define take(pointer)                                   \
 	({                                              \

@@ -21,7 +21,7 @@ static void index_make_room(struct intern_index *index)
 	if (index->count * 3 < index->capacity * 2)
 		return;
 	size_t capacity = index->capacity ? index->capacity * 2 : 16;
-	uint64_t *slots = xcalloc(capacity, sizeof(*slots));
+	uint64_t *slots = alloc_touched_zeros(capacity, sizeof(*slots));
 	for (size_t old = 0; old < index->capacity; old++) {
 		if (!index->slots[old])
 			continue;

@@ -5,7 +5,7 @@ static void map_grow(struct map *map)
 {
 	struct map old = *map;
 	map->capacity = old.capacity ? old.capacity * 2 : 16;
-	map->slots = xcalloc(map->capacity, sizeof(*map->slots));
+	map->slots = alloc_touched_zeros(map->capacity, sizeof(*map->slots));
 	for (struct map_slot *slot = NULL; (slot = map_next(&old, slot));)
 		*map_probe(map, slot->key) = *slot;
 	free(old.slots);

@@ -116,6 +116,23 @@ bool elf_file_read(const struct elf_file *file, uint64_t address, size_t before,
 			    segment->p_offset + offset);
 }
 
+Dwarf_CFI *elf_file_eh_frame(struct elf_file *file)
+{
+	/*
+	 * libdw uses the search table only if its section comes first; otherwise it parses every
+	 * FDE on the way to the one it wants. gold puts it second, so our copies of the headers
+	 * swap.
+	 */
+	GElf_Shdr frames_header, table_header;
+	Elf_Scn *frames = elf_file_section(file, ".eh_frame", &frames_header);
+	Elf_Scn *table = elf_file_section(file, ".eh_frame_hdr", &table_header);
+	if (frames && table && elf_ndxscn(frames) < elf_ndxscn(table)) {
+		gelf_update_shdr(frames, &table_header);
+		gelf_update_shdr(table, &frames_header);
+	}
+	return dwarf_getcfi_elf(file->elf);
+}
+
 static bool inflate_into(void *plain, size_t size, const void *packed, size_t packed_size)
 {
 	struct libdeflate_decompressor *inflater = libdeflate_alloc_decompressor();

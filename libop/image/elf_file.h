@@ -44,6 +44,9 @@ const GElf_Phdr *elf_file_segment_at(const struct elf_file *file, uint64_t addre
 bool elf_file_read(const struct elf_file *file, uint64_t address, size_t before, void *buffer,
 		   size_t size);
 
+// The CFI in .eh_frame, or NULL. Call it before anything else reads that section.
+Dwarf_CFI *elf_file_eh_frame(struct elf_file *file);
+
 enum dwarf_use { DWARF_FOR_LINES, DWARF_FOR_FRAMES };
 
 /*

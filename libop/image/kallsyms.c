@@ -9,22 +9,27 @@
 #include "libop/base/file.h"
 #include "libop/base/intern.h"
 #include "libop/base/text.h"
+#include "libop/image/kernel_cache.h"
 
 // How far the last symbol before a gap is taken to reach; and how often to look for new ones.
 #define SYMBOL_REACH (UINT64_C(64) << 10)
 #define REREAD_NS (60 * NS_PER_S)
 
 struct kallsyms {
-	char *path;
+	const char *proc;
 	symtab symbols;
 	byte_vec text; // the file, which holds the names
 	uint64_t read_ns;
+	char *build_id; // NULL until the first look-up
+	uint64_t text_address;
+	struct kernel_cache cache;
+	struct symbol cached;
 };
 
 struct kallsyms *kallsyms_create(const char *proc)
 {
 	struct kallsyms *kallsyms = xcalloc(1, sizeof(*kallsyms));
-	kallsyms->path = xasprintf("%s/kallsyms", proc);
+	kallsyms->proc = proc;
 	return kallsyms;
 }
 
@@ -34,7 +39,8 @@ void kallsyms_destroy(struct kallsyms *kallsyms)
 		return;
 	vec_free(&kallsyms->symbols);
 	vec_free(&kallsyms->text);
-	free(kallsyms->path);
+	kernel_cache_close(&kallsyms->cache);
+	free(kallsyms->build_id);
 	free(kallsyms);
 }
 
@@ -55,7 +61,8 @@ static void kallsyms_read(struct kallsyms *kallsyms)
 	byte_vec *text = &kallsyms->text;
 	kallsyms->read_ns = monotonic_ns();
 	kallsyms->symbols.count = text->count = 0;
-	autoclose int fd = open(kallsyms->path, O_RDONLY | O_CLOEXEC);
+	autofree char *path = xasprintf("%s/kallsyms", kallsyms->proc);
+	autoclose int fd = open(path, O_RDONLY | O_CLOEXEC);
 	for (ssize_t got = 0; got >= 0; text->count += MAX(got, 0)) {
 		vec_reserve(text, MAX(text->count + (1 << 16), 8 << 20));
 		got = read(fd, text->at + text->count, text->capacity - text->count);
@@ -73,13 +80,24 @@ static void kallsyms_read(struct kallsyms *kallsyms)
 			continue;
 		bool ends_text = equal(name, "_etext") || equal(name, "_einittext");
 		vec_push(&kallsyms->symbols,
-			 {address, ends_text ? 0 : SYMBOL_REACH, name, type != 'T', false});
+			 {address, ends_text ? 0 : SYMBOL_REACH, name, type != 'T', ends_text});
 	}
 	symtab_sort(&kallsyms->symbols);
+	if (!kallsyms->cache.bytes)
+		kernel_cache_store(kallsyms->build_id, kallsyms->text_address, &kallsyms->symbols);
 }
 
 const struct symbol *kallsyms_find(struct kallsyms *kallsyms, uint64_t address)
 {
+	if (!kallsyms->build_id) {
+		kallsyms->build_id = kernel_build_id("/sys");
+		kallsyms->text_address = kernel_text_address(kallsyms->proc);
+		kernel_cache_open(&kallsyms->cache, kallsyms->build_id);
+	}
+	if (!kallsyms->text_address)
+		return NULL;
+	if (kernel_cache_find(&kallsyms->cache, kallsyms->text_address, address, &kallsyms->cached))
+		return &kallsyms->cached;
 	const struct symbol *symbol = symtab_find(&kallsyms->symbols, address);
 	// Modules and BPF programs come and go.
 	if (!symbol && (!kallsyms->read_ns || monotonic_ns() - kallsyms->read_ns > REREAD_NS)) {

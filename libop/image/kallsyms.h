@@ -6,7 +6,7 @@
 
 struct kallsyms;
 
-// `proc` is the root of procfs. Reading waits until the first look-up.
+// Borrows `proc`, the root of procfs. Reading waits until the first look-up.
 struct kallsyms *kallsyms_create(const char *proc);
 void kallsyms_destroy(struct kallsyms *kallsyms);
 // The result lasts until the next call. NULL if there is none or addresses are hidden.

@@ -77,10 +77,12 @@ static uint32_t add_frame(struct builder *builder, uint32_t parent, uint32_t fra
 						    profile_location(profile, id)->function));
 	while (builder->functions.count) {
 		uint32_t function = builder->functions.at[--builder->functions.count];
+		// Compilers split a function and inline one half in the other; that is no
+		// recursion.
+		const struct function *row = profile_function(profile, function);
 		if (builder->options.fold_recursion &&
 		    same_function(profile, tree_function(tree, parent), function))
-			tree_node(tree, parent)->recursive =
-				profile_function(profile, function)->name;
+			tree_node(tree, parent)->recursive |= row->name && !row->inlined;
 		else
 			parent = tree_child(tree, parent, function);
 	}

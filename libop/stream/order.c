@@ -3,17 +3,54 @@
 
 #include "libop/base/sort.h"
 
-struct block *block_create(size_t size)
+enum { SPARE_BLOCKS = 64 };
+
+static struct block *take_spare(struct block_pool *pool)
 {
-	struct block *block = xmalloc(sizeof(*block) + size);
-	*block = (struct block){.references = 1, .size = size};
+	if (!pool->spare)
+		pool->spare = atomic_exchange(&pool->returned, NULL);
+	struct block *block = pool->spare;
+	if (block) {
+		pool->spare = block->next;
+		pool->count--;
+	}
 	return block;
+}
+
+void block_pool_deinit(struct block_pool *pool)
+{
+	for (struct block *block; (block = take_spare(pool));)
+		free(block);
+}
+
+uint8_t *block_reserve(struct block_pool *pool, struct block **block, size_t size)
+{
+	if (!*block || sizeof((*block)->bytes) - (*block)->used < size) {
+		struct block *fresh = take_spare(pool);
+		if (!fresh)
+			fresh = xmalloc(sizeof(*fresh));
+		fresh->pool = pool;
+		fresh->references = 1;
+		fresh->used = 0;
+		block_unref(*block);
+		*block = fresh;
+	}
+	return (*block)->bytes + (*block)->used;
 }
 
 void block_unref(struct block *block)
 {
-	if (block && !--block->references)
+	if (!block || --block->references)
+		return;
+	struct block_pool *pool = block->pool;
+	if (pool->count >= SPARE_BLOCKS) {
 		free(block);
+		return;
+	}
+	pool->count++;
+	block->next = pool->returned;
+	while (!atomic_compare_exchange_weak(&pool->returned, &block->next, block))
+		continue;
 }
 
 void order_release(order *queue, uint64_t limit_ns, record_fn deliver, void *context)

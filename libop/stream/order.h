@@ -5,15 +5,28 @@
  */
 #pragma once
 
+#include <stdatomic.h>
+
 #include "libop/stream/record.h"
 
-// Memory that holds records. It is freed with its last reference.
+// Memory that holds records. With its last reference it goes back to its pool.
 struct block {
-	size_t references, used, size;
-	uint8_t bytes[];
+	struct block *next;
+	struct block_pool *pool;
+	size_t references, used;
+	uint8_t bytes[256 << 10];
 };
 
-struct block *block_create(size_t size); // with one reference
+// Spare blocks, whose pages need not be faulted in again. One thread takes; any gives back.
+struct block_pool {
+	_Atomic(struct block *) returned;
+	struct block *spare;
+	atomic_size_t count;
+};
+
+void block_pool_deinit(struct block_pool *pool);
+// Makes *block, which may be NULL, one with room for `size` bytes, and returns where they go.
+uint8_t *block_reserve(struct block_pool *pool, struct block **block, size_t size);
 void block_unref(struct block *block);
 
 struct pending {

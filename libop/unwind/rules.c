@@ -50,7 +50,7 @@ static struct elf_file *open_file(struct rules *rules)
 	if (!rules->opened && !image_changed(rules->image)) {
 		rules->file = elf_file_open(rules->image->fd, false);
 		if (rules->file)
-			rules->eh_frame = dwarf_getcfi_elf(rules->file->elf);
+			rules->eh_frame = elf_file_eh_frame(rules->file);
 	}
 	rules->opened = true;
 	return rules->file;

@@ -24,8 +24,8 @@ enum walk_end {
 // Why a stack is incomplete, as a phrase for reports.
 const char *walk_end_cause(enum walk_end end);
 
-// The most that the kernel copies, with room left in a record for the other fields.
-enum { STACK_COPY_LIMIT = 64512 };
+// The most that can be asked of the kernel. It copies a little less, to fit the other fields in.
+enum { STACK_COPY_LIMIT = 65528 };
 
 struct walk_input {
 	const struct arch *arch;
