@@ -10,6 +10,46 @@ operf_SOURCES = utils/operf.c
 opreport_SOURCES = utils/opreport.c
 ophelp_SOURCES = utils/ophelp.c
 
+noinst_PROGRAMS = tests/programs/example
+tests_programs_example_SOURCES = tests/programs/example.c
+tests_programs_example_LDADD =
+
+# Each manual page is the command's --help, with the prose from doc/man around it.
+man1_MANS = $(bin_PROGRAMS:%=doc/man/%.1)
+doc/man/%.1: % doc/man/%.h2m
+	$(AM_V_GEN)$(MKDIR_P) doc/man && $(HELP2MAN) --no-info --no-discard-stderr --source=oplens \
+		--version-string=$(VERSION) --include=$(srcdir)/doc/man/$*.h2m --output=$@ ./$*
+
+dist_doc_DATA = README.md CHANGELOG.md $(wildcard $(srcdir)/doc/*.md)
+EXTRA_DIST = bootstrap doc/man tests/bench tests/programs tests/system
+CLEANFILES = $(man1_MANS)
+
+python_here = OPLENS_BUILD='$(abs_builddir)' PYTHONDONTWRITEBYTECODE=1 $(PYTHON)
+
+if CAN_TEST
+check_PROGRAMS = tests/unit/run
+tests_unit_run_LDADD = $(LDADD) $(UNIT_LIBS)
+
+# `make check TESTS_MATCHING=words` runs some.
+check-local: $(check_PROGRAMS) all
+	$(python_here) -m pytest -q -rs -p no:cacheprovider -k '$(TESTS_MATCHING)' $(srcdir)/tests/system
+else
+check-local:
+	@echo 'The tests need pkg-config, Check, libunwind and pytest; install them and configure again.'
+	@false
+endif
+
+.PHONY: bench
+bench: all
+	PATH='$(abs_builddir)':"$$PATH" $(python_here) $(srcdir)/tests/bench/run.py $(SUITES)
+
+clean-local:
+	rm -rf cache demo mypy
+
+dist-hook:
+	find $(distdir) \( -name __pycache__ -o -name '*.o' -o -name .deps -o -name .dirstamp \) \
+		-prune -exec rm -rf {} +
+
 noinst_LIBRARIES = libop.a libcollect.a libcli.a
 
 libop_a_SOURCES = \
@@ -78,6 +118,8 @@ libop_a_SOURCES = \
 	libop/image/jit_map.h \
 	libop/image/kallsyms.c \
 	libop/image/kallsyms.h \
+	libop/image/kernel_cache.c \
+	libop/image/kernel_cache.h \
 	libop/image/locate.c \
 	libop/image/locate.h \
 	libop/image/proc_maps.c \
@@ -163,3 +205,13 @@ libcli_a_SOURCES = \
 	utils/supervise.h \
 	utils/terminal.c \
 	utils/terminal.h
+
+tests_unit_run_SOURCES = \
+	tests/unit/base.c \
+	tests/unit/expression.c \
+	tests/unit/main.c \
+	tests/unit/names.c \
+	tests/unit/record.c \
+	tests/unit/session.c \
+	tests/unit/suites.h \
+	tests/unit/unwind.c

@@ -39,6 +39,17 @@ AS_IF([test -z "$HELP2MAN"], [missing="$missing
   help2man"])
 AS_IF([test -n "$missing"], [AC_MSG_ERROR([these are missing:$missing])])
 
+dnl Only `make check` needs these.
+AC_CHECK_PROG([PKG_CONFIG], [pkg-config], [pkg-config], [false])
+UNIT_LIBS=$($PKG_CONFIG --libs check libunwind 2>/dev/null)
+AC_SUBST([UNIT_LIBS])
+AC_PATH_PROGS_FEATURE_CHECK([PYTHON], [python3],
+  [$ac_path_PYTHON -c 'import pytest' 2>/dev/null &&
+     ac_cv_path_PYTHON=$ac_path_PYTHON ac_path_PYTHON_found=:],
+  [ac_cv_path_PYTHON=python3])
+AC_SUBST([PYTHON], [$ac_cv_path_PYTHON])
+AM_CONDITIONAL([CAN_TEST], [test -n "$UNIT_LIBS" && test "$PYTHON" != python3])
+
 AC_ARG_ENABLE([werror], [AS_HELP_STRING([--enable-werror], [treat warnings as errors])])
 WARNINGS="-Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes"
 AS_IF([test "$enable_werror" = yes], [WARNINGS="$WARNINGS -Werror"])

@@ -13,7 +13,7 @@ enum { MAP_LIMIT = 1 << 30, READ_STEP = 16 << 20 };
 
 void jit_map_init(struct jit_map *map)
 {
-	*map = (struct jit_map){0};
+	*map = (struct jit_map){.fd = -1};
 	strtab_init(&map->names);
 }
 
@@ -21,6 +21,7 @@ void jit_map_deinit(struct jit_map *map)
 {
 	vec_free(&map->symbols);
 	strtab_deinit(&map->names);
+	close_indirect(&map->fd);
 }
 
 static bool parse_hex(char **text, uint64_t *ret)
@@ -63,19 +64,28 @@ void jit_map_parse(struct jit_map *map, char *text)
 		drop_replaced(&map->symbols);
 }
 
-void jit_map_refresh(struct jit_map *map, const struct image *image, bool end)
+static int open_map(const struct image *image)
 {
 	autofree char *path = xasprintf("/tmp/perf-%u.map", image->jit_pid);
 	autoclose int fd = image->jit_pid ? file_open_regular(image->root, path) : -1;
 	struct stat status;
 	// Anyone can write to /tmp, and maps outlive their processes.
-	if (fd < 0 || fstat(fd, &status) < 0 || status.st_uid != image->owner ||
-	    status.st_size > MAP_LIMIT || timespec_ns(status.st_mtim) < image->jit_started_ns)
+	bool is_its_own = fd >= 0 && fstat(fd, &status) == 0 && status.st_uid == image->owner &&
+			  timespec_ns(status.st_mtim) >= image->jit_started_ns;
+	return is_its_own ? take_fd(&fd) : -1;
+}
+
+void jit_map_refresh(struct jit_map *map, const struct image *image, bool end)
+{
+	if (map->fd < 0)
+		map->fd = open_map(image);
+	struct stat status;
+	if (map->fd < 0 || fstat(map->fd, &status) < 0 || status.st_size > MAP_LIMIT)
 		return;
 	while (map->consumed < (uint64_t)status.st_size) {
 		size_t left = status.st_size - map->consumed, size = MIN(left, READ_STEP);
 		autofree char *text = xmalloc(size + 1);
-		if (!file_read_at(fd, text, size, map->consumed))
+		if (!file_read_at(map->fd, text, size, map->consumed))
 			return;
 		if (!end || size < left) {
 			const char *newline = memrchr(text, '\n', size);

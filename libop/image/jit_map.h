@@ -9,6 +9,7 @@
 struct jit_map {
 	symtab symbols; // sorted, and no two overlap
 	struct strtab names;
+	int fd;		   // kept, since a container's /tmp goes with its last process
 	uint64_t consumed; // bytes of the file
 };
 

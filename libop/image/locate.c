@@ -9,6 +9,7 @@
 
 #include "libop/base/clock.h"
 #include "libop/base/file.h"
+#include "libop/image/elf_file.h"
 #include "libop/image/proc_maps.h"
 
 enum { MEMORY_COPY_LIMIT = 1 << 30 };
@@ -93,6 +94,26 @@ static bool drop_section_headers(int fd)
 	return file_write_at(fd, &header, sizeof(header), 0);
 }
 
+// The dynamic linker has added the load address to the addresses in the dynamic segment.
+static bool undo_relocation(int fd, uint64_t base)
+{
+	struct elf_file *file = elf_file_open(fd, false);
+	const GElf_Phdr *dynamic = file ? elf_file_segment(file, PT_DYNAMIC) : NULL;
+	bool done = file;
+	Elf64_Dyn entry;
+	for (uint64_t at = 0;
+	     done && dynamic && file->header.e_type == ET_DYN && at < dynamic->p_filesz;
+	     at += sizeof(entry)) {
+		done = file_read_at(fd, &entry, sizeof(entry), dynamic->p_offset + at);
+		if (!done || entry.d_tag == DT_NULL)
+			break;
+		entry.d_un.d_ptr -= entry.d_un.d_ptr >= base ? base : 0;
+		done = file_write_at(fd, &entry, sizeof(entry), dynamic->p_offset + at);
+	}
+	elf_file_close(file);
+	return done;
+}
+
 // A deleted library still has its unwind tables and exported names in the process's memory.
 static bool try_process_memory(struct search *search)
 {
@@ -107,11 +128,16 @@ static bool try_process_memory(struct search *search)
 	if (!inode || (mapped->inode && inode != mapped->inode))
 		return false;
 	autoclose int fd = file_from_memory(NULL, 0);
-	vec_each (map, &maps)
-		if (map->inode == inode && map->readable &&
-		    starts_with(map->path, search->image->path))
-			copy_memory(mapped->pid, map->start, map->size, fd, map->offset);
-	return drop_section_headers(fd) && image_adopt(search->image, take_fd(&fd));
+	uint64_t base = UINT64_MAX;
+	vec_each (map, &maps) {
+		if (map->inode != inode || !map->readable ||
+		    !starts_with(map->path, search->image->path))
+			continue;
+		base = MIN(base, map->start);
+		copy_memory(mapped->pid, map->start, map->size, fd, map->offset);
+	}
+	return drop_section_headers(fd) && undo_relocation(fd, base) &&
+	       image_adopt(search->image, take_fd(&fd));
 }
 
 static bool try_vdso(struct search *search)

@@ -48,7 +48,8 @@ void resolver_destroy(struct resolver *resolver)
 	elf_file_close(resolver->mini);
 	elf_file_close(resolver->debug);
 	elf_file_close(resolver->file);
-	jit_map_deinit(&resolver->jit);
+	if (resolver->image->kind == IMAGE_ANONYMOUS)
+		jit_map_deinit(&resolver->jit);
 	vec_free(&resolver->symbols);
 	vec_free(&resolver->fdes);
 	vec_free(&resolver->result.frames);

@@ -1,0 +1,14 @@
+"""Ordinary Python work: parsing, objects, regular expressions and JSON."""
+
+import ast
+import difflib
+import inspect
+import json
+import re
+
+source = inspect.getsource(difflib)
+for turn in range(24):
+    tree = ast.parse(source)
+    names = sorted(re.findall(r"[A-Za-z_]\w+", ast.unparse(tree)))
+    json.loads(json.dumps({name: names.count(name) for name in set(names[:3000])}, indent=1))
+    difflib.SequenceMatcher(None, source[:9000], source[turn:9000].replace("e", "a")).ratio()

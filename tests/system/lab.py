@@ -1,0 +1,136 @@
+"""Builds test programs, runs the commands as a user would, and reads their reports."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+SOURCE = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("OPLENS_BUILD", SOURCE / "build")).resolve()
+PROGRAMS = SOURCE / "tests/programs"
+FLAGS = "-O2 -g -fomit-frame-pointer -fno-optimize-sibling-calls -pthread -D_GNU_SOURCE".split()
+NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
+ROOT = os.geteuid() == 0
+PARANOID = int(Path("/proc/sys/kernel/perf_event_paranoid").read_text())
+HAS_PMU = any(Path("/sys/bus/event_source/devices").glob("cpu*"))
+
+needs_root = pytest.mark.skipif(not ROOT, reason="needs root")
+needs_kernel = pytest.mark.skipif(not ROOT and PARANOID > 1, reason="may not sample the kernel")
+needs_no_pmu = pytest.mark.skipif(HAS_PMU, reason="is about machines without a PMU")
+
+
+def need(*commands):
+    for command in commands:
+        if not shutil.which(command):
+            pytest.skip(f"{command} is not installed")
+
+
+def wait_until(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+
+
+class Stacks(dict):
+    """Folded stacks: the text of each, to its weight."""
+
+    def weight(self, pattern=""):
+        return sum(weight for stack, weight in self.items() if re.search(pattern, stack))
+
+    def share(self, pattern, among=""):
+        """The percentage that match, of those that match `among`."""
+        chosen = Stacks({s: w for s, w in self.items() if re.search(among, s)})
+        assert chosen, f"nothing matches {among} in {self}"
+        return 100 * chosen.weight(pattern) / chosen.weight()
+
+
+class Lab:
+    def __init__(self, directory):
+        self.path = directory
+        self.prefix = []
+        self.children = []
+        self.env = {k: v for k, v in os.environ.items() if not k.startswith(("SUDO", "DEBUGINFOD"))}
+        self.env["PATH"] = f"{BUILD}:{os.environ['PATH']}"
+        self.env["XDG_CACHE_HOME"] = str(BUILD / "cache")
+
+    def close(self):
+        for child in self.children:
+            child.kill()
+            child.wait()
+
+    def become_ordinary_user(self):
+        if PARANOID > 2:
+            pytest.skip("kernel.perf_event_paranoid forbids profiling")
+        if ROOT:  # the build tree may be closed to other users
+            (self.path / "bin").mkdir()
+            for command in BUILD.glob("o*"):
+                if command.is_file():
+                    shutil.copy(command, self.path / "bin")
+            self.env["PATH"] = f"{self.path}/bin:/usr/bin:/bin"
+            self.prefix = NOBODY
+
+    def words(self, command):
+        return [str(word) for word in (*self.prefix, *command)]
+
+    def run(self, *command, status=0, **options):
+        options = {"cwd": self.path, "env": self.env, "timeout": 120, **options}
+        done = subprocess.run(self.words(command), capture_output=True, text=True, **options)
+        assert "Sanitizer" not in done.stderr and "runtime error" not in done.stderr, done.stderr
+        assert status is None or done.returncode == status, done.stderr
+        return done
+
+    def fails(self, *command, **options):
+        """The message of a command that must exit with status 1."""
+        return self.run(*command, status=1, **options).stderr
+
+    def start(self, *command, **options):
+        options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
+        child = subprocess.Popen(
+            self.words(command), cwd=self.path, env=self.env, text=True, **options
+        )
+        self.children.append(child)
+        return child
+
+    def build(self, source, *flags, name=None, compiler="gcc"):
+        need(compiler)
+        path = self.path / (name or Path(source).stem)
+        source = PROGRAMS / (source if "." in str(source) else f"{source}.c")
+        subprocess.run([compiler, *FLAGS, "-o", path, source, *flags], check=True, cwd=self.path)
+        return path
+
+    def report(self, *arguments):
+        return self.run("opreport", *arguments).stdout
+
+    def json(self, *arguments):
+        return json.loads(self.report("--format=json", *arguments))
+
+    def summary(self, *arguments):
+        return self.json("--summary", *arguments)
+
+    def samples_so_far(self, *arguments):
+        done = self.run("opreport", "--summary", "--format=json", *arguments, status=None)
+        return json.loads(done.stdout)["samples"] if done.returncode == 0 else 0
+
+    def stacks(self, *arguments):
+        lines = [
+            line.rsplit(" ", 1) for line in self.report("--format=folded", *arguments).splitlines()
+        ]
+        assert len(lines) == len({stack for stack, _ in lines})
+        return Stacks({stack: int(weight) for stack, weight in lines})
+
+    def profile(self, *command):
+        """Samples user-mode time, which the test programs control."""
+        self.run("operf", "-e", "cpu-clock:u", *command)
+        return self.stacks()
+
+
+def assert_shares(stacks):
+    """What the program `shares` must come to."""
+    assert stacks.share(";main;a;b;spin", among="spin") == pytest.approx(75, abs=6)
+    assert stacks.share(r"^[^;]+;_start;.*;main;(a;b|c);spin") > 93

@@ -1,0 +1,124 @@
+"""Whole stacks, and honest ends to those that cannot be."""
+
+import subprocess
+
+import pytest
+from lab import assert_shares, need, needs_kernel
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+@pytest.mark.parametrize("linker", ["bfd", "gold", "lld", "mold"])
+@pytest.mark.parametrize("pie", ["-fPIE -pie", "-fno-PIE -no-pie"])
+def test_every_toolchain(lab, compiler, linker, pie):
+    need(f"ld.{linker}")
+    assert_shares(
+        lab.profile(lab.build("shares", f"-fuse-ld={linker}", *pie.split(), compiler=compiler))
+    )
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "-fuse-ld=lld -Wl,--no-rosegment",
+        "-fuse-ld=mold -Wl,--no-rosegment",
+        "-static",
+        "-static-pie",
+        "-O0",
+        "-fno-asynchronous-unwind-tables",  # .debug_frame alone
+        "-fno-asynchronous-unwind-tables -gz",
+        "-fno-asynchronous-unwind-tables -g0 -O0 -fno-omit-frame-pointer",  # frame pointers alone
+        "-m32",
+    ],
+)
+def test_other_builds(lab, flags):
+    try:
+        program = lab.build("shares", *flags.split())
+    except subprocess.CalledProcessError:
+        pytest.skip(f"gcc cannot build with {flags}")
+    assert_shares(lab.profile(program))
+
+
+def test_without_any_unwind_information_nothing_is_invented(lab):
+    stacks = lab.profile(lab.build("shares", "-fno-asynchronous-unwind-tables", "-g0"))
+    assert stacks.share(r"^shares;\[incomplete\];spin", among="spin") == 100
+
+
+@pytest.mark.parametrize(
+    "case, path",
+    [
+        ("vdso", r"main;vdso;(cpu_ms;)?\w*clock_gettime"),
+        ("signals", "main;signals;.*raise;.*;outer_handler;.*raise;.*;inner_handler;spin"),
+        ("ends_in_call", "main;ends_in_call;spin_and_exit;spin"),
+        ("realigned", "main;realigned;spin"),
+        ("assembly 1", "main;assembly;framed_loop"),
+        ("assembly 2", "main;assembly;escaped_loop"),
+        ("deep 10", "main;deep;(recurse;){11}spin"),
+        ("forks", "main;forks;spin_and_exit;spin"),
+    ],
+)
+def test_hard_stacks_are_whole(lab, case, path):
+    stacks = lab.profile(lab.build("stacks", "-falign-functions=1"), *case.split())
+    assert stacks.share(f"^stacks;_start;.*;{path}") > 85
+    assert stacks.share("incomplete") < 3
+
+
+def test_the_vdso_has_names(lab):
+    lab.profile(lab.build("stacks"), "vdso")
+    rows = [row for row in lab.json("-l")["rows"] if row["image"] == "[vdso]"]
+    assert rows and all(row["symbol"] != "[vdso]" for row in rows)
+
+
+@pytest.mark.parametrize("linker", ["bfd", "lld", "mold"])
+def test_plt_stubs_have_names_and_callers(lab, linker):
+    need(f"ld.{linker}")
+    stacks = lab.profile(
+        "-F", 5000, lab.build("stacks", "-fno-builtin", f"-fuse-ld={linker}"), "stubs"
+    )
+    if not stacks.weight("@plt"):
+        pytest.skip("this CPU never stopped in the stub")
+    assert stacks.share(";main;stubs;labs@plt$", among="labs@plt") == 100
+
+
+@needs_kernel
+def test_kernel_frames_follow_vfork(lab):
+    lab.run("operf", lab.build("stacks"), "vforks", 100)
+    stacks = lab.stacks()
+    assert stacks.share(";main;vforks;_*vfork;.*;kernel_clone", among="kernel_clone") > 95
+
+
+@pytest.mark.parametrize(
+    "case, reached, cause, culprit",
+    [
+        ("assembly 0", "bare_loop$", "no unwind information", "bare_loop"),
+        ("deep 1000", "(recurse;){100,}spin", "deeper than the copy", "recurse"),
+        ("deep 50000", "(recurse;){100,}spin", "deeper than the copy", "recurse"),
+        ("huge", "huge;spin", "larger than any copy", "huge"),
+        ("signals 1", ".*;outer_handler;.*;inner_handler;spin", "another stack", ""),
+    ],
+)
+def test_cut_stacks_say_why(lab, case, reached, cause, culprit):
+    stacks = lab.profile(lab.build("stacks"), *case.split())
+    assert stacks.share(rf"^stacks;\[incomplete\];{reached}") > 85
+    worst = lab.summary()["incomplete_causes"][0]
+    assert cause in worst["cause"] and culprit in worst["symbol"]
+
+
+def test_frame_pointers_reach_past_a_huge_frame(lab):
+    stacks = lab.profile(
+        lab.build("stacks", "-fno-omit-frame-pointer", "-fno-shrink-wrap", "-O0"), "huge"
+    )
+    assert stacks.share(";main;huge;spin") > 85
+
+
+def test_fibers_end_at_their_entry(lab):
+    stacks = lab.profile(lab.build("stacks"), "fibers")
+    assert stacks.share(r"^stacks;(?!\[incomplete)[^;]+;in_fiber", among="in_fiber") > 97
+    assert not stacks.weight("huge")
+
+
+def test_libraries_are_those_of_each_samples_time(lab):
+    one = lab.build("plugin", "-shared", "-fPIC", "-DNAME=one", "-DFRAME=200", name="one.so")
+    two = lab.build("plugin", "-shared", "-fPIC", "-DNAME=two", "-DFRAME=900", name="two.so")
+    stacks = lab.profile(lab.build("loader"), "alternate", one, two)
+    assert stacks.share(";one", among=";run;") == pytest.approx(50, abs=6)
+    assert stacks.share(";main;alternate;use;run;(one|two)", among=";(one|two)") == 100

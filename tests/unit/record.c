@@ -1,0 +1,82 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+#include "libop/stream/order.h"
+#include "tests/unit/suites.h"
+
+static const struct stream_event event = {
+	.attr = {
+		.sample_type = PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TIME |
+			       PERF_SAMPLE_STACK_USER | PERF_SAMPLE_WEIGHT,
+		.sample_period = 7,
+	}};
+
+struct sample_bytes {
+	struct perf_event_header header;
+	uint64_t id, ip, time, room, stack[32], valid, weight;
+};
+
+static struct sample_bytes make_sample(uint64_t time, uint64_t valid)
+{
+	return (struct sample_bytes){{PERF_RECORD_SAMPLE, 0, sizeof(struct sample_bytes)},
+				     5,
+				     0x1234,
+				     time,
+				     256,
+				     {1, 2, 3},
+				     valid,
+				     99};
+}
+
+START_TEST(compaction_keeps_every_field)
+{
+	for (uint64_t valid = 0; valid <= 256; valid += 4) {
+		struct sample_bytes bytes = make_sample(42, valid), copy;
+		struct record record;
+		ck_assert_uint_le(record_compact(&copy, &bytes, &event, SIZE_MAX), valid + 72);
+		ck_assert(record_parse(&copy, &event, &record));
+		ck_assert_uint_eq(record.sample.stack_size, valid);
+		ck_assert_int_eq(record.sample.stack_size == record.sample.stack_room,
+				 valid == 256);
+		ck_assert_mem_eq(record.sample.stack, bytes.stack, valid);
+		ck_assert_uint_eq(record.sample.weight, 99);
+		ck_assert_uint_eq(record.sample.period, 7);
+		ck_assert_uint_eq(record_time(&copy, &event.attr), 42);
+		ck_assert_uint_eq(record_id(&copy, &event.attr), 5);
+	}
+}
+
+START_TEST(short_records_are_malformed)
+{
+	struct sample_bytes bytes = make_sample(1, 8);
+	struct record record;
+	for (bytes.header.size = 8; bytes.header.size < sizeof(bytes); bytes.header.size++)
+		ck_assert(!record_parse(&bytes, &event, &record));
+	bytes.valid = 257;
+	ck_assert(!record_parse(&bytes, &event, &record));
+}
+
+static void note_time(void *times, const struct record *record)
+{
+	*(uint64_t *)times = *(uint64_t *)times * 10 + record->time_ns;
+}
+
+START_TEST(records_wait_for_their_time)
+{
+	struct sample_bytes samples[] = {make_sample(3, 0), make_sample(5, 0), make_sample(1, 0),
+					 make_sample(4, 0)};
+	cleanup(order_free) order queue = {0};
+	uint64_t times = 0;
+	for (size_t i = 0; i < ARRAY_SIZE(samples); i++) {
+		vec_push(&queue, {samples[i].time, (const uint8_t *)&samples[i], &event, NULL});
+		if (i == 2)
+			order_release(&queue, 3, note_time, &times);
+	}
+	ck_assert_uint_eq(times, 13);
+	order_release(&queue, UINT64_MAX, note_time, &times);
+	ck_assert_uint_eq(times, 1345);
+}
+
+Suite *record_suite(void)
+{
+	return SUITE("record", compaction_keeps_every_field, short_records_are_malformed,
+		     records_wait_for_their_time);
+}
