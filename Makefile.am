@@ -2,13 +2,14 @@
 AM_CPPFLAGS = -I$(srcdir) -D_GNU_SOURCE -DHAVE_DECL_BASENAME=1
 AM_CFLAGS = -std=gnu11 -pthread $(WARNINGS)
 AM_LDFLAGS = -Wl,--as-needed
-LDADD = libcli.a libcollect.a libop.a \
+LDADD = libcli.a libcollect.a libop.a libibs.a \
 	-ldw -lelf -lpfm -lZydis -liberty -lzstd -ldeflate -llzma -lunistring -ldl -lm
 
-bin_PROGRAMS = operf opreport ophelp
+bin_PROGRAMS = operf opreport ophelp opimport
 operf_SOURCES = utils/operf.c
 opreport_SOURCES = utils/opreport.c
 ophelp_SOURCES = utils/ophelp.c
+opimport_SOURCES = utils/opimport.c
 
 noinst_PROGRAMS = tests/programs/example
 tests_programs_example_SOURCES = tests/programs/example.c
@@ -21,25 +22,37 @@ doc/man/%.1: % doc/man/%.h2m
 		--version-string=$(VERSION) --include=$(srcdir)/doc/man/$*.h2m --output=$@ ./$*
 
 dist_doc_DATA = README.md CHANGELOG.md $(wildcard $(srcdir)/doc/*.md)
-EXTRA_DIST = bootstrap doc/man tests/bench tests/programs tests/system
-CLEANFILES = $(man1_MANS)
+EXTRA_DIST = bootstrap doc/man tests/bench tests/programs tests/system tests/tools
+CLEANFILES = $(man1_MANS) $(nodist_doc_DATA)
 
-python_here = OPLENS_BUILD='$(abs_builddir)' PYTHONDONTWRITEBYTECODE=1 $(PYTHON)
+nodist_doc_DATA = doc/ibs-events.md
+doc/ibs-events.md: events/ibs.def
+	$(AM_V_GEN)$(MKDIR_P) doc && { \
+		printf '# IBS derived events\n\n| event | number | counts |\n|---|---|---|\n' && \
+		sed -n 's/^IBS_EVENT(\(\w*\), \(\w*\), .*"\(.*\)")$$/| IBS_\1 | \2 | \3 |/p' $<; } >$@
+
+python_here = OPLENS_BUILD='$(abs_builddir)' PYTHONPATH='$(abs_srcdir)/tests/tools' \
+	PYTHONDONTWRITEBYTECODE=1 $(PYTHON)
+pytest = $(python_here) -m pytest -q -rs -p no:cacheprovider
 
 if CAN_TEST
-check_PROGRAMS = tests/unit/run
+check_PROGRAMS = tests/unit/run tests/tools/ibs_decode
+tests_tools_ibs_decode_SOURCES = tests/tools/ibs_decode.c
 tests_unit_run_LDADD = $(LDADD) $(UNIT_LIBS)
 
 # `make check TESTS_MATCHING=words` runs some.
 check-local: $(check_PROGRAMS) all
-	$(python_here) -m pytest -q -rs -p no:cacheprovider -k '$(TESTS_MATCHING)' $(srcdir)/tests/system
+	$(pytest) -k '$(TESTS_MATCHING)' $(srcdir)/tests/system
 else
 check-local:
 	@echo 'The tests need pkg-config, Check, libunwind and pytest; install them and configure again.'
 	@false
 endif
 
-.PHONY: bench
+.PHONY: bench check-hardware
+check-hardware: all
+	$(pytest) -v $(srcdir)/tests/system/on_hardware.py
+
 bench: all
 	PATH='$(abs_builddir)':"$$PATH" $(python_here) $(srcdir)/tests/bench/run.py $(SUITES)
 
@@ -50,15 +63,36 @@ dist-hook:
 	find $(distdir) \( -name __pycache__ -o -name '*.o' -o -name .deps -o -name .dirstamp \) \
 		-prune -exec rm -rf {} +
 
-noinst_LIBRARIES = libop.a libcollect.a libcli.a
+noinst_LIBRARIES = libibs.a libop.a libcollect.a libcli.a
+
+libibs_a_SOURCES = \
+	libibs/access.c \
+	libibs/cpu.c \
+	libibs/events.c \
+	libibs/fetch.c \
+	libibs/ibs.h \
+	libibs/load_store.c \
+	libibs/mask.c \
+	libibs/memory_access.h \
+	libibs/northbridge.c \
+	libibs/op.c \
+	libibs/payload.c \
+	libibs/registers.h
 
 libop_a_SOURCES = \
 	events/generic.def \
+	events/ibs.def \
 	events/oprofile.def \
 	libop/arch/x86.c \
 	libop/arch/x86.h \
 	libop/attribute/context.c \
 	libop/attribute/context.h \
+	libop/attribute/ibs_log.c \
+	libop/attribute/ibs_log.h \
+	libop/attribute/ibs_unit.c \
+	libop/attribute/ibs_unit.h \
+	libop/attribute/import.c \
+	libop/attribute/import.h \
 	libop/attribute/modules.c \
 	libop/attribute/modules.h \
 	libop/attribute/namer.c \
@@ -92,6 +126,8 @@ libop_a_SOURCES = \
 	libop/event/access.h \
 	libop/event/event.c \
 	libop/event/event.h \
+	libop/event/hardware.c \
+	libop/event/hardware.h \
 	libop/event/machine.c \
 	libop/event/machine.h \
 	libop/event/names.c \
@@ -142,6 +178,8 @@ libop_a_SOURCES = \
 	libop/profile/schema.h \
 	libop/profile/session.c \
 	libop/profile/session.h \
+	libop/report/accesses.c \
+	libop/report/accesses.h \
 	libop/report/arcs.c \
 	libop/report/arcs.h \
 	libop/report/filter.c \
@@ -154,6 +192,8 @@ libop_a_SOURCES = \
 	libop/report/query.h \
 	libop/report/selection.c \
 	libop/report/selection.h \
+	libop/report/sharing.c \
+	libop/report/sharing.h \
 	libop/report/symbol_layout.c \
 	libop/report/symbol_layout.h \
 	libop/report/table.c \
@@ -165,12 +205,21 @@ libop_a_SOURCES = \
 	libop/report/view.c \
 	libop/report/view.h \
 	libop/report/view_callgraph.c \
+	libop/report/view_ibs.c \
 	libop/report/view_images.c \
+	libop/report/view_memory.c \
+	libop/report/view_sharing.c \
 	libop/report/view_summary.c \
 	libop/report/view_symbols.c \
 	libop/report/view_tree.c \
+	libop/stream/data_source.c \
+	libop/stream/data_source.h \
 	libop/stream/order.c \
 	libop/stream/order.h \
+	libop/stream/perf_data.c \
+	libop/stream/perf_data.h \
+	libop/stream/perf_header.c \
+	libop/stream/perf_header.h \
 	libop/stream/record.c \
 	libop/stream/record.h \
 	libop/unwind/expression.c \
@@ -209,6 +258,7 @@ libcli_a_SOURCES = \
 tests_unit_run_SOURCES = \
 	tests/unit/base.c \
 	tests/unit/expression.c \
+	tests/unit/ibs.c \
 	tests/unit/main.c \
 	tests/unit/names.c \
 	tests/unit/record.c \

@@ -8,6 +8,7 @@
 #include "libop/base/clock.h"
 #include "libop/base/file.h"
 #include "libop/event/access.h"
+#include "libop/event/hardware.h"
 #include "libop/event/pmu.h"
 #include "libop/event/sampling.h"
 
@@ -20,6 +21,9 @@ static struct error *prepare_events(struct collector *collector,
 {
 	vec_each (list, &options->events)
 		TRY(events_parse(&collector->machine, *list, true, &collector->events));
+	if (options->memory)
+		TRY(hardware_add_memory_events(&collector->machine, options->least_latency,
+					       &collector->events, &collector->notes));
 	if (!collector->events.count)
 		events_add_default(&collector->machine, &collector->events);
 	autovec id_vec cpus = {0};
@@ -85,12 +89,21 @@ static void declare_events(struct collector *collector)
 	vec_each (event, &collector->events) {
 		struct metric metric = {.count = event->count,
 					.unit_mask = event->unit_mask,
-					.frequency_hz = event->frequency_hz,
-					.flags = METRIC_PRIMARY};
+					.frequency_hz = event->frequency_hz};
 		metric.flags |= (event->kernel ? 0 : METRIC_USER_ONLY) |
 				(event->user ? 0 : METRIC_KERNEL_ONLY) |
 				(event->nanoseconds ? METRIC_NANOSECONDS : 0);
-		recorder_add_event(collector->recorder, event->name, event->description, metric);
+		struct event_declaration declaration = {.name = event->name,
+							.description = event->description,
+							.metric = metric,
+							.unit = event->unit,
+							.asked = event->derived};
+		if (event->unit != UNIT_PLAIN)
+			declaration.cpu = hardware_ibs_cpu(&collector->machine);
+		if (event->unit == UNIT_IBS_OP)
+			collector->recorder->logs.wanted =
+				event->unit_mask & (IBS_LOG_MEMORY | IBS_LOG_BRANCHES);
+		recorder_add_event(collector->recorder, &declaration);
 	}
 }
 
@@ -173,14 +186,18 @@ struct error *collector_start(struct collector *collector, const struct collecto
 	declare_events(collector);
 	declare_facts(collector, options);
 	TRY(drain_start(&collector->drain, &collector->counters));
-	if (options->target.kind != TARGET_COMMAND) {
-		// In this order, no mapping can fall between the two.
-		counters_enable(&collector->counters, true);
+	// In this order, no mapping can fall between the two.
+	counters_enable(&collector->counters, true);
+	if (options->target.kind != TARGET_COMMAND)
 		read_running_processes(collector);
-	}
 	collector->started_ns = monotonic_ns();
 	collector->flush_ns = collector->started_ns + FIRST_FLUSH_NS;
 	return NULL;
+}
+
+struct error *collector_open_logs(struct collector *collector)
+{
+	return ibs_logs_open(&collector->recorder->logs, collector->recorder->sink.session);
 }
 
 int collector_fd(const struct collector *collector)
@@ -218,12 +235,26 @@ static bool is_repeat(struct collector *collector, const struct record *record)
 	return chosen && chosen != record->sample.id;
 }
 
+// Whether it is a sample that the kernel would have left out if it could.
+static bool is_unwanted(const struct collector *collector, const struct record *record)
+{
+	const struct channel *channel = (const struct channel *)record->event;
+	if (record->type != PERF_RECORD_SAMPLE || !channel->event ||
+	    channel->event->unit == UNIT_PLAIN)
+		return false;
+	bool in_kernel = (record->misc & PERF_RECORD_MISC_CPUMODE_MASK) != PERF_RECORD_MISC_USER;
+	if (in_kernel ? !channel->event->kernel : !channel->event->user)
+		return true;
+	// Only the target's own forks and execs are tracked, so any other process is unknown.
+	return channel->whole_cpu && collector->counters.target.kind != TARGET_SYSTEM &&
+	       !map_get(&collector->recorder->tasks.processes, record->pid);
+}
+
 static void deliver(void *context, const struct record *record)
 {
 	struct collector *collector = context;
-	if (record && record->type == PERF_RECORD_LOST)
-		collector->lost_in_rings += record->lost;
-	if (!record || !collector->counters.may_repeat || !is_repeat(collector, record))
+	if (!record || !(is_unwanted(collector, record) ||
+			 (collector->counters.may_repeat && is_repeat(collector, record))))
 		recorder_take(collector->recorder, record);
 }
 
@@ -268,9 +299,6 @@ struct error *collector_finish(struct collector *collector)
 	counters_enable(&collector->counters, false);
 	catch_up(collector);
 	order_release(&collector->queue, UINT64_MAX, deliver, collector);
-	// The kernel only tells of a loss along with the next record, and there may be none.
-	uint64_t lost = counters_lost(&collector->counters);
-	if (lost > collector->lost_in_rings)
-		recorder_lose(collector->recorder, lost - collector->lost_in_rings);
+	recorder_settle_losses(collector->recorder, counters_lost(&collector->counters));
 	return recorder_finish(collector->recorder);
 }

@@ -9,6 +9,8 @@ struct collector_options {
 	struct target target;
 	string_vec events;     // lists of specifications; none for the default
 	uint32_t frequency_hz; // 0 for the default
+	bool memory;
+	unsigned least_latency; // of the loads that are sampled for that; 0 for the default
 	const char *vmlinux;
 	const char *command; // as it is to be shown
 	bool separate_thread, separate_cpu;
@@ -27,7 +29,6 @@ struct collector {
 	order queue;
 	struct map chosen; // for each thread, CPU and event, the one id whose samples count
 	uint64_t started_ns, flush_ns; // when the next write is due
-	uint64_t lost_in_rings;
 };
 
 // Checks the events and the right to sample. Nothing is written or started.
@@ -38,6 +39,9 @@ bool collector_sees_kernel(const struct collector *collector);
 // Opens the events and starts to sample; a command, from its exec. Borrows the session.
 struct error *collector_start(struct collector *collector, const struct collector_options *options,
 			      struct session *session);
+
+// Call once the run has really begun: it replaces the logs of the last one.
+struct error *collector_open_logs(struct collector *collector);
 
 // Call collector_step when this descriptor is readable, or after this many milliseconds.
 int collector_fd(const struct collector *collector);

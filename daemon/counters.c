@@ -82,8 +82,10 @@ static struct perf_event_attr tracking_attr(void)
 
 static void add_channel(struct counters *counters, struct channel channel)
 {
-	channel.stream.attr.inherit = counters->target.kind != TARGET_SYSTEM;
-	channel.stream.attr.enable_on_exec = counters->target.kind == TARGET_COMMAND;
+	channel.whole_cpu |= counters->target.kind == TARGET_SYSTEM;
+	channel.stream.attr.inherit = !channel.whole_cpu;
+	channel.stream.attr.enable_on_exec =
+		!channel.whole_cpu && counters->target.kind == TARGET_COMMAND;
 	vec_push(&counters->channels, channel);
 }
 
@@ -123,8 +125,18 @@ static void add_channels(struct counters *counters, const event_vec *events, str
 				event->name, ring_text, copy_text);
 		}
 		vec_each (encoding, &event->encodings) {
-			struct channel channel = {
-				{.attr = encoding->attr, .index = i}, event, &encoding->cpus};
+			struct channel channel = {.stream = {.attr = encoding_leader(encoding),
+							     .index = i,
+							     .silent = true},
+						  .event = event,
+						  .cpus = &encoding->cpus};
+			channel.stream.attr.read_format = tracking.read_format;
+			if (encoding->leader_config)
+				add_channel(counters, channel);
+			channel.stream = (struct stream_event){
+				.attr = encoding->attr, .index = i, .moment = encoding->moment};
+			channel.follows = encoding->leader_config;
+			channel.whole_cpu = encoding->whole_cpu;
 			channel.stream.attr.read_format = tracking.read_format;
 			channel.stream.attr.sample_type |= PERF_SAMPLE_STACK_USER;
 			channel.stream.attr.sample_stack_user = copy;
@@ -149,10 +161,11 @@ static bool channel_serves(const struct channel *channel, uint32_t cpu)
 static struct error *open_on_ring(struct counters *counters, pid_t tid, const struct ring *ring)
 {
 	vec_each (channel, &counters->channels) {
-		if (!channel_serves(channel, ring->cpu))
+		if (!channel_serves(channel, ring->cpu) || channel->whole_cpu != (tid < 0))
 			continue;
+		int group = channel->follows ? counters->open.at[counters->open.count - 1].fd : -1;
 		struct open_counter counter = {
-			.fd = perf_open(&channel->stream.attr, tid, (int)ring->cpu, -1),
+			.fd = perf_open(&channel->stream.attr, tid, (int)ring->cpu, group),
 			.cpu = ring->cpu,
 			.channel = channel};
 		if (counter.fd < 0 && errno == ESRCH)
@@ -198,8 +211,9 @@ static struct error *attach(struct counters *counters)
 			break;
 		counters->may_repeat = round > 0;
 	}
-	return counters->open.count ? NULL
-				    : error_new("process %d has ended", counters->target.pid);
+	return getpgid(counters->target.pid) >= 0
+		       ? NULL
+		       : error_new("process %d has ended", counters->target.pid);
 }
 
 struct error *counters_open(struct counters *counters, const struct machine *machine,
@@ -211,15 +225,18 @@ struct error *counters_open(struct counters *counters, const struct machine *mac
 		sample_rate += event_sample_rate(event);
 	TRY(open_rings(counters, sample_rate));
 	add_channels(counters, events, notes);
+	TRY(open_on_thread(counters, -1));
 	if (target.kind == TARGET_PROCESS)
 		return attach(counters);
-	return open_on_thread(counters, target.kind == TARGET_SYSTEM ? -1 : target.pid);
+	return target.kind == TARGET_COMMAND ? open_on_thread(counters, target.pid) : NULL;
 }
 
 void counters_enable(struct counters *counters, bool enable)
 {
 	vec_each (counter, &counters->open)
-		ioctl(counter->fd, enable ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
+		if (!enable || !counter->channel->stream.attr.enable_on_exec)
+			ioctl(counter->fd, enable ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE,
+			      0);
 }
 
 uint64_t counters_lost(const struct counters *counters)

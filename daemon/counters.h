@@ -15,9 +15,11 @@ struct target {
 
 // An attr to open on some CPUs.
 struct channel {
-	struct stream_event stream;
-	const struct event *event; // NULL for the one that tracks processes
-	const id_vec *cpus;	   // NULL or empty for all
+	struct stream_event stream; // first, so that either leads to the other
+	const struct event *event;  // NULL for the one that tracks processes
+	const id_vec *cpus;	    // NULL or empty for all
+	bool follows;		    // it is in the group of the channel before it
+	bool whole_cpu;		    // it is opened for every task, whatever the target
 };
 
 struct open_counter {

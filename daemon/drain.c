@@ -36,14 +36,9 @@ static void copy_record(void *context, const uint8_t *record)
 	}
 	if (!event)
 		event = any;
-	uint8_t *copy = block_reserve(&drain->pool, &drain->block, header.size);
-	struct block *block = drain->block;
-	size_t size = record_compact(copy, record, event, backlog > BACKLOG_TO_CUT ? 0 : SIZE_MAX);
-	block->used += size;
-	block->references++;
-	drain->batch->bytes += size;
+	drain->batch->bytes += order_add(&drain->batch->records, &drain->pool, &drain->block,
+					 record, event, backlog > BACKLOG_TO_CUT ? 0 : SIZE_MAX);
 	drain->saw_mapping |= header.type == PERF_RECORD_MMAP2;
-	vec_push(&drain->batch->records, {record_time(copy, &event->attr), copy, event, block});
 }
 
 static void hand_over(struct drain *drain)

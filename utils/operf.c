@@ -19,7 +19,7 @@ struct options {
 	bool append;
 };
 
-enum { KEY_AS_USER = 0x100 };
+enum { KEY_AS_USER = 0x100, KEY_MEMORY, KEY_LATENCY };
 
 static const struct argp_option option_list[] = {
 	{NULL, 0, NULL, 0, "What to profile, in place of a command:", 1},
@@ -31,6 +31,9 @@ static const struct argp_option option_list[] = {
 	 0},
 	{"frequency", 'F', "HZ", 0, "Samples a second, for events without a count (default 997)",
 	 0},
+	{"memory", KEY_MEMORY, NULL, 0, "Memory accesses, with AMD's IBS or Intel's PEBS", 0},
+	{"latency", KEY_LATENCY, "CYCLES", 0,
+	 "The same, but of loads only those that take longer than this", 0},
 	{"vmlinux", 'k', "FILE", 0, "Take the kernel's names and lines from FILE", 0},
 	{"as-user", KEY_AS_USER, "NAME", OPTION_ARG_OPTIONAL,
 	 "As root, run the command as NAME, or as the user who ran sudo", 0},
@@ -97,6 +100,13 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 		break;
 	case 'F':
 		collect->frequency_hz = cli_number("-F", argument, 1, 1000000);
+		break;
+	case KEY_LATENCY:
+		collect->least_latency = cli_number("--latency", argument, 3, UINT16_MAX);
+		collect->memory = true;
+		break;
+	case KEY_MEMORY:
+		collect->memory = true;
 		break;
 	case 'k':
 		collect->vmlinux = argument;
@@ -168,7 +178,8 @@ static struct error *start(struct options *options, struct recording *recording)
 	recording->started = time(NULL);
 	if (options->command)
 		TRY(workload_release(&recording->workload));
-	return session_commit(recording->session);
+	TRY(session_commit(recording->session));
+	return collector_open_logs(recording->collector);
 }
 
 static void write_log(const struct recording *recording)

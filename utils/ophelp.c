@@ -63,9 +63,17 @@ static void write_wrapped(const char *text, int indent)
 	putchar('\n');
 }
 
+static const char *unit_name(const struct event *event)
+{
+	return event->unit == UNIT_IBS_OP      ? "ibs_op"
+	       : event->unit == UNIT_IBS_FETCH ? "ibs_fetch"
+					       : "";
+}
+
 static void write_event(const char *name, const struct event *event, const unit_masks *masks)
 {
-	printf("%s: (counter: all)\n", name);
+	printf("%s: (%s%s)\n", name,
+	       event->unit == UNIT_PLAIN ? "counter: all" : "ext: ", unit_name(event));
 	autofree char *text =
 		xasprintf("%s%s (min count: %" PRIu64 ")", event->description,
 			  event->kernel ? "" : "; user mode only", MAX(event->minimum_count, 1));
@@ -87,9 +95,9 @@ static struct error *try_events(const struct machine *machine, const char *list,
 				event_vec *events)
 {
 	autostrings string_vec notes = {0};
-	size_t first = events->count;
+
 	TRY(events_parse(machine, list, counts, events));
-	for (size_t i = first; i < events->count; i++)
+	for (size_t i = 0; i < events->count; i++)
 		TRY(event_prepare(machine, &events->at[i], 0, &notes));
 	return NULL;
 }
@@ -101,6 +109,13 @@ static void list_if_it_opens(const struct machine *machine, const char *name)
 	autofree char *spec = masks.count ? concat(name, ":", masks.at->name, NULL) : xstrdup(name);
 	cleanup(events_free) event_vec events = {0};
 	struct error *error = try_events(machine, spec, true, &events);
+	if (!error && events.at->unit == UNIT_IBS_OP) {
+		vec_push(&masks, {"ops", "Count dispatched ops; without it, cycles", 0x01, true});
+		vec_push(&masks, {"memory-log", "Log each memory access in ibs_memaccess.log", 0x02,
+				  false});
+		vec_push(&masks,
+			 {"branch-log", "Log each branch's target in ibs_bta.log", 0x04, false});
+	}
 	if (!error)
 		write_event(name, events.at, &masks);
 	error_free(error);
@@ -130,6 +145,26 @@ static struct error *list_events(const struct machine *machine, bool tracepoints
 	return NULL;
 }
 
+static struct error *check_events(const struct machine *machine, const struct options *options)
+{
+	TRY(access_check(0, -1));
+	autofree char *list = strings_join(&options->specs, ",");
+	cleanup(events_free) event_vec together = {0};
+	TRY(try_events(machine, list, options->counts, &together));
+	int counter = 0;
+	vec_each (spec, &options->specs) {
+		cleanup(events_free) event_vec events = {0};
+		TRY(events_parse(machine, *spec, options->counts, &events));
+		vec_each (event, &events) {
+			if (event->unit == UNIT_PLAIN)
+				printf("%d", counter++);
+			printf("%s ", unit_name(event));
+		}
+	}
+	putchar('\n');
+	return NULL;
+}
+
 static struct error *describe_events(const struct machine *machine, const struct options *options)
 {
 	if (!options->specs.count || (options->action != 'e' && options->specs.count > 1))
@@ -139,18 +174,14 @@ static struct error *describe_events(const struct machine *machine, const struct
 		printf("%ld\n", number);
 		return NULL;
 	}
-	cleanup(events_free) event_vec events = {0};
 	if (options->action == 'e')
-		TRY(access_check(0, -1));
-	vec_each (spec, &options->specs)
-		TRY((options->action == 'e' ? try_events : events_parse)(machine, *spec,
-									 options->counts, &events));
+		return check_events(machine, options);
+	cleanup(events_free) event_vec events = {0};
+	TRY(events_parse(machine, options->specs.at[0], options->counts, &events));
 	vec_each (event, &events) {
 		const struct perf_event_attr *attr = &event->encodings.at->attr;
 		uint64_t selector = attr->type < PERF_TYPE_RAW ? UINT32_MAX : 0xff;
-		if (options->action == 'e')
-			printf("%td ", event - events.at);
-		else if (options->action == 'u' && event->mask_name)
+		if (options->action == 'u' && event->mask_name)
 			printf("%s", event->mask_name);
 		else if (options->action == 'u')
 			printf("%" PRIu64, event->unit_mask);

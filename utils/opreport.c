@@ -11,21 +11,34 @@ enum view_kind {
 	VIEW_SUMMARY,
 	VIEW_TREE,
 	VIEW_CALLERS,
-	VIEW_FOLDED
+	VIEW_FOLDED,
+	VIEW_MEMORY,
+	VIEW_SHARING,
+	VIEW_IBS
 };
+
+#define NO_ACCESSES "memory accesses; record with 'operf --memory'"
 
 static const struct view_entry {
 	const char *option;
 	void (*write)(const struct view *view, const struct query *query);
 	bool oprofile_layout; // has a column for each event, thread or CPU, and no room for notes
+	struct query_options query;
+	const char *lacking; // what a session has none of if the query's series is not there
 } views[] = {
-	[VIEW_IMAGES] = {"the image summary", view_images, true},
-	[VIEW_SYMBOLS] = {"--symbols", view_symbols, true},
-	[VIEW_CALLGRAPH] = {"--callgraph", view_callgraph, true},
-	[VIEW_SUMMARY] = {"--summary", view_summary, false},
-	[VIEW_TREE] = {"--tree", view_tree, false},
-	[VIEW_CALLERS] = {"--tree=callers", view_callers, false},
-	[VIEW_FOLDED] = {"--format=folded", view_folded, false},
+	[VIEW_IMAGES] = {"the image summary", view_images, .oprofile_layout = true},
+	[VIEW_SYMBOLS] = {"--symbols", view_symbols, .oprofile_layout = true},
+	[VIEW_CALLGRAPH] = {"--callgraph", view_callgraph, .oprofile_layout = true},
+	[VIEW_SUMMARY] = {"--summary", view_summary, .query.every_sample = true},
+	[VIEW_TREE] = {"--tree", view_tree, .query = {0}},
+	[VIEW_CALLERS] = {"--tree=callers", view_callers, .query = {0}},
+	[VIEW_FOLDED] = {"--format=folded", view_folded, .query = {0}},
+	[VIEW_MEMORY] = {"--memory", view_memory,
+			 .query = {.series = METRIC_ACCESSES, .totals_only = true}, NO_ACCESSES},
+	[VIEW_SHARING] = {"--sharing", view_sharing,
+			  .query = {.series = METRIC_ACCESSES, .totals_only = true}, NO_ACCESSES},
+	[VIEW_IBS] = {"--ibs", view_ibs, .query = {.every_sample = true, .totals_only = true},
+		      "IBS samples; record with 'operf -e IBS_OP_ALL,IBS_FETCH_ALL'"},
 };
 
 enum merge {
@@ -43,10 +56,11 @@ struct options {
 	enum view_kind kind;
 	unsigned merge;
 	enum axis axis;
+	bool memory;
 	const char *output;
 };
 
-enum { KEY_SUMMARY = 0x100, KEY_TREE, KEY_FORMAT, KEY_SEPARATE };
+enum { KEY_SUMMARY = 0x100, KEY_TREE, KEY_FORMAT, KEY_SEPARATE, KEY_MEMORY, KEY_SHARING, KEY_IBS };
 
 static const struct argp_option option_list[] = {
 	{NULL, 0, NULL, 0, "Views (default: samples by application and image):", 1},
@@ -55,6 +69,10 @@ static const struct argp_option option_list[] = {
 	{"callgraph", 'c', NULL, 0, "Each function with its callers and callees", 0},
 	{"tree", KEY_TREE, "callers", OPTION_ARG_OPTIONAL,
 	 "The call tree; with =callers, from the sampled functions up", 0},
+	{"memory", KEY_MEMORY, "BY", OPTION_ARG_OPTIONAL,
+	 "Memory accesses and their latency, by level (default), function, line or context", 0},
+	{"sharing", KEY_SHARING, NULL, 0, "Cache lines that threads contend for", 0},
+	{"ibs", KEY_IBS, NULL, 0, "Miss rates and mean latencies from IBS samples", 0},
 	{"summary", KEY_SUMMARY, NULL, 0, "What was recorded, lost and cut short", 0},
 	{NULL, 0, NULL, 0, "Selection:", 2},
 	{"threshold", 't', "PERCENT", 0, "Hide what has a smaller share", 0},
@@ -131,8 +149,18 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 					  ? VIEW_CALLERS
 					  : VIEW_TREE);
 		break;
+	case KEY_MEMORY:
+		if (argument)
+			options->view.grouping =
+				cli_choice("--memory", argument, "level, function, line, context");
+		options->memory = true;
+		break;
 	case KEY_SUMMARY:
-		set_view(options, VIEW_SUMMARY);
+	case KEY_SHARING:
+	case KEY_IBS:
+		set_view(options, key == KEY_SUMMARY ? VIEW_SUMMARY
+				  : key == KEY_IBS   ? VIEW_IBS
+						     : VIEW_SHARING);
 		break;
 	case 't':
 		options->view.threshold = reading_percent(argument);
@@ -170,6 +198,24 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 	return 0;
 }
 
+// With --memory, the options for symbols, addresses and trees choose its rows.
+static void settle_memory(struct options *options)
+{
+	struct view *view = &options->view;
+	if (view->format == FORMAT_FOLDED) {
+		if (!options->reading.selection.events.count)
+			strings_add(&options->reading.selection.events, METRIC_ACCESSES);
+		return;
+	}
+	if (options->kind == VIEW_SYMBOLS || options->kind == VIEW_TREE) {
+		view->grouping = options->kind == VIEW_TREE ? GROUP_CONTEXT
+				 : view->details	    ? GROUP_LINE
+							    : GROUP_FUNCTION;
+		options->kind = VIEW_IMAGES;
+	}
+	set_view(options, VIEW_MEMORY);
+}
+
 static struct error *settle_options(struct options *options)
 {
 	struct view *view = &options->view;
@@ -178,6 +224,8 @@ static struct error *settle_options(struct options *options)
 		return error_new("--callgraph and --details are two views; choose one");
 	if (view->details)
 		set_view(options, VIEW_SYMBOLS);
+	if (options->memory)
+		settle_memory(options);
 	if (view->format == FORMAT_FOLDED && options->kind != VIEW_IMAGES &&
 	    options->kind != VIEW_TREE)
 		return error_new("%s has no folded form; use --format=folded alone",
@@ -231,13 +279,17 @@ static struct error *recorded_axis(const struct options *options, enum axis *ret
 static struct error *run_query(struct options *options, struct query *query)
 {
 	struct reading *reading = &options->reading;
-	struct query_options how = {.axis = options->axis,
-				    .merge_unit_masks = options->merge & MERGE_UNIT_MASK,
-				    .merge_applications = options->merge & MERGE_LIB};
+	struct query_options how = views[options->kind].query;
+	how.axis = options->axis;
+	how.merge_unit_masks = options->merge & MERGE_UNIT_MASK;
+	how.merge_applications = options->merge & MERGE_LIB;
 	bool has_columns = views[options->kind].oprofile_layout;
 	if (has_columns && how.axis == AXIS_NONE)
 		TRY(recorded_axis(options, &how.axis));
 	TRY(query_run(query, &reading->reader, &reading->labels, &reading->selection, how));
+	bool has_ibs = query_find(query, "IBS_OP_ALL") || query_find(query, "IBS_FETCH_ALL");
+	if (options->kind == VIEW_IBS ? !has_ibs : how.series && !query_find(query, how.series))
+		return error_new("the session has no %s", views[options->kind].lacking);
 	for (size_t i = 1; has_columns && query->shown.count > 1 && i < query->columns.count; i++)
 		if (query->columns.at[i].of.group != query->columns.at[0].of.group)
 			return error_new(
@@ -286,7 +338,7 @@ int main(int argc, char **argv)
 		.args_doc = "[SPECIFICATION...]",
 		.doc = "Show where the samples of a session fell.\v"
 		       "A specification is any of: a path or glob of an image, image:, lib-image:, image-exclude:, lib-image-exclude:, "
-		       "session:, session-exclude:, event:, count:, unit-mask:, tgid:, tid:, cpu: and process:, each followed by a comma-separated list.",
+		       "session:, session-exclude:, event:, count:, unit-mask:, tgid:, tid:, cpu:, process: and level:, each followed by a comma-separated list.",
 		.children = children,
 	};
 	struct options options = {0};

@@ -138,6 +138,18 @@ bool arch_is_return(const uint8_t *code)
 	return *code == 0xc3;
 }
 
+struct effect arch_effect(const struct arch *arch, const uint8_t *code, size_t size)
+{
+	struct instruction it;
+	if (!decode(arch, code, size, &it))
+		return (struct effect){0};
+	if (it.is.meta.branch_type == ZYDIS_BRANCH_TYPE_NONE)
+		return (struct effect){.length = (int8_t)it.is.length};
+	int words =
+		(it.is.mnemonic == ZYDIS_MNEMONIC_RET) - (it.is.mnemonic == ZYDIS_MNEMONIC_CALL);
+	return (struct effect){.stack_change = (int8_t)(words * arch->word)};
+}
+
 bool arch_follows_syscall(const uint8_t before[ARCH_LONGEST_CALL])
 {
 	return memcmp(before + ARCH_LONGEST_CALL - 2, "\x0f\x05", 2) == 0;

@@ -8,6 +8,7 @@ enum {
 	ARCH_REGISTERS = 17, // in DWARF's numbering, the return address included
 	ARCH_SAVED = 6,	     // the most callee-saved registers of any ABI
 	ARCH_LONGEST_CALL = 8,
+	ARCH_LONGEST_INSTRUCTION = 15,
 	ARCH_PROLOGUE_BYTES = 48,
 };
 
@@ -54,6 +55,15 @@ bool arch_is_coroutine_base(const uint8_t code[4]);
 size_t arch_frame_setup_length(const struct arch *arch, const uint8_t *code, size_t size);
 // Whether the instruction here runs with the return address on top of the stack: a return.
 bool arch_is_return(const uint8_t *code);
+/*
+ * How to unwind from the registers as an instruction left them: as if at the address `length`
+ * bytes on, and with `stack_change` taken from the stack pointer.
+ */
+struct effect {
+	int8_t length, stack_change;
+};
+
+struct effect arch_effect(const struct arch *arch, const uint8_t *code, size_t size);
 // Whether these bytes end in a system call.
 bool arch_follows_syscall(const uint8_t before[ARCH_LONGEST_CALL]);
 // How many words a PLT stub has pushed before the instruction at `offset`, or -1.

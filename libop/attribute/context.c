@@ -1,71 +1,139 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include "libop/attribute/context.h"
 
+enum { CONTEXT_DEFERRED = -640 }; // PERF_CONTEXT_USER_DEFERRED, which older headers lack
+
 void context_builder_deinit(struct context_builder *builder)
 {
 	vec_free(&builder->walk.frames);
 	vec_free(&builder->last);
+	kallsyms_destroy(builder->kallsyms);
 }
 
-// The addresses of a call chain that belong to one privilege level, innermost first.
-struct chain {
-	const uint8_t *addresses;
-	size_t length;
+// A sample's stack, as it was at the interrupt.
+struct stack {
+	const struct record *record;
+	const address_space *user;
+	struct chain kernel_chain, user_chain;
+	bool user_deferred;
+	struct walk_frame sampled;
+	bool in_kernel;
+	bool unconfirmed; // nothing shows that the stack belongs with the sampled instruction
 };
 
-static uint64_t chain_at(struct chain chain, size_t index)
+static void split_chain(struct stack *stack)
 {
-	return load_uint(chain.addresses + 8 * index, 8);
-}
-
-static void split_chain(const struct sample *sample, struct chain *kernel, struct chain *user)
-{
-	struct chain whole = {sample->chain, sample->chain_length}, other, *current = &other;
-	*kernel = *user = other = (struct chain){0};
+	const struct sample *sample = &stack->record->sample;
+	struct chain whole = {sample->chain, sample->chain_length}, other = {0}, *current = &other;
 	for (size_t i = 0; i < whole.length; i++) {
 		uint64_t address = chain_at(whole, i);
 		if (address < (uint64_t)PERF_CONTEXT_MAX) {
 			current->length++;
 			continue;
 		}
-		current = address == (uint64_t)PERF_CONTEXT_KERNEL ? kernel
-			  : address == (uint64_t)PERF_CONTEXT_USER ? user
+		stack->user_deferred |= address == (uint64_t)CONTEXT_DEFERRED;
+		current = address == (uint64_t)PERF_CONTEXT_KERNEL ? &stack->kernel_chain
+			  : address == (uint64_t)PERF_CONTEXT_USER ? &stack->user_chain
 								   : &other;
 		*current = (struct chain){whole.addresses + 8 * (i + 1), 0};
 	}
 }
 
-static void add_chain(const address_space *space, struct chain chain, struct walk *walk)
+static bool same_function(const struct context_builder *builder, struct walk_frame a,
+			  struct walk_frame b)
 {
-	for (size_t i = 0; i < chain.length && chain_at(chain, i); i++)
-		walk_add_address(space, chain_at(chain, i) - (i > 0), walk);
+	if (a.module != b.module || a.address == b.address || !a.module)
+		return a.module == b.module;
+	if (a.module->image->kind != IMAGE_KERNEL) {
+		uint64_t start = rules_function(a.module->rules, a.address);
+		return start && start == rules_function(a.module->rules, b.address);
+	}
+	const struct symbol *symbol =
+		!a.module->image->problem ? kallsyms_find(builder->kallsyms, a.address) : NULL;
+	uint64_t start = symbol ? symbol->start : 0;
+	symbol = start ? kallsyms_find(builder->kallsyms, b.address) : NULL;
+	return symbol && symbol->start == start;
 }
 
-static enum walk_end add_user_frames(const address_space *space, const struct record *record,
-				     struct chain chain, struct walk *walk)
+/*
+ * The hardware saves the sampled instruction's address, and the kernel puts it among registers
+ * of another moment. Unwinding needs the address that goes with them.
+ */
+static void match_registers(const struct context_builder *builder, struct stack *stack,
+			    struct walk_input *input)
 {
-	const struct sample *sample = &record->sample;
-	struct walk_input input = {.stack_goes_on = sample->stack_size == sample->stack_room};
-	input.arch = arch_read_registers(sample->register_abi, record->event->attr.sample_regs_user,
-					 sample->registers, &input.registers);
+	uint64_t *pc = &input->registers.value[input->arch->pc],
+		 *sp = &input->registers.value[input->arch->sp];
+	enum moment moment = stack->record->event->moment;
+	bool has_interrupted = stack->user_chain.length > 0;
+	if (moment == MOMENT_SAME || (stack->in_kernel && !has_interrupted))
+		return;
+	if (moment == MOMENT_INTERRUPT || stack->in_kernel) {
+		stack->unconfirmed = !has_interrupted;
+		if (has_interrupted)
+			*pc = chain_at(stack->user_chain, 0);
+		return;
+	}
+	// The stack's memory is still that of the interrupt, by when a return may have undone it.
+	stack->unconfirmed =
+		!has_interrupted ||
+		!same_function(builder, stack->sampled,
+			       walk_frame_at(stack->user, chain_at(stack->user_chain, 0)));
+	input->chain.length = 0;
+	if (stack->sampled.module) {
+		struct effect effect =
+			rules_effect(stack->sampled.module->rules, stack->sampled.address);
+		*pc += effect.length;
+		*sp -= effect.stack_change;
+	}
+}
+
+static enum walk_end add_user_frames(struct context_builder *builder, struct stack *stack)
+{
+	const struct sample *sample = &stack->record->sample;
+	const struct stream_event *event = stack->record->event;
+	struct walk *walk = &builder->walk;
+	struct walk_input input = {.stack_goes_on = sample->stack_size == sample->stack_room,
+				   .chain = stack->user_chain};
+	if (!event->foreign && sample->stack_room)
+		input.arch = arch_read_registers(sample->register_abi, event->attr.sample_regs_user,
+						 sample->registers, &input.registers);
+	if (!input.arch && stack->user_chain.length)
+		return walk_chain(stack->user, stack->user_chain, walk);
 	// A kernel thread has no user stack, and neither has a process once it has let go of its
 	// memory.
+	bool was_asked_for = event->attr.sample_type & PERF_SAMPLE_STACK_USER
+				     ? !sample->register_abi
+				     : sample->chain_length && !event->attr.exclude_callchain_user;
 	if (!input.arch)
-		return WALK_ROOT;
-	uint64_t pc = input.registers.value[input.arch->pc];
+		return stack->in_kernel && was_asked_for && !stack->user_deferred ? WALK_ROOT
+										  : WALK_NO_COPY;
+	uint32_t needed = 1U << input.arch->pc | 1U << input.arch->sp;
+	if ((input.registers.known & needed) != needed)
+		return WALK_NO_COPY;
 	// Within exec, the registers are those of a program that is gone.
-	if (walk->frames.count && !sample->stack_size && !space_find(space, pc))
+	if (stack->in_kernel && !sample->stack_size &&
+	    !space_find(stack->user, input.registers.value[input.arch->pc]))
 		return WALK_ROOT;
 	input.stack = (struct stack_copy){sample->stack, input.registers.value[input.arch->sp],
 					  sample->stack_size};
-	if (chain.length) {
-		input.chain = chain.addresses + 8;
-		input.chain_length = chain.length - 1;
-	}
-	return walk_stack(space, &input, walk);
+	match_registers(builder, stack, &input);
+	enum walk_end end = walk_stack(stack->user, &input, walk);
+	// Frames from registers that may not fit are only believed if they lead all the way.
+	if (stack->unconfirmed && end != WALK_ROOT)
+		walk->frames.count = 0;
+	return end;
 }
 
-static uint32_t add_nodes(struct context_builder *builder, uint32_t root)
+static uint32_t add_frame(struct sink *sink, uint32_t parent, const struct walk_frame *frame)
+{
+	if (!frame->module && frame->address == WALK_GAP)
+		return sink_marker(sink, parent, IMAGE_MARKER, GAP_LABEL);
+	return sink_node(sink, parent, frame->module, frame->address);
+}
+
+// The node of the walk's frames, less the innermost `skipped`.
+static uint32_t add_nodes(struct context_builder *builder, uint32_t root, size_t skipped)
 {
 	struct sink *sink = builder->sink;
 	if (builder->last_root != root || builder->last_epoch != sink->epoch)
@@ -73,7 +141,8 @@ static uint32_t add_nodes(struct context_builder *builder, uint32_t root)
 	builder->last_root = root;
 	builder->last_epoch = sink->epoch;
 	uint32_t node = root;
-	for (size_t depth = 0, count = builder->walk.frames.count; depth < count; depth++) {
+	for (size_t depth = 0, count = builder->walk.frames.count; depth + skipped < count;
+	     depth++) {
 		const struct walk_frame *frame = &builder->walk.frames.at[count - 1 - depth];
 		uint32_t image = frame->module ? sink_image(sink, frame->module) : 0;
 		if (depth >= builder->last.count ||
@@ -81,12 +150,21 @@ static uint32_t add_nodes(struct context_builder *builder, uint32_t root)
 		    builder->last.at[depth].image != image) {
 			builder->last.count = depth;
 			vec_push(&builder->last,
-				 {frame->address, image,
-				  sink_node(sink, node, frame->module, frame->address)});
+				 {frame->address, image, add_frame(sink, node, frame)});
 		}
 		node = builder->last.at[depth].node;
 	}
 	return node;
+}
+
+static uint32_t root_for(struct context_builder *builder, enum walk_end end)
+{
+	if (builder->roots_epoch != builder->sink->epoch)
+		memset(builder->roots, 0, sizeof(builder->roots));
+	builder->roots_epoch = builder->sink->epoch;
+	if (end != WALK_ROOT && !builder->roots[end])
+		builder->roots[end] = sink_marker(builder->sink, 0, IMAGE_CUT, walk_end_cause(end));
+	return builder->roots[end];
 }
 
 struct context context_of_sample(struct context_builder *builder, const address_space *user,
@@ -95,23 +173,31 @@ struct context context_of_sample(struct context_builder *builder, const address_
 	struct walk *walk = &builder->walk;
 	walk->frames.count = 0;
 	walk->guessed = false;
-	struct chain kernel_chain, user_chain;
-	split_chain(&record->sample, &kernel_chain, &user_chain);
 	unsigned mode = record->misc & PERF_RECORD_MISC_CPUMODE_MASK;
 	if (mode != PERF_RECORD_MISC_KERNEL && mode != PERF_RECORD_MISC_USER)
-		return (struct context){
-			.node = sink_marker(builder->sink, 0, IMAGE_MARKER, "[guest]")};
+		return (struct context){.node = sink_marker(builder->sink, 0, IMAGE_MARKER,
+							    mode ? "[guest]" : "[unknown]")};
+	struct stack stack = {
+		.record = record, .user = user, .in_kernel = mode == PERF_RECORD_MISC_KERNEL};
+	stack.sampled = walk_frame_at(stack.in_kernel ? builder->kernel : user, record->sample.ip);
+	split_chain(&stack);
+	for (size_t i = 0; stack.in_kernel && i < stack.kernel_chain.length; i++)
+		vec_push(&walk->frames,
+			 walk_frame_at(builder->kernel, chain_at(stack.kernel_chain, i) - (i > 0)));
+	uint32_t root = root_for(builder, add_user_frames(builder, &stack));
 
-	add_chain(builder->kernel, kernel_chain, walk);
-	if (mode == PERF_RECORD_MISC_KERNEL && !walk->frames.count)
-		walk_add_address(builder->kernel, record->sample.ip, walk);
-	enum walk_end end = add_user_frames(user, record, user_chain, walk);
-	if (!walk->frames.count) {
-		walk_add_address(user, record->sample.ip, walk);
-		end = WALK_NO_COPY;
-	}
-	uint32_t root = end == WALK_ROOT
-				? 0
-				: sink_marker(builder->sink, 0, IMAGE_CUT, walk_end_cause(end));
-	return (struct context){add_nodes(builder, root), walk->guessed};
+	// The sampled instruction takes the place of the innermost frame, if that is its function.
+	bool one_moment = record->event->moment == MOMENT_SAME;
+	bool has_leaf = walk->frames.count && (!stack.in_kernel || stack.kernel_chain.length);
+	bool fits = has_leaf &&
+		    (one_moment || (!stack.unconfirmed &&
+				    same_function(builder, walk->frames.at[0], stack.sampled)));
+	struct context context = {.guessed = walk->guessed,
+				  .skidded = walk->frames.count && !fits && !one_moment};
+	context.node = add_nodes(builder, root, fits || stack.unconfirmed);
+	if (walk->frames.count && !fits)
+		context.node = sink_marker(builder->sink, context.node, IMAGE_MARKER,
+					   one_moment ? GAP_LABEL : SKID_LABEL);
+	context.node = add_frame(builder->sink, context.node, &stack.sampled);
+	return context;
 }

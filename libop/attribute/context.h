@@ -3,19 +3,29 @@
 #pragma once
 
 #include "libop/attribute/sink.h"
+#include "libop/image/kallsyms.h"
 #include "libop/stream/record.h"
 #include "libop/unwind/walk.h"
+
+// Stands before a sampled instruction when the stack was taken in another function.
+#define SKID_LABEL "[skid]"
+// Stands where a chain of frame pointers may have passed over callers.
+#define GAP_LABEL "[missing frames]"
+
+struct context_step {
+	uint64_t address;
+	uint32_t image, node;
+};
 
 struct context_builder {
 	struct sink *sink;
 	const address_space *kernel;
+	struct kallsyms *kallsyms; // owned
 	struct walk walk;
 	// The last context, outermost first: the next one mostly begins alike.
-	VEC(struct context_step {
-		uint64_t address;
-		uint32_t image, node;
-	}) last;
+	VEC(struct context_step) last;
 	uint32_t last_root, last_epoch;
+	uint32_t roots[WALK_ENDS], roots_epoch;
 };
 
 void context_builder_deinit(struct context_builder *builder);
@@ -23,6 +33,7 @@ void context_builder_deinit(struct context_builder *builder);
 struct context {
 	uint32_t node;
 	bool guessed; // some caller rests on a frame pointer
+	bool skidded;
 };
 
 struct context context_of_sample(struct context_builder *builder, const address_space *user,

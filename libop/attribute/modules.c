@@ -20,6 +20,26 @@ void modules_deinit(struct modules *modules)
 	for (struct map_slot *slot = NULL; (slot = map_next(&modules->files, slot));)
 		module_unref(slot->pointer);
 	map_free(&modules->files);
+	for (struct map_slot *slot = NULL; (slot = map_next(&modules->build_ids, slot));)
+		free(slot->pointer);
+	map_free(&modules->build_ids);
+}
+
+void modules_add_build_id(struct modules *modules, const char *path, const char *build_id)
+{
+	uint64_t key = hash_bytes(path, strlen(path));
+	autofree char *earlier = map_get_pointer(&modules->build_ids, key);
+	// Two builds at one path cannot be told apart by the path.
+	map_put_pointer(&modules->build_ids, key,
+			xstrdup(!earlier || equal(earlier, build_id) ? build_id : ""));
+}
+
+static char *build_id_of(const struct modules *modules, const struct record *mmap, const char *path)
+{
+	const char *listed = map_get_pointer(&modules->build_ids, hash_bytes(path, strlen(path)));
+	return listed && !mmap->mmap.build_id_size
+		       ? xstrdup(listed)
+		       : text_from_bytes(mmap->mmap.build_id, mmap->mmap.build_id_size);
 }
 
 static bool same_file(const char *a, const char *b)
@@ -76,7 +96,7 @@ static void remember(struct modules *modules, uint64_t key, struct module *modul
 struct module *modules_file(struct modules *modules, const struct record *mmap,
 			    struct mapper mapper, uint64_t mapped_ns)
 {
-	autofree char *build_id = text_from_bytes(mmap->mmap.build_id, mmap->mmap.build_id_size);
+	autofree char *build_id = build_id_of(modules, mmap, mmap->mmap.path);
 	uint64_t key = identity_key(mmap->mmap.path, build_id, mmap);
 	struct module *module = find_usable(modules, key);
 	if (module) {
@@ -88,7 +108,8 @@ struct module *modules_file(struct modules *modules, const struct record *mmap,
 	struct mapped_file file = {
 		.path = mmap->mmap.path,
 		.build_id = build_id,
-		.inode = mmap->mmap.inode,
+		.inode = modules->live || modules->same_host ? mmap->mmap.inode : 0,
+		.generation = mmap->mmap.generation,
 		.start = mmap->mmap.start,
 		.size = mmap->mmap.size,
 		.mapped_ns = mapped_ns,
@@ -199,6 +220,33 @@ static struct error *map_vmlinux(const struct modules *modules, const char *path
 		modules, kernel, image, NULL,
 		(struct mapping){.start = text, .end = text + end - linked, .bias = text - linked});
 	return NULL;
+}
+
+void modules_map_recorded_kernel(const struct modules *modules, const struct record *mmap,
+				 address_space *kernel)
+{
+	static const char core_name[] = "[kernel.kallsyms]";
+	bool core = starts_with(mmap->mmap.path, core_name);
+	struct mapping where = {.start = mmap->mmap.start,
+				.end = mmap->mmap.start + mmap->mmap.size};
+	where.end = where.end < where.start ? UINT64_MAX : where.end;
+	struct image *image = image_create(IMAGE_KERNEL, core ? "/proc/kallsyms" : mmap->mmap.path);
+	free(image->build_id);
+	image->build_id = build_id_of(modules, mmap, core ? core_name : mmap->mmap.path);
+	// The offset of the core's mapping is the address that _text had in that boot.
+	autofree char *running = core && ends_with(mmap->mmap.path, "]_text")
+					 ? kernel_build_id("/sys")
+					 : xstrdup("");
+	uint64_t text = *running && equal(running, image->build_id) && mmap->mmap.offset
+				? kernel_text_address("/proc")
+				: 0;
+	if (text)
+		where.bias = mmap->mmap.offset - text;
+	else
+		image->problem = xstrdup(
+			core ? "the recorded kernel is not the one running, or its symbols are hidden"
+			     : "a recording's kernel modules are not looked for");
+	map_kernel_code(modules, kernel, image, NULL, where);
 }
 
 struct error *modules_map_kernel(const struct modules *modules, const char *vmlinux,

@@ -12,11 +12,17 @@
 struct modules {
 	const struct debug_search *search;
 	const struct search_paths *paths;
-	bool live;	  // the processes are on this machine, now
-	struct map files; // by a hash of what identifies them
+	bool live; // the processes are on this machine, now
+	// For a recording: whether it was made on this host, and a real time that is after its end.
+	bool same_host;
+	uint64_t recorded_ns;
+	struct map build_ids; // for a recording: by the hash of a path, to owned text
+	struct map files;     // by a hash of what identifies them
 };
 
 void modules_deinit(struct modules *modules);
+
+void modules_add_build_id(struct modules *modules, const char *path, const char *build_id);
 
 // A process that maps something, and an ancestor that may have the same root if it has ended.
 struct mapper {
@@ -32,6 +38,9 @@ struct image *modules_anonymous_image(const struct modules *modules, struct mapp
 // Closes the files that nothing has mapped for a while.
 void modules_sweep(struct modules *modules, uint64_t now_ns);
 
+// Maps a part of the kernel of a recording. Its core has names if it is the one running now.
+void modules_map_recorded_kernel(const struct modules *modules, const struct record *mmap,
+				 address_space *kernel);
 // Maps the running kernel and its modules. `vmlinux` may be NULL.
 struct error *modules_map_kernel(const struct modules *modules, const char *vmlinux,
 				 address_space *kernel);

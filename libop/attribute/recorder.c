@@ -2,13 +2,19 @@
 #include "libop/attribute/recorder.h"
 
 #include "libop/base/clock.h"
+#include "libop/stream/data_source.h"
+
+_Static_assert((int)IBS_MISS_CYCLES == (int)LATENCY_SLOT &&
+		       (int)IBS_DTLB_CYCLES == (int)ENTRY_VALUES,
+	       "an entry's values are an IBS sample's cycles");
 
 enum { EXEC_US = 100000 }; // the longest that exec is expected to take
 
 static const char *const counter_names[COUNTERS] = {
 	[COUNT_SAMPLES] = COUNTER_SAMPLES,     [COUNT_LOST] = COUNTER_LOST,
 	[COUNT_THROTTLED] = COUNTER_THROTTLED, [COUNT_MALFORMED] = COUNTER_MALFORMED,
-	[COUNT_GUESSED] = COUNTER_GUESSED,
+	[COUNT_GUESSED] = COUNTER_GUESSED,     [COUNT_SKIDDED] = COUNTER_SKIDDED,
+	[COUNT_INVALID] = COUNTER_INVALID,
 };
 
 static void set_clock(struct recorder *recorder)
@@ -25,10 +31,10 @@ struct error *recorder_create(struct session *session, const struct recorder_opt
 		.search = options->search, .paths = options->paths, .live = options->live};
 	recorder->contexts = (struct context_builder){.sink = &recorder->sink,
 						      .kernel = &recorder->tasks.kernel};
+	recorder->contexts.kallsyms = kallsyms_create("/proc");
 	recorder->time_ns = options->live ? monotonic_ns() : 0;
 	set_clock(recorder);
-	struct error *error = sink_init(&recorder->sink, session, options->search,
-					options->live ? "/proc" : NULL);
+	struct error *error = sink_init(&recorder->sink, session, options->search, "/proc");
 	if (error) {
 		recorder_destroy(recorder);
 		return error;
@@ -49,17 +55,60 @@ void recorder_destroy(struct recorder *recorder)
 	sink_deinit(&recorder->sink);
 	context_builder_deinit(&recorder->contexts);
 	tasks_deinit(&recorder->tasks);
-	vec_free(&recorder->event_shapes);
+	vec_each (event, &recorder->events)
+		ibs_unit_destroy(event->ibs);
+	vec_free(&recorder->events);
+	ibs_logs_close(&recorder->logs);
+	map_free(&recorder->access_shapes);
 	vec_free(&recorder->nameless);
 	free(recorder);
 }
 
-void recorder_add_event(struct recorder *recorder, const char *name, const char *description,
-			struct metric metric)
+void recorder_add_event(struct recorder *recorder, const struct event_declaration *declared)
 {
 	struct sink *sink = &recorder->sink;
-	vec_push(&recorder->event_shapes,
-		 sink_shape(sink, 0, sink_metric(sink, name, description, metric), 0));
+	struct recorded_event event = {.shown = !declared->shown_if_sampled};
+	struct metric metric = declared->metric;
+	metric.flags |= event.shown ? METRIC_PRIMARY : 0;
+	if (declared->unit != UNIT_PLAIN) {
+		event.ibs = ibs_unit_create(sink, declared->unit == UNIT_IBS_FETCH, declared->cpu,
+					    declared->asked, metric);
+	} else {
+		event.metric = sink_metric(sink, declared->name, declared->description, metric);
+		event.shape = sink_shape(sink, 0, event.metric, 0);
+	}
+	vec_push(&recorder->events, event);
+}
+
+// Reports take a metric as asked for if any row of its name says so.
+static void show_event(struct sink *sink, struct recorded_event *event)
+{
+	struct metric metric = *profile_metric(&sink->profile, event->metric);
+	metric.flags |= METRIC_PRIMARY;
+	profile_add(&sink->profile, TABLE_METRIC, &metric);
+	event->shown = true;
+}
+
+static void add_access(struct recorder *recorder, struct entry *entry,
+		       const struct memory_access *access)
+{
+	struct sink *sink = &recorder->sink;
+	uint32_t shape = map_get(&recorder->access_shapes, entry->shape);
+	if (!shape) {
+		struct metric metric = {.flags = METRIC_AUXILIARY};
+		shape = sink_shape(
+			sink, entry->shape,
+			sink_metric(sink, METRIC_ACCESSES, "Sampled loads and stores", metric), 0);
+		shape = sink_shape(
+			sink, shape,
+			sink_metric(sink, METRIC_LATENCY, "Cycles that they waited", metric),
+			LATENCY_SLOT);
+		map_put(&recorder->access_shapes, entry->shape, shape);
+	}
+	entry->shape = shape;
+	entry->access = access->traits;
+	entry->address = access->address;
+	entry->values[LATENCY_SLOT - 1] = access->latency;
 }
 
 static uint32_t thread_task(struct recorder *recorder, struct thread *thread)
@@ -103,31 +152,66 @@ static void name_application(struct recorder *recorder, uint32_t pid)
 	recorder->nameless.count = kept;
 }
 
+// Fills in what the sample counts in. False if it counts in nothing.
+static bool measure_sample(struct recorder *recorder, const struct record *record,
+			   struct entry *entry, struct ibs_sample *measured)
+{
+	struct recorded_event *event = &recorder->events.at[record->event->index];
+	if (event->ibs) {
+		enum ibs_outcome outcome =
+			ibs_unit_translate(event->ibs, &record->sample, measured, &entry->shape);
+		if (outcome != IBS_TAKEN) {
+			recorder->counts[outcome == IBS_DROPPED ? COUNT_INVALID
+								: COUNT_MALFORMED]++;
+			return false;
+		}
+		memcpy(entry->values, measured->cycles, sizeof(entry->values));
+	} else {
+		if (!event->shown)
+			show_event(&recorder->sink, event);
+		entry->shape = event->shape;
+		*measured = (struct ibs_sample){.access = data_source_access(&record->sample)};
+	}
+	if (measured->access.traits.bits)
+		add_access(recorder, entry, &measured->access);
+	return true;
+}
+
 static void take_sample(struct recorder *recorder, const struct record *record)
 {
+	struct entry entry = {.time_us = entry_time_us(recorder),
+			      .count = 1,
+			      .weight = record->sample.period,
+			      .cpu = record->cpu + 1};
+	struct ibs_sample measured;
+	recorder->counts[COUNT_SAMPLES]++;
+	if (record->event->silent || !measure_sample(recorder, record, &entry, &measured))
+		return;
 	struct thread *thread = tasks_thread(&recorder->tasks, record);
 	struct context context =
 		context_of_sample(&recorder->contexts, &thread->process->space, record);
-	recorder->counts[COUNT_SAMPLES]++;
 	recorder->counts[COUNT_GUESSED] += context.guessed;
+	recorder->counts[COUNT_SKIDDED] += context.skidded;
+	entry.node = context.node;
+	entry.task = thread_task(recorder, thread);
 	if (!thread->process->application)
 		vec_push(&recorder->nameless, recorder->sink.entries.count);
-	vec_push(&recorder->sink.entries,
-		 {
-			 .time_us = entry_time_us(recorder),
-			 .count = 1,
-			 .weight = record->sample.period,
-			 .node = context.node,
-			 .task = thread_task(recorder, thread),
-			 .shape = recorder->event_shapes.at[record->event->index],
-			 .cpu = record->cpu + 1,
-		 });
+	vec_push(&recorder->sink.entries, entry);
+	if (recorder->events.at[record->event->index].ibs)
+		ibs_logs_add(&recorder->logs, &recorder->sink.profile, &entry, &measured);
 }
 
 void recorder_lose(struct recorder *recorder, uint64_t records)
 {
 	recorder->counts[COUNT_LOST] += records;
 	recorder->tasks.losses += records > 0;
+}
+
+void recorder_settle_losses(struct recorder *recorder, uint64_t lost_in_rings)
+{
+	if (lost_in_rings > recorder->lost_in_rings)
+		recorder_lose(recorder, lost_in_rings - recorder->lost_in_rings);
+	recorder->lost_in_rings = MAX(recorder->lost_in_rings, lost_in_rings);
 }
 
 void recorder_take(void *context, const struct record *record)
@@ -141,8 +225,7 @@ void recorder_take(void *context, const struct record *record)
 		recorder->time_ns = record->time_ns;
 	switch (record->type) {
 	case PERF_RECORD_SAMPLE:
-		if (!record->event->silent)
-			take_sample(recorder, record);
+		take_sample(recorder, record);
 		break;
 	case PERF_RECORD_MMAP:
 	case PERF_RECORD_MMAP2:
@@ -155,6 +238,7 @@ void recorder_take(void *context, const struct record *record)
 		tasks_apply(&recorder->tasks, record);
 		break;
 	case PERF_RECORD_LOST:
+		recorder->lost_in_rings += record->lost;
 		recorder_lose(recorder, record->lost);
 		break;
 	case PERF_RECORD_LOST_SAMPLES:
@@ -168,8 +252,11 @@ void recorder_take(void *context, const struct record *record)
 	}
 }
 
-static void prepare_to_write(struct recorder *recorder)
+static void prepare_to_write(struct recorder *recorder, bool last)
 {
+	vec_each (event, &recorder->events)
+		if (event->ibs)
+			ibs_unit_settle(event->ibs, last);
 	for (enum counter counter = 0; counter < COUNTERS; counter++) {
 		uint64_t count = recorder->counts[counter] - recorder->counts_written[counter];
 		if (count)
@@ -185,15 +272,17 @@ static void prepare_to_write(struct recorder *recorder)
 
 struct error *recorder_flush(struct recorder *recorder)
 {
-	prepare_to_write(recorder);
+	prepare_to_write(recorder, false);
 	set_clock(recorder);
 	tasks_sweep(&recorder->tasks, recorder->time_ns);
-	return sink_flush(&recorder->sink);
+	TRY(sink_flush(&recorder->sink));
+	return ibs_logs_flush(&recorder->logs, recorder->sink.session);
 }
 
 struct error *recorder_finish(struct recorder *recorder)
 {
-	prepare_to_write(recorder);
+	prepare_to_write(recorder, true);
 	TRY(sink_end_part(&recorder->sink));
+	TRY(ibs_logs_flush(&recorder->logs, recorder->sink.session));
 	return namer_wait(recorder->sink.namer, 0);
 }

@@ -3,6 +3,8 @@
 #pragma once
 
 #include "libop/attribute/context.h"
+#include "libop/attribute/ibs_log.h"
+#include "libop/attribute/ibs_unit.h"
 #include "libop/attribute/tasks.h"
 
 enum counter {
@@ -11,6 +13,8 @@ enum counter {
 	COUNT_THROTTLED,
 	COUNT_MALFORMED,
 	COUNT_GUESSED,
+	COUNT_SKIDDED,
+	COUNT_INVALID,
 	COUNTERS
 };
 
@@ -20,14 +24,33 @@ struct recorder_options {
 	const struct search_paths *paths;
 };
 
+// An event as the recorder is told of it.
+struct event_declaration {
+	const char *name, *description;
+	struct metric metric;
+	enum sample_unit unit;
+	struct ibs_cpu cpu;
+	struct ibs_set asked;
+	bool shown_if_sampled; // otherwise it is shown by default even without samples
+};
+
+struct recorded_event {
+	uint32_t metric, shape;
+	bool shown;
+	struct ibs_unit *ibs; // NULL for any other event
+};
+
 struct recorder {
 	struct sink sink;
 	struct tasks tasks;
 	struct context_builder contexts;
-	id_vec event_shapes; // by the index of a stream_event
-	uint64_t time_ns;    // of the latest record
+	VEC(struct recorded_event) events; // by the index of a stream_event
+	struct ibs_logs logs;
+	struct map access_shapes; // a shape, to the same with the metrics of a memory access
+	uint64_t time_ns;	  // of the latest record
 	uint64_t counts[COUNTERS], counts_written[COUNTERS];
 	uint32_t counter_shapes[COUNTERS];
+	uint64_t lost_in_rings;
 	VEC(size_t) nameless; // unwritten entries of processes whose program is not mapped yet
 };
 
@@ -36,11 +59,12 @@ struct error *recorder_create(struct session *session, const struct recorder_opt
 			      struct recorder **ret);
 void recorder_destroy(struct recorder *recorder);
 // Declares the event with the next index.
-void recorder_add_event(struct recorder *recorder, const char *name, const char *description,
-			struct metric metric);
+void recorder_add_event(struct recorder *recorder, const struct event_declaration *event);
 // Takes the next record; a record_fn.
 void recorder_take(void *recorder, const struct record *record);
 void recorder_lose(struct recorder *recorder, uint64_t records);
+// The kernel tells of a loss only along with the next record; this is its own final count.
+void recorder_settle_losses(struct recorder *recorder, uint64_t lost_in_rings);
 // Writes what is new; names follow shortly. After a failure it may be called again.
 struct error *recorder_flush(struct recorder *recorder);
 // Writes everything, names included, and ends the part.

@@ -10,6 +10,7 @@
 
 // A thread is still sampled in the kernel after its EXIT record.
 #define AFTERLIFE_NS NS_PER_S
+#define PERF_CLOCK_SLACK_NS (100 * NS_PER_MS) // perf's own clock is not quite the monotonic one
 #define REREAD_NS (200 * NS_PER_MS)
 enum { SWEEPS_BETWEEN_CHECKS = 300 };
 
@@ -146,12 +147,23 @@ static struct module *map_code(struct tasks *tasks, struct process *process,
 
 static void apply_mmap(struct tasks *tasks, const struct record *record)
 {
-	if (!record->mmap.executable || arch_is_kernel_address(record->mmap.start))
+	unsigned mode = record->misc & PERF_RECORD_MISC_CPUMODE_MASK;
+	if (mode == PERF_RECORD_MISC_KERNEL)
+		return modules_map_recorded_kernel(&tasks->modules, record, &tasks->kernel);
+	if (!record->mmap.executable || mode > PERF_RECORD_MISC_USER ||
+	    arch_is_kernel_address(record->mmap.start))
 		return;
 	struct process *process = find_process(tasks, record->pid);
-	// File times come from a coarse clock, which is never ahead.
-	struct module *module =
-		map_code(tasks, process, record, record->time_ns + tasks->realtime_offset_ns);
+	/*
+	 * A file that was written after this is another one. For a recording from an earlier boot,
+	 * or a mapping that was there before it, all that is known is a later time.
+	 */
+	uint64_t mapped_ns = record->time_ns + clock_ns(CLOCK_REALTIME) - monotonic_ns();
+	if (!tasks->modules.live)
+		mapped_ns = record->time_ns ? MIN(mapped_ns + PERF_CLOCK_SLACK_NS,
+						  tasks->modules.recorded_ns)
+					    : tasks->modules.recorded_ns;
+	struct module *module = map_code(tasks, process, record, mapped_ns);
 	if (module && !process->application && *record->mmap.path == '/')
 		set_application(process, module);
 }

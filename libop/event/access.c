@@ -111,7 +111,10 @@ struct error *access_explain(const struct machine *machine, const struct event *
 	switch (errnum) {
 	case EACCES:
 	case EPERM:
-		return needs_level(what, 1);
+		return event->encodings.at->whole_cpu
+			       ? needs_level(
+					 "IBS, which this kernel can only open for a whole CPU,", 0)
+			       : needs_level(what, 1);
 	case ENOENT:
 	case ENODEV:
 		return error_new("event %s is not one that this CPU has; %s", event->name, instead);

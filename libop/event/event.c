@@ -5,6 +5,7 @@
 #include <inttypes.h>
 
 #include "libop/base/text.h"
+#include "libop/event/hardware.h"
 #include "libop/event/names.h"
 #include "libop/event/pmu.h"
 
@@ -134,6 +135,7 @@ static struct error *parse_event(const struct machine *machine, const char *spec
 			*suffix = 0;
 		TRY(event_encode_name(machine, event, text));
 	}
+	TRY(hardware_recognise(machine, event));
 	if (event->count && event->count < event->minimum_count)
 		return error_new("the count must be at least %" PRIu64, event->minimum_count);
 	return NULL;
@@ -154,6 +156,24 @@ static struct error *distinguish(event_vec *events, struct event *event)
 	return NULL;
 }
 
+// Takes the event, unless there is an error.
+static struct error *add_event(event_vec *events, struct event *event)
+{
+	vec_each (other, events) {
+		if (event->unit == UNIT_PLAIN || other->unit != event->unit)
+			continue;
+		TRY(hardware_merge_ibs(other, event));
+		event_deinit(event);
+		return NULL;
+	}
+	if (events->count == EVENT_LIMIT)
+		return error_new("there are more than %d events; record them in several runs",
+				 EVENT_LIMIT);
+	TRY(distinguish(events, event));
+	vec_push(events, *event);
+	return NULL;
+}
+
 // The length of the first specification of a list. Commas between slashes belong to it.
 static size_t spec_length(const char *list)
 {
@@ -166,33 +186,27 @@ static size_t spec_length(const char *list)
 struct error *events_parse(const struct machine *machine, const char *list, bool counts,
 			   event_vec *events)
 {
-	size_t before = events->count;
+	bool any = false;
 	for (size_t length; *list; list += length + (list[length] == ',')) {
 		length = spec_length(list);
 		autofree char *copy = xstrndup(list, length);
 		const char *spec = text_trim(copy);
 		if (!*spec)
 			continue;
-		if (events->count == EVENT_LIMIT)
-			return error_new(
-				"there are more than %d events; record them in several runs",
-				EVENT_LIMIT);
+		any = true;
 		struct event event;
 		struct error *cause = parse_event(machine, spec, counts, &event);
 		if (!cause)
-			cause = distinguish(events, &event);
+			cause = add_event(events, &event);
 		if (cause) {
 			struct error *error = error_new("event %s: %s", spec, cause->message);
 			error_free(cause);
 			event_deinit(&event);
 			return error;
 		}
-		vec_push(events, event);
 	}
-	return events->count > before
-		       ? NULL
-		       : error_new(
-				 "the list of events is empty; ophelp lists those that work here");
+	return any ? NULL
+		   : error_new("the list of events is empty; ophelp lists those that work here");
 }
 
 void events_add_default(const struct machine *machine, event_vec *events)

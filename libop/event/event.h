@@ -4,15 +4,21 @@
 
 #include <linux/perf_event.h>
 
+#include "libibs/ibs.h"
 #include "libop/base/error.h"
 #include "libop/event/machine.h"
+#include "libop/stream/record.h"
 
 enum { EVENT_LIMIT = 24, DEFAULT_FREQUENCY_HZ = 997 };
 
 // One attr. An event has several where kinds of core differ.
 struct encoding {
 	struct perf_event_attr attr;
-	id_vec cpus; // where it can be opened; empty for everywhere
+	id_vec cpus;		// where it can be opened; empty for everywhere
+	uint64_t leader_config; // of an event that must lead its group, or 0
+	enum moment moment;
+	bool whole_cpu; // the kernel cannot open it for a task, so samples of others must be
+			// dropped
 };
 
 struct event {
@@ -23,12 +29,17 @@ struct event {
 	char *mask_name; // if the mask was given by name
 	bool mask_given, modes_given;
 	bool kernel, user;
-	int precise;	   // precise_ip; above 3, the most that the CPU takes
-	double rate;	   // how often it may occur in a busy second
-	bool nanoseconds;  // it is a clock
-	bool in_kernel;	   // it only ever occurs there
-	bool every_one;	   // without a count, each occurrence is sampled
-	bool may_be_clock; // the CPU clock stands in for it on a machine without a PMU
+	int precise;	      // precise_ip; above 3, the most that the CPU takes
+	double rate;	      // how often it may occur in a busy second
+	bool nanoseconds;     // it is a clock
+	bool in_kernel;	      // it only ever occurs there
+	bool may_be_clock;    // the CPU clock stands in for it on a machine without a PMU
+	uint64_t usual_count; // or this rate, if the user gives neither; else DEFAULT_FREQUENCY_HZ
+	uint32_t usual_frequency_hz;
+	enum sample_unit unit;
+	struct ibs_set derived; // those that were asked for
+	bool by_derived_name;
+	bool filtered; // the hardware drops samples unseen
 	VEC(struct encoding) encodings;
 };
 

@@ -5,6 +5,7 @@
 
 #include "libop/base/file.h"
 #include "libop/base/text.h"
+#include "libop/event/hardware.h"
 #include "libop/event/pfm.h"
 #include "libop/event/pmu.h"
 
@@ -64,8 +65,18 @@ static const struct oprofile_event *find_oprofile(const char *name)
 	return NULL;
 }
 
+const char *event_generic_name(uint32_t type, uint64_t config)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(generic_events); i++)
+		if (generic_events[i].type == type && generic_events[i].config == (uint32_t)config)
+			return generic_events[i].name;
+	return NULL;
+}
+
 long event_oprofile_number(const char *name)
 {
+	if (ibs_event_named(name) != IBS_EVENTS)
+		return ibs_events[ibs_event_named(name)].number;
 	const struct oprofile_event *known = find_oprofile(name);
 	return known && known->number ? known->number : -1;
 }
@@ -169,7 +180,8 @@ static bool encode_tracepoint(const struct machine *machine, struct event *event
 		return false;
 	encode_for_cores(machine, event, PERF_TYPE_TRACEPOINT, id);
 	event->description = xstrdup("Tracepoint");
-	event->every_one = event->in_kernel = true;
+	event->usual_count = 1;
+	event->in_kernel = true;
 	event->rate = 2e4;
 	return true;
 }
@@ -194,6 +206,8 @@ struct error *event_encode_name(const struct machine *machine, struct event *eve
 {
 	const struct oprofile_event *known = find_oprofile(name);
 	const struct generic_event *generic = find_generic(name);
+	if (ibs_event_named(name) != IBS_EVENTS)
+		return hardware_encode_ibs(machine, event, ibs_event_named(name));
 	if (known)
 		return encode_oprofile(machine, event, known);
 	if (generic) {
@@ -216,6 +230,8 @@ void event_list_names(const struct machine *machine, string_vec *names)
 		strings_add(names, "%s", oprofile_events[i].name);
 	for (size_t i = 0; i < ARRAY_SIZE(generic_events); i++)
 		strings_add(names, "%s", generic_events[i].name);
+	for (size_t i = 0; i < IBS_EVENTS; i++)
+		strings_add(names, "%s", ibs_events[i].name);
 	autostrings string_vec pmus = {0};
 	pmu_list(machine, NULL, NULL, &pmus);
 	vec_each (pmu, &pmus) {

@@ -11,5 +11,7 @@ struct error *event_encode_name(const struct machine *machine, struct event *eve
 // Appends every name that may be an event here, tracepoints aside. Not all will open.
 void event_list_names(const struct machine *machine, string_vec *names);
 void event_list_tracepoints(const struct machine *machine, string_vec *names);
+// perf's name for a generic event, or NULL.
+const char *event_generic_name(uint32_t type, uint64_t config);
 // OProfile's number for one of its names, or -1.
 long event_oprofile_number(const char *name);

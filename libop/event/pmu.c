@@ -87,6 +87,23 @@ struct error *pmu_set_term(const struct machine *machine, const char *pmu, const
 	return NULL;
 }
 
+uint64_t pmu_get_term(const struct machine *machine, const char *pmu, const char *term,
+		      const struct perf_event_attr *attr)
+{
+	uint64_t value = 0;
+	for (uint64_t bit = 1; bit; bit <<= 1) {
+		struct perf_event_attr probe = {0};
+		struct error *too_wide = pmu_set_term(machine, pmu, term, bit, &probe);
+		error_free(too_wide);
+		if (too_wide)
+			break;
+		if ((probe.config & attr->config) || (probe.config1 & attr->config1) ||
+		    (probe.config2 & attr->config2))
+			value |= bit;
+	}
+	return value;
+}
+
 static struct error *apply_terms(const struct machine *machine, const char *pmu, const char *terms,
 				 bool nested, struct perf_event_attr *attr)
 {

@@ -23,6 +23,9 @@ void pmu_cpus(const struct machine *machine, const char *pmu, id_vec *cpus);
 // Sets the bits of one term, replacing what they were.
 struct error *pmu_set_term(const struct machine *machine, const char *pmu, const char *term,
 			   uint64_t value, struct perf_event_attr *attr);
+// The value of a term, or 0 if the PMU has none of that name.
+uint64_t pmu_get_term(const struct machine *machine, const char *pmu, const char *term,
+		      const struct perf_event_attr *attr);
 // Sets the type, and then terms and named events such as "mem-loads,ldlat=30", from left to right.
 struct error *pmu_encode(const struct machine *machine, const char *pmu, const char *terms,
 			 struct perf_event_attr *attr);

@@ -8,6 +8,7 @@
 #include "libop/base/clock.h"
 #include "libop/base/file.h"
 #include "libop/event/access.h"
+#include "libop/event/pmu.h"
 
 // A count of cycles that is meant for a PMU would swamp a timer, whose ticks cost far more.
 #define SHORTEST_STAND_IN_NS (250 * NS_PER_US)
@@ -38,28 +39,89 @@ static void fill_attr(const struct event *event, struct perf_event_attr *attr)
 	attr->precise_ip = MIN(event->precise, 3);
 }
 
+struct perf_event_attr encoding_leader(const struct encoding *encoding)
+{
+	// As perf opens it: sampling like its member, though it never counts anything.
+	struct perf_event_attr leader = encoding->attr;
+	leader.config = encoding->leader_config;
+	leader.config1 = leader.config2 = 0;
+	return leader;
+}
+
+// IBS cannot tell modes apart. Newer kernels do it in software; on others, we drop the samples.
+static void fill_ibs_modes(const struct machine *machine, const struct event *event,
+			   struct perf_event_attr *attr)
+{
+	const char *pmu = event->unit == UNIT_IBS_OP ? "ibs_op" : "ibs_fetch";
+	attr->exclude_hv = 0;
+	if (event->kernel && event->user)
+		return;
+	if (pmu_has(machine, pmu, "format", "swfilt"))
+		error_free(pmu_set_term(machine, pmu, "swfilt", 1, attr));
+	else
+		attr->exclude_kernel = attr->exclude_user = 0;
+}
+
 // Returns 0 or an errno.
-static int try_encoding(const struct event *event, struct encoding *encoding)
+static int open_once(const struct machine *machine, const struct encoding *encoding)
+{
+	autovec id_vec online = {0};
+	if (encoding->whole_cpu)
+		machine_online_cpus(machine, &online);
+	int cpu = encoding->cpus.count ? (int)encoding->cpus.at[0]
+		  : online.count       ? (int)online.at[0]
+				       : -1;
+	struct perf_event_attr leader = encoding_leader(encoding);
+	autoclose int group = encoding->leader_config ? perf_open(&leader, 0, cpu, -1) : -1;
+	if (encoding->leader_config && group < 0)
+		return errno;
+	autoclose int fd = perf_open(&encoding->attr, encoding->whole_cpu ? -1 : 0, cpu, group);
+	return fd < 0 ? errno : 0;
+}
+
+// Changes to the next thing that an older kernel or CPU may take. False if there is none.
+static bool fall_back(const struct event *event, struct encoding *encoding, int failure)
+{
+	struct perf_event_attr *attr = &encoding->attr;
+	if (failure == EINVAL && (attr->sample_type & PERF_SAMPLE_WEIGHT_STRUCT))
+		attr->sample_type ^= PERF_SAMPLE_WEIGHT_STRUCT | PERF_SAMPLE_WEIGHT;
+	else if (failure == EINVAL && event->unit != UNIT_PLAIN && !encoding->whole_cpu)
+		encoding->whole_cpu = true;
+	else if (failure != EACCES && event->precise > 3 && attr->precise_ip)
+		attr->precise_ip--;
+	else
+		return false;
+	return true;
+}
+
+static int try_encoding(const struct machine *machine, const struct event *event,
+			struct encoding *encoding)
 {
 	fill_attr(event, &encoding->attr);
-	while (!perf_can_open(&encoding->attr, 0,
-			      encoding->cpus.count ? (int)encoding->cpus.at[0] : -1)) {
-		if (event->precise <= 3 || !encoding->attr.precise_ip || errno == EACCES)
-			return errno;
-		encoding->attr.precise_ip--;
-	}
-	return 0;
+	if (event->unit != UNIT_PLAIN)
+		fill_ibs_modes(machine, event, &encoding->attr);
+	int failure;
+	while ((failure = open_once(machine, encoding)) && fall_back(event, encoding, failure))
+		continue;
+	autofree char *pmu_name =
+		machine->core_pmus.count
+			? pmu_read(machine, machine->core_pmus.at[0], "caps", "pmu_name")
+			: NULL;
+	if (event->unit == UNIT_PLAIN)
+		encoding->moment = moment_of_precise_event(&encoding->attr, pmu_name);
+	return failure;
 }
 
 // Kinds of core that lack the event are left out, as long as one has it.
-static int try_event(struct event *event, string_vec *notes)
+static int try_event(const struct machine *machine, struct event *event, string_vec *notes)
 {
 	int failure = 0;
 	size_t kept = 0;
 	for (size_t i = 0; i < event->encodings.count; i++) {
 		struct encoding tried = event->encodings.at[i];
-		int result = try_encoding(event, &tried);
+		int result = try_encoding(machine, event, &tried);
 		if (result) {
+			event->encodings.at[i].whole_cpu = tried.whole_cpu && result == EACCES;
 			failure = result;
 			continue;
 		}
@@ -82,8 +144,8 @@ static struct error *choose_rate(struct event *event, uint32_t frequency_hz, str
 {
 	if (!event->frequency_hz)
 		event->frequency_hz = frequency_hz;
-	if (!event->count && !event->frequency_hz && event->every_one)
-		event->count = 1;
+	if (!event->count && !event->frequency_hz)
+		event->count = event->usual_count;
 	if (event->count) {
 		event->frequency_hz = 0;
 		return NULL;
@@ -93,11 +155,12 @@ static struct error *choose_rate(struct event *event, uint32_t frequency_hz, str
 		return error_new(
 			"%u Hz is above this kernel's limit; use -F %ld, or raise kernel.perf_event_max_sample_rate with sysctl",
 			event->frequency_hz, most);
-	if (!event->frequency_hz && most < DEFAULT_FREQUENCY_HZ)
+	long usual = event->usual_frequency_hz ? event->usual_frequency_hz : DEFAULT_FREQUENCY_HZ;
+	if (!event->frequency_hz && most < usual)
 		strings_add(notes, "kernel.perf_event_max_sample_rate limits sampling to %ld Hz.",
 			    most);
 	if (!event->frequency_hz)
-		event->frequency_hz = MIN(DEFAULT_FREQUENCY_HZ, most);
+		event->frequency_hz = MIN(usual, most);
 	// The kernel would do the same; this way the period is known.
 	if (event->nanoseconds)
 		event->count = NS_PER_S / event->frequency_hz;
@@ -136,12 +199,18 @@ struct error *event_prepare(const struct machine *machine, struct event *event,
 			    uint32_t frequency_hz, string_vec *notes)
 {
 	TRY(choose_rate(event, frequency_hz, notes));
-	int failure = event->in_kernel && !event->kernel ? EINVAL : try_event(event, notes);
+	int failure =
+		event->in_kernel && !event->kernel ? EINVAL : try_event(machine, event, notes);
 	if ((failure == EACCES || failure == EPERM) && event->kernel && event->user &&
 	    !event->in_kernel) {
 		event->kernel = false;
-		failure = try_event(event, notes);
+		failure = try_event(machine, event, notes);
 	}
+	if (!failure && event->filtered)
+		strings_add(
+			notes,
+			"The hardware drops the samples of %s that its filter rejects, so counts say nothing of how often that happens.",
+			event->name);
 	if (failure && event->may_be_clock)
 		return use_clock(machine, event, notes);
 	return failure ? access_explain(machine, event, failure) : NULL;

@@ -11,6 +11,8 @@
  */
 struct error *event_prepare(const struct machine *machine, struct event *event,
 			    uint32_t frequency_hz, string_vec *notes);
+// The attr of the event that must lead an encoding's group.
+struct perf_event_attr encoding_leader(const struct encoding *encoding);
 // About how many samples it yields in a second on one busy CPU.
 double event_sample_rate(const struct event *event);
 // Sets what all the attrs that share a ring must agree on.

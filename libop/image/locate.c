@@ -4,7 +4,9 @@
 #include <elf.h>
 #include <errno.h>
 #include <inttypes.h>
+#include <linux/fs.h>
 #include <sys/auxv.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 
 #include "libop/base/clock.h"
@@ -31,6 +33,11 @@ static bool is_mapped_inode(int fd, const struct mapped_file *mapped)
 {
 	struct stat status;
 	if (fstat(fd, &status) < 0 || status.st_ino != mapped->inode)
+		return false;
+	// A new file often gets the inode that the old one gave up.
+	long generation = 0;
+	if (mapped->generation && ioctl(fd, FS_IOC_GETVERSION, &generation) == 0 &&
+	    (uint32_t)generation != (uint32_t)mapped->generation)
 		return false;
 	uint64_t written_ns = timespec_ns(status.st_mtim);
 	bool clock_is_off = written_ns > clock_ns(CLOCK_REALTIME);
@@ -169,6 +176,11 @@ static bool try_search_paths(struct search *search, const struct search_paths *p
 		strings_add(&candidates, "%s/%s", *directory, lbasename(path));
 		strings_add(&candidates, "%s/%s", *directory, path);
 	}
+	// perf keeps a copy of what it recorded.
+	const char *build_id = search->mapped->build_id, *home = getenv("HOME");
+	if (!search->mapped->pid && home && strlen(build_id) > 2)
+		strings_add(&candidates, "%s/.debug/.build-id/%.2s/%s/elf", home, build_id,
+			    build_id + 2);
 	vec_each (candidate, &candidates)
 		if (try_file(search, -1, *candidate))
 			return true;
@@ -189,7 +201,7 @@ struct image *image_locate(const struct mapped_file *mapped, const struct search
 		    ? try_vdso(&search)
 		    : try_search_paths(&search, paths) || try_file(&search, mapped->root, path))
 		return image;
-	int cause = errno;
+	int cause = equal(path, "[vdso]") ? ENOENT : errno;
 	if (mapped->root >= 0 && try_file(&search, -1, path))
 		return image;
 	if (mapped->pid && (try_process_links(&search) || try_process_memory(&search)))

@@ -9,6 +9,7 @@ struct mapped_file {
 	const char *path;
 	const char *build_id; // hexadecimal; empty if unknown
 	uint64_t inode;	      // 0 if unknown
+	uint64_t generation;  // of the inode; 0 if unknown
 	uint64_t start, size;
 	uint64_t
 		mapped_ns; // the real time of the mapping; 0 if the inode is certainly in use still

@@ -192,7 +192,8 @@ const struct resolved *resolver_lookup(struct resolver *resolver, uint64_t addre
 {
 	set_name(resolver, 0, NULL);
 	resolver->result.frames.count = 0;
-	if (resolver->image->kind == IMAGE_KERNEL && resolver->kallsyms)
+	if (resolver->image->kind == IMAGE_KERNEL && resolver->kallsyms &&
+	    !resolver->image->problem)
 		set_symbol(resolver, kallsyms_find(resolver->kallsyms, address), "");
 	if (resolver->image->kind == IMAGE_ANONYMOUS)
 		set_symbol(resolver, symtab_find(&resolver->jit.symbols, address), "");

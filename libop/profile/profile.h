@@ -10,6 +10,7 @@
  */
 #pragma once
 
+#include "libibs/memory_access.h"
 #include "libop/base/intern.h"
 #include "libop/image/image.h"
 
@@ -57,6 +58,8 @@ enum metric_flag {
 	METRIC_USER_ONLY = 1 << 2, // does not see the kernel
 	METRIC_KERNEL_ONLY = 1 << 3,
 	METRIC_NANOSECONDS = 1 << 4, // the unit of its weights; otherwise events
+	METRIC_UNAVAILABLE = 1 << 5, // cannot be measured there, so it has no value and not 0
+	METRIC_AUXILIARY = 1 << 6,   // is no event, but is worked out from the samples of some
 };
 
 struct metric {
@@ -73,6 +76,12 @@ struct metric {
 #define COUNTER_THROTTLED "throttled"
 #define COUNTER_MALFORMED "malformed"
 #define COUNTER_GUESSED "frame-pointer-stacks"
+#define COUNTER_SKIDDED "skidded"
+#define COUNTER_INVALID "invalid-address"
+
+// The auxiliary metrics of samples that describe a memory access.
+#define METRIC_ACCESSES "memory-accesses"
+#define METRIC_LATENCY "memory-latency"
 
 // A list of metrics.
 struct shape {
@@ -114,7 +123,7 @@ struct naming {
 	uint32_t frame, location;
 };
 
-enum { ENTRY_VALUES = 4 };
+enum { ENTRY_VALUES = 4, LATENCY_SLOT = 3 };
 
 struct entry {
 	uint64_t time_us; // since 1970
@@ -123,6 +132,8 @@ struct entry {
 	uint32_t node, task, shape;
 	uint32_t cpu; // its number plus 1; 0 if unknown
 	uint32_t values[ENTRY_VALUES];
+	uint64_t address;	    // of the data, for a memory access; 0 if unknown
+	union memory_traits access; // its latency is in LATENCY_SLOT
 };
 
 typedef VEC(struct entry) entry_vec;

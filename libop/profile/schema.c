@@ -80,6 +80,8 @@ const struct schema schemas[TABLES] = {
 		NUMBER(entry, values[1], PLAIN),
 		NUMBER(entry, values[2], PLAIN),
 		NUMBER(entry, values[3], PLAIN),
+		NUMBER(entry, address, DELTA),
+		NUMBER(entry, access, PLAIN),
 	}},
 };
 // clang-format on

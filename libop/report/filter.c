@@ -55,6 +55,8 @@ void filter_init(struct filter *filter, const struct selection *selection, struc
 				     profile_string(profile, profile_image(profile, id)->path)));
 	for (uint32_t cpu = 0; selection->cpus.count && cpu <= CPU_LIMIT; cpu++)
 		vec_push(&filter->cpus, numbers_allow(&selection->cpus, cpu - UINT64_C(1)));
+	vec_each (level, &selection->levels)
+		filter->levels |= 1U << level_named(*level);
 	vec_extend(&filter->functions, profile_count(profile, TABLE_FUNCTION));
 }
 
@@ -97,6 +99,8 @@ bool filter_passes(struct filter *filter, const struct entry *entry)
 	if (!filter->tasks.at[entry->task] ||
 	    (filter->cpus.count &&
 	     (entry->cpu >= filter->cpus.count || !filter->cpus.at[entry->cpu])))
+		return false;
+	if (filter->levels && !(entry->access.bits && filter->levels >> entry->access.level & 1))
 		return false;
 	if (!filter->by_code)
 		return true;

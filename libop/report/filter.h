@@ -9,7 +9,8 @@
 struct filter {
 	const struct selection *selection;
 	struct labels *labels;
-	bool by_code; // the sampled instruction matters
+	bool by_code;	 // the sampled instruction matters
+	uint32_t levels; // a bit for each; 0 for any sample
 	byte_vec tasks, images, functions, cpus;
 };
 

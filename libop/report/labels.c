@@ -60,6 +60,37 @@ const char *label_image(const struct labels *labels, uint32_t id)
 					  : label_path(labels, image->path);
 }
 
+const char *label_level(enum memory_level level)
+{
+	static const char *const names[LEVELS] = {
+		[LEVEL_UNKNOWN] = "unknown",
+		[LEVEL_L1] = "L1",
+		[LEVEL_LFB] = "LFB",
+		[LEVEL_L2] = "L2",
+		[LEVEL_L3] = "L3",
+		[LEVEL_L4] = "L4",
+		[LEVEL_CACHE] = "cache",
+		[LEVEL_RAM] = "RAM",
+		[LEVEL_PMEM] = "PMEM",
+		[LEVEL_CXL] = "CXL",
+		[LEVEL_PEER] = "peer",
+		[LEVEL_IO] = "I/O",
+		[LEVEL_UNCACHED] = "uncached",
+		[LEVEL_PAST_L1] = "L1-miss",
+		[LEVEL_PAST_L2] = "L2-miss",
+		[LEVEL_PAST_L3] = "L3-miss",
+	};
+	return names[level];
+}
+
+enum memory_level level_named(const char *name)
+{
+	enum memory_level level = 0;
+	while (level < LEVELS && strcasecmp(name, label_level(level)) != 0)
+		level++;
+	return level;
+}
+
 char *label_line(const struct labels *labels, uint32_t file, uint32_t line)
 {
 	return file ? xasprintf("%s:%u", label_path(labels, file), line) : NULL;

@@ -22,5 +22,8 @@ const char *label_plain(struct labels *labels, uint32_t function);
 // The last part of a path, unless long file names were asked for.
 const char *label_path(const struct labels *labels, uint32_t path);
 const char *label_image(const struct labels *labels, uint32_t image);
+const char *label_level(enum memory_level level);
+// By its label, in any case; LEVELS if there is none.
+enum memory_level level_named(const char *name);
 // "file:line", or NULL.
 char *label_line(const struct labels *labels, uint32_t file, uint32_t line);

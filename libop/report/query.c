@@ -19,6 +19,9 @@ struct scan {
 	id_vec shown_at;      // by series: its position among those shown plus 1, or 0
 	struct shape_plan *plans;
 	byte_vec node_is_cut;
+	bool every_sample;
+	entry_fn visit;
+	void *context;
 };
 
 static bool is_cycles_or_stand_in(const char *name)
@@ -60,7 +63,7 @@ static void find_series(struct scan *scan, const struct selection *selection)
 		}
 		scan->metric_series.at[id] = map_get(&known, key);
 		query->series.at[scan->metric_series.at[id] - 1].metric.flags |=
-			metric->flags & METRIC_PRIMARY;
+			metric->flags & (METRIC_PRIMARY | METRIC_UNAVAILABLE);
 	}
 }
 
@@ -68,32 +71,47 @@ static struct error *no_such_event(const struct query *query)
 {
 	autostrings string_vec names = {0};
 	vec_each (series, &query->series)
-		if (!(series->metric.flags & METRIC_COUNTER))
+		if (series->metric.flags & METRIC_PRIMARY)
 			strings_add(&names, "%s", series->name);
 	autofree char *list = strings_join(&names, ", ");
-	return error_new("no sample files found: no event matches the profile specification%s%s",
-			 *list ? "; the session has " : "", list);
+	return error_new(
+		"no sample files found: no event matches the profile specification%s%s; --summary lists all",
+		*list ? "; the session has " : "", list);
 }
 
 static struct error *choose_series(struct scan *scan, const struct selection *selection)
 {
 	struct query *query = scan->query;
+	const char *unavailable = NULL;
 	vec_extend(&scan->shown_at, query->series.count);
 	for (int loosely = 0; loosely < 2 && !query->shown.count; loosely++) {
 		for (uint32_t i = 0; i < query->series.count; i++) {
 			const struct series *series = &query->series.at[i];
-			bool usual = query->options.all_series ||
-				     (series->metric.flags & METRIC_PRIMARY);
+			bool usual = query->options.series
+					     ? equal(series->name, query->options.series)
+					     : series->metric.flags & METRIC_PRIMARY;
 			if ((series->metric.flags & METRIC_COUNTER) ||
 			    !(selection->events.count ? is_named(selection, series->name, loosely)
 						      : usual))
 				continue;
+			if (series->metric.flags & METRIC_UNAVAILABLE) {
+				unavailable = series->name;
+				continue;
+			}
 			vec_push(&query->shown, i);
 			scan->shown_at.at[i] = query->shown.count;
 		}
 	}
-	return query->shown.count || profile_count(query->profile, TABLE_METRIC) == 1
-		       ? NULL
+	scan->every_sample =
+		query->options.every_sample && !selection->events.count && query->shown.count;
+	bool narrowed =
+		selection->events.count || selection->counts.count || selection->unit_masks.count;
+	if (query->shown.count || (!narrowed && (!unavailable || query->options.every_sample)))
+		return NULL;
+	return unavailable
+		       ? error_new(
+				 "%s is unavailable: the CPU or kernel that recorded this session cannot report it",
+				 unavailable)
 		       : no_such_event(query);
 }
 
@@ -106,7 +124,9 @@ static struct shape_plan *plan_of(struct scan *scan, uint32_t id)
 		uint32_t series = scan->metric_series.at[shape->metric];
 		plan->is_counter |=
 			(profile_metric(profile, shape->metric)->flags & METRIC_COUNTER) != 0;
-		if (series && scan->shown_at.at[series - 1])
+		if (scan->every_sample && !plan->is_counter && !plan->uses.count)
+			vec_push(&plan->uses, {0, 0});
+		else if (!scan->every_sample && series && scan->shown_at.at[series - 1])
 			vec_push(&plan->uses, {scan->shown_at.at[series - 1] - 1, shape->slot});
 	}
 	plan->planned = true;
@@ -156,13 +176,26 @@ static void take_entries(void *context, const struct entry *entries, size_t coun
 		query->times.last_us = MAX(query->times.last_us, entry->time_us);
 		vec_each (use, &plan->uses) {
 			struct amount amount = entry_amount(entry, use->slot);
-			if (query->options.visit)
-				query->options.visit(query->options.context, entry, use->series,
-						     amount);
-			else if (amount.samples)
+			if (amount.samples && !query->options.totals_only)
 				add_to_cell(query, entry, use->series, amount);
 		}
 	}
+}
+
+static void visit_entries(void *context, const struct entry *entries, size_t count)
+{
+	struct scan *scan = context;
+	for (const struct entry *entry = entries; entry < entries + count; entry++)
+		if (scan->plans[entry->shape].uses.count && entry->node &&
+		    filter_passes(&scan->filter, entry))
+			scan->visit(scan->context, entry);
+}
+
+void query_visit(const struct query *query, entry_fn visit, void *context)
+{
+	query->scan->visit = visit;
+	query->scan->context = context;
+	reader_scan(query->reader, visit_entries, query->scan);
 }
 
 static void sum_series(struct scan *scan)
@@ -178,7 +211,6 @@ static void sum_series(struct scan *scan)
 				amounts_add(&scan->query->series.at[series - 1].total,
 					    &plan->sums[shape->slot], 1);
 		}
-		vec_free(&plan->uses);
 	}
 }
 
@@ -236,28 +268,36 @@ struct error *query_run(struct query *query, struct reader *reader, struct label
 				.options = options,
 				.times = {UINT64_MAX, 0}};
 	intern_init(&query->cells, sizeof(struct cell), sizeof(struct cell_key));
-	struct scan scan = {.query = query};
-	find_series(&scan, selection);
-	struct error *error = choose_series(&scan, selection);
-	if (!error) {
-		filter_init(&scan.filter, selection, labels);
-		mark_cut_nodes(query->profile, &scan.node_is_cut);
-		scan.plans =
-			xcalloc(profile_count(query->profile, TABLE_SHAPE), sizeof(*scan.plans));
-		reader_scan(reader, take_entries, &scan);
-		sum_series(&scan);
-		find_columns(query);
-	}
-	free(scan.plans);
-	filter_deinit(&scan.filter);
-	vec_free(&scan.node_is_cut);
-	vec_free(&scan.metric_series);
-	vec_free(&scan.shown_at);
-	return error;
+	struct scan *scan = query->scan = xcalloc(1, sizeof(*scan));
+	scan->query = query;
+	scan->plans = xcalloc(profile_count(query->profile, TABLE_SHAPE), sizeof(*scan->plans));
+	find_series(scan, selection);
+	TRY(choose_series(scan, selection));
+	filter_init(&scan->filter, selection, labels);
+	mark_cut_nodes(query->profile, &scan->node_is_cut);
+	reader_scan(reader, take_entries, scan);
+	sum_series(scan);
+	find_columns(query);
+	return NULL;
+}
+
+static void scan_destroy(struct scan *scan)
+{
+	if (!scan)
+		return;
+	for (uint32_t shape = 0; shape < profile_count(scan->query->profile, TABLE_SHAPE); shape++)
+		vec_free(&scan->plans[shape].uses);
+	free(scan->plans);
+	filter_deinit(&scan->filter);
+	vec_free(&scan->node_is_cut);
+	vec_free(&scan->metric_series);
+	vec_free(&scan->shown_at);
+	free(scan);
 }
 
 void query_deinit(struct query *query)
 {
+	scan_destroy(query->scan);
 	vec_free(&query->series);
 	vec_free(&query->shown);
 	vec_free(&query->columns);

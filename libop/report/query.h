@@ -53,20 +53,17 @@ struct cell {
 	struct amount amount;
 };
 
-// For a view that needs more of each entry than its amounts. `amount` is that of a shown series.
-typedef void (*entry_fn)(void *context, const struct entry *entry, uint32_t series,
-			 struct amount amount);
-
 struct query_options {
 	enum axis axis;
 	bool merge_unit_masks, merge_applications;
-	bool all_series; // show all that the selection allows, and not just those that were asked
-			 // for
-	entry_fn visit;	 // takes the place of cells
-	void *context;
+	// Unless the selection names events, those that were asked for are shown; or else:
+	const char *series; // this one
+	bool every_sample;  // or each sample once, in the first column
+	bool totals_only;   // no cells
 };
 
 struct query {
+	struct scan *scan;
 	struct reader *reader;
 	struct profile *profile;
 	struct labels *labels;
@@ -83,6 +80,11 @@ struct query {
 struct error *query_run(struct query *query, struct reader *reader, struct labels *labels,
 			const struct selection *selection, struct query_options options);
 void query_deinit(struct query *query);
+
+typedef void (*entry_fn)(void *context, const struct entry *entry);
+
+// Reads the entries that count in what is shown once more, for a view that needs more than cells.
+void query_visit(const struct query *query, entry_fn visit, void *context);
 
 static inline const struct series *query_shown(const struct query *query, size_t position)
 {

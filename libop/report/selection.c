@@ -6,8 +6,9 @@
 
 #include "libop/base/file.h"
 #include "libop/base/text.h"
+#include "libop/report/labels.h"
 
-enum value_kind { VALUE_TEXT, VALUE_PATH, VALUE_NUMBER };
+enum value_kind { VALUE_TEXT, VALUE_PATH, VALUE_NUMBER, VALUE_LEVEL };
 
 static const struct tag {
 	const char *name;
@@ -28,6 +29,7 @@ static const struct tag {
 	{"tid:", offsetof(struct selection, tids), VALUE_NUMBER},
 	{"cpu:", offsetof(struct selection, cpus), VALUE_NUMBER},
 	{"process:", offsetof(struct selection, processes), VALUE_TEXT},
+	{"level:", offsetof(struct selection, levels), VALUE_LEVEL},
 };
 
 static string_vec *tag_list(struct selection *selection, const struct tag *tag)
@@ -110,6 +112,10 @@ struct error *selection_add(struct selection *selection, const char *word)
 		if (tag->kind == VALUE_NUMBER && !parse_range(*value, &low, &high))
 			return error_new("%s wants numbers or ranges such as 1,4-7, not '%s'",
 					 tag->name, *value);
+		if (tag->kind == VALUE_LEVEL && level_named(*value) == LEVELS)
+			return error_new(
+				"there is no memory level '%s'; 'opreport --memory' shows those of the session",
+				*value);
 		if (tag->kind == VALUE_PATH)
 			add_path(list, *value);
 		else if (list != &selection->sessions || !strchr(*value, ','))

@@ -4,7 +4,7 @@
 #include "libop/base/map.h"
 #include "libop/base/sort.h"
 
-struct builder {
+struct tree_builder {
 	struct tree *tree;
 	struct tree_options options;
 	id_vec canonical; // by function: the one whose nodes it shares, or 0 if not worked out yet
@@ -25,6 +25,16 @@ static void tree_init(struct tree *tree, const struct query *query, size_t width
 
 void tree_deinit(struct tree *tree)
 {
+	struct tree_builder *builder = tree->builder;
+	if (builder) {
+		free(builder->seen);
+		vec_free(&builder->canonical);
+		vec_free(&builder->named);
+		vec_free(&builder->path);
+		vec_free(&builder->functions);
+		strtab_deinit(&builder->names);
+	}
+	free(builder);
 	intern_deinit(&tree->nodes);
 	vec_free(&tree->order);
 }
@@ -37,7 +47,7 @@ static uint32_t tree_child(struct tree *tree, uint32_t parent, uint32_t label)
 }
 
 // Stacks that were cut for different causes have one root, as do functions without a name.
-static uint32_t canonical_function(struct builder *builder, uint32_t id)
+static uint32_t canonical_function(struct tree_builder *builder, uint32_t id)
 {
 	uint32_t *canonical = &builder->canonical.at[id];
 	if (*canonical)
@@ -64,7 +74,7 @@ static bool same_function(const struct profile *profile, uint32_t a, uint32_t b)
 		first->file == second->file && first->line == second->line);
 }
 
-static uint32_t add_frame(struct builder *builder, uint32_t parent, uint32_t frame)
+static uint32_t add_frame(struct tree_builder *builder, uint32_t parent, uint32_t frame)
 {
 	struct tree *tree = builder->tree;
 	const struct profile *profile = tree->query->profile;
@@ -89,7 +99,7 @@ static uint32_t add_frame(struct builder *builder, uint32_t parent, uint32_t fra
 	return parent;
 }
 
-static uint32_t add_context(struct builder *builder, uint32_t root, uint32_t node)
+static uint32_t add_context(struct tree_builder *builder, uint32_t root, uint32_t node)
 {
 	const struct profile *profile = builder->tree->query->profile;
 	builder->path.count = 0;
@@ -104,7 +114,7 @@ static uint32_t add_context(struct builder *builder, uint32_t root, uint32_t nod
 	return at;
 }
 
-static uint32_t root_label(const struct builder *builder, const struct cell *cell)
+static uint32_t root_label(const struct tree_builder *builder, const struct cell *cell)
 {
 	const struct query *query = builder->tree->query;
 	if (builder->options.by_application)
@@ -153,24 +163,43 @@ static void find_order(struct tree *tree)
 	}
 }
 
-void tree_build(struct tree *tree, const struct query *query, struct tree_options options)
+void tree_open(struct tree *tree, const struct query *query, struct tree_options options)
 {
 	tree_init(tree, query,
 		  MAX(options.by_application ? query->columns.count : query->shown.count, 1));
-	struct builder builder = {.tree = tree, .options = options};
-	builder.seen = xcalloc(profile_count(query->profile, TABLE_NODE), sizeof(*builder.seen));
-	vec_extend(&builder.canonical, profile_count(query->profile, TABLE_FUNCTION));
-	strtab_init(&builder.names);
+	struct tree_builder *builder = tree->builder = xmalloc(sizeof(*builder));
+	*builder = (struct tree_builder){.tree = tree, .options = options};
+	builder->seen = xcalloc(profile_count(query->profile, TABLE_NODE), sizeof(*builder->seen));
+	vec_extend(&builder->canonical, profile_count(query->profile, TABLE_FUNCTION));
+	strtab_init(&builder->names);
+}
 
+uint32_t tree_place(struct tree *tree, uint32_t process_name, uint32_t node)
+{
+	return add_context(tree->builder, tree_child(tree, 0, process_name + 1), node);
+}
+
+void tree_context(const struct tree *tree, uint32_t id, name_vec *names)
+{
+	size_t count = tree_node(tree, id)->depth + tree->inverted;
+	vec_extend(names, count);
+	names->count = count;
+	for (size_t i = 0; i < count; i++, id = tree_node(tree, id)->parent)
+		names->at[tree->inverted ? i : count - 1 - i] = tree_label(tree, id);
+}
+
+void tree_build(struct tree *tree, const struct query *query, struct tree_options options)
+{
+	tree_open(tree, query, options);
 	// Root by root, so that each context is translated once for each.
 	autovec VEC(struct keyed) cells = {0};
 	for (uint32_t id = 1; id < query->cells.count; id++)
-		vec_push(&cells, {.key = root_label(&builder, query_cell(query, id)), .id = id});
+		vec_push(&cells,
+			 {.key = root_label(tree->builder, query_cell(query, id)), .id = id});
 	vec_sort_by_key(&cells);
 	vec_each (item, &cells) {
 		const struct cell *cell = query_cell(query, item->id);
-		uint32_t leaf =
-			add_context(&builder, tree_child(tree, 0, item->key + 1), cell->key.node);
+		uint32_t leaf = tree_place(tree, item->key, cell->key.node);
 		amounts_add(tree_self(tree, leaf) +
 				    (options.by_application ? cell->column : cell->key.of.series),
 			    &cell->amount, 1);
@@ -181,13 +210,6 @@ void tree_build(struct tree *tree, const struct query *query, struct tree_option
 		amounts_add(tree_node(tree, node->parent)->amounts, node->amounts, tree->width);
 	}
 	find_order(tree);
-
-	free(builder.seen);
-	vec_free(&builder.canonical);
-	vec_free(&builder.named);
-	vec_free(&builder.path);
-	vec_free(&builder.functions);
-	strtab_deinit(&builder.names);
 }
 
 void tree_outermost(const struct tree *tree, const uint32_t *key_of_node, size_t keys,

@@ -25,7 +25,8 @@ struct tree {
 	size_t width;
 	bool inverted;	     // roots are the sampled functions, and children their callers
 	struct intern nodes; // node 0 is the parent of the roots, and has the totals
-	id_vec order;	     // depth first, heaviest first
+	struct tree_builder *builder;
+	id_vec order; // depth first, heaviest first
 };
 
 void tree_build(struct tree *tree, const struct query *query, struct tree_options options);
@@ -36,6 +37,16 @@ void tree_build(struct tree *tree, const struct query *query, struct tree_option
  */
 void tree_invert(struct tree *tree, const struct tree *from, double least_percent);
 void tree_deinit(struct tree *tree);
+
+// An empty tree, for a view that only needs to tell contexts apart by their functions.
+void tree_open(struct tree *tree, const struct query *query, struct tree_options options);
+// Its node for a node of the profile, under the root for a process's name.
+uint32_t tree_place(struct tree *tree, uint32_t process_name, uint32_t node);
+
+typedef VEC(const char *) name_vec;
+
+// Replaces the names with those of the node's functions, outermost first.
+void tree_context(const struct tree *tree, uint32_t id, name_vec *names);
 
 static inline struct tree_node *tree_node(const struct tree *tree, uint32_t id)
 {

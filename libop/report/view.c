@@ -10,6 +10,37 @@ void view_put(const struct view *view, const char *text)
 	text_write(view->out, text, ESCAPE_TERMINAL);
 }
 
+void view_put_context(const struct view *view, const name_vec *names, size_t room)
+{
+	size_t used = 0;
+	for (size_t i = names->count; i--;) {
+		bool first = i + 1 == names->count;
+		used += strlen(names->at[i]) + 3;
+		fputs(first ? "" : " < ", view->out);
+		if (!first && used > room && i + 2 < names->count) {
+			fputs("...", view->out);
+			return;
+		}
+		view_put(view, names->at[i]);
+		if (equal(names->at[i], "main"))
+			return;
+	}
+}
+
+size_t view_rows(const struct view *view, size_t count, size_t lines_each)
+{
+	return view->threshold_given || view->format != FORMAT_TEXT
+		       ? count
+		       : MIN(count, MAX(view->lines, 24) * 3 / 4 / lines_each);
+}
+
+void view_write_omitted(const struct view *view, size_t shown, size_t count)
+{
+	if (shown < count && !view->no_header)
+		fprintf(view->out, "\n%zu lighter rows are hidden; -t PERCENT shows more.\n",
+			count - shown);
+}
+
 void view_percent(char text[16], double percent)
 {
 	if (percent == 0)
@@ -102,6 +133,12 @@ void view_notes(const struct query *query, string_vec *notes)
 			    "The kernel throttled sampling %" PRIu64
 			    " times, so busy moments have too few samples. A lower rate helps.",
 			    throttled);
+	uint64_t skidded = query_counter(query, COUNTER_SKIDDED);
+	if (skidded)
+		strings_add(
+			notes,
+			"In %.1f%% of samples the stack may be of another function than the sampled instruction; their contexts have [skid] there.",
+			percent_of(skidded, query_counter(query, COUNTER_SAMPLES)));
 	if (malformed)
 		strings_add(notes, "%" PRIu64 " malformed records were left out.", malformed);
 	const char *note;

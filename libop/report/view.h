@@ -8,7 +8,10 @@
 
 enum format { FORMAT_TEXT, FORMAT_CSV, FORMAT_JSON, FORMAT_FOLDED, FORMATS };
 
+enum grouping { GROUP_LEVEL, GROUP_FUNCTION, GROUP_LINE, GROUP_CONTEXT };
+
 struct view {
+	enum grouping grouping; // of memory accesses
 	FILE *out;
 	enum format format;
 	struct sort_order order;
@@ -29,6 +32,10 @@ void view_summary(const struct view *view, const struct query *query);
 void view_tree(const struct view *view, const struct query *query);
 void view_callers(const struct view *view, const struct query *query);
 
+void view_memory(const struct view *view, const struct query *query);
+void view_sharing(const struct view *view, const struct query *query);
+void view_ibs(const struct view *view, const struct query *query);
+
 void view_folded(const struct view *view, const struct query *query);
 
 // What a reader of any view must know: what was lost, damaged, cut short or left out.
@@ -47,5 +54,11 @@ void view_table_amounts(struct table *table, const struct query *query,
 			const struct amount *amounts);
 // A share in OProfile's seven characters.
 void view_percent(char text[16], double percent);
+// A context on one line, innermost first, with as many callers as fit in `room` characters.
+void view_put_context(const struct view *view, const name_vec *names, size_t room);
+// How many of `count` rows a view shows by default: as text, about a screenful.
+size_t view_rows(const struct view *view, size_t count, size_t lines_each);
+// Says that rows were left out, if any were.
+void view_write_omitted(const struct view *view, size_t shown, size_t count);
 // Text that came from outside.
 void view_put(const struct view *view, const char *text);

@@ -52,6 +52,12 @@ static double duration_s(const struct query *query)
 	return query->samples ? (double)(query->times.last_us - query->times.first_us) / 1e6 : 0;
 }
 
+// Most recordings count their time from boot.
+static bool is_dated(const struct query *query)
+{
+	return query->samples && query->times.first_us > UINT64_C(1000000000) * 1000000;
+}
+
 static void write_facts(const struct view *view, const struct query *query, const char *key,
 			const char *title)
 {
@@ -66,8 +72,15 @@ static void write_facts(const struct view *view, const struct query *query, cons
 static void write_event(const struct view *view, const struct series *series)
 {
 	const struct metric *metric = &series->metric;
-	fprintf(view->out, "%12" PRIu64 "  ", series->total.samples);
+	if (metric->flags & METRIC_UNAVAILABLE)
+		fprintf(view->out, "%12s  ", "unavailable");
+	else
+		fprintf(view->out, "%12" PRIu64 "  ", series->total.samples);
 	view_put(view, series->name);
+	if (!(metric->flags & METRIC_PRIMARY)) {
+		fputc('\n', view->out);
+		return;
+	}
 	if (metric->frequency_hz)
 		fprintf(view->out, ", at %u Hz", metric->frequency_hz);
 	else if (metric->count)
@@ -88,7 +101,9 @@ static void write_text(const struct view *view, const struct query *query, const
 	write_facts(view, query, FACT_KERNEL, "Kernel:");
 	write_facts(view, query, FACT_CPU, "CPU:");
 	write_facts(view, query, FACT_CORES, "Cores:");
-	if (query->samples) {
+	if (query->samples && !is_dated(query)) {
+		fprintf(out, "Time:       %.2f s\n", duration_s(query));
+	} else if (query->samples) {
 		char text[64] = "";
 		struct tm local;
 		if (localtime_r(&(time_t){(time_t)(query->times.first_us / 1000000)}, &local))
@@ -98,10 +113,14 @@ static void write_text(const struct view *view, const struct query *query, const
 	fprintf(out, "Samples:    %" PRIu64 "\n", query_counter(query, COUNTER_SAMPLES));
 	fprintf(out, "Lost:       %" PRIu64 "\n", query_counter(query, COUNTER_LOST));
 	fprintf(out, "Throttled:  %" PRIu64 " times\n", query_counter(query, COUNTER_THROTTLED));
+	if (query_counter(query, COUNTER_INVALID))
+		fprintf(out,
+			"Dropped:    %" PRIu64 " IBS samples without a valid instruction address\n",
+			query_counter(query, COUNTER_INVALID));
 	if (query_counter(query, COUNTER_GUESSED))
 		fprintf(out,
 			"Estimated:  %" PRIu64
-			" stacks cross code without unwind information by frame pointers\n",
+			" stacks rest on frame pointers, and not on unwind information\n",
 			query_counter(query, COUNTER_GUESSED));
 	fprintf(out, "Incomplete: %" PRIu64 " stacks (%.2f%%)\n", query->incomplete,
 		percent_of(query->incomplete, query->samples));
@@ -120,17 +139,24 @@ static void write_text(const struct view *view, const struct query *query, const
 	view_write_notes(view);
 }
 
-static void write_event_rows(struct table *table, const struct query *query)
+static void write_event_rows(struct table *table, const struct query *query, bool auxiliary)
 {
-	table_open_rows(table, "events");
+	(auxiliary ? table_open_list : table_open_rows)(table, auxiliary ? "metrics" : "events");
 	vec_each (series, &query->series) {
 		const struct metric *metric = &series->metric;
-		if (metric->flags & METRIC_COUNTER)
+		if ((metric->flags & METRIC_COUNTER) ||
+		    auxiliary != ((metric->flags & METRIC_AUXILIARY) != 0))
 			continue;
 		table_open_object(table, NULL);
 		table_text(table, "name", series->name);
-		table_number(table, "samples", series->total.samples);
-		table_number(table, "weight", series->total.weight);
+		if (metric->flags & METRIC_UNAVAILABLE) {
+			table_text(table, "samples", NULL);
+			table_text(table, "weight", NULL);
+		} else {
+			table_number(table, "samples", series->total.samples);
+			table_number(table, "weight", series->total.weight);
+		}
+		table_flag(table, "available", !(metric->flags & METRIC_UNAVAILABLE));
 		table_text(table, "unit",
 			   metric->flags & METRIC_NANOSECONDS ? "nanoseconds" : "events");
 		table_number(table, "count", metric->count);
@@ -159,12 +185,15 @@ void view_summary(const struct view *view, const struct query *query)
 	const char *copy = profile_fact(query->profile, FACT_STACK_COPY);
 	if (copy)
 		table_number(&table, "stack_copy", strtoull(copy, NULL, 10));
-	table_number(&table, "start_us", query->samples ? query->times.first_us : 0);
+	table_number(&table, "start_us", is_dated(query) ? query->times.first_us : 0);
 	table_real(&table, "seconds", duration_s(query));
 	table_number(&table, "samples", query_counter(query, COUNTER_SAMPLES));
 	table_number(&table, "lost", query_counter(query, COUNTER_LOST));
 	table_number(&table, "throttled", query_counter(query, COUNTER_THROTTLED));
 	table_number(&table, "by_frame_pointers", query_counter(query, COUNTER_GUESSED));
+	table_number(&table, "skidded", query_counter(query, COUNTER_SKIDDED));
+	table_number(&table, "invalid_address", query_counter(query, COUNTER_INVALID));
+	table_number(&table, "malformed", query_counter(query, COUNTER_MALFORMED));
 	table_number(&table, "incomplete", query->incomplete);
 	table_open_list(&table, "incomplete_causes");
 	vec_each (row, &causes.rows) {
@@ -175,6 +204,7 @@ void view_summary(const struct view *view, const struct query *query)
 		table_close(&table);
 	}
 	table_close(&table);
-	write_event_rows(&table, query);
+	write_event_rows(&table, query, false);
+	write_event_rows(&table, query, true);
 	table_end(&table);
 }

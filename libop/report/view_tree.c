@@ -29,11 +29,11 @@ static void write_row(struct table *table, const struct tree *tree, uint32_t id)
 {
 	const struct query *query = tree->query;
 	const struct function *function = profile_function(query->profile, tree_function(tree, id));
-	size_t count = tree_node(tree, id)->depth + tree->inverted;
-	autofree const char **context = xcalloc(count + 1, sizeof(*context));
+	autovec name_vec context = {0};
+	tree_context(tree, id, &context);
 	uint32_t at = id;
-	for (size_t i = 0; i < count; i++, at = tree_node(tree, at)->parent)
-		context[tree->inverted ? i : count - 1 - i] = tree_label(tree, at);
+	while (tree_node(tree, at)->parent)
+		at = tree_node(tree, at)->parent;
 
 	table_open_object(table, NULL);
 	write_amounts(table, tree, id, 0, "");
@@ -47,7 +47,7 @@ static void write_row(struct table *table, const struct tree *tree, uint32_t id)
 	table_text(table, "image", label_image(query->labels, function->image));
 	table_flag(table, "inlined", function->inlined);
 	table_flag(table, "recursive", tree_node(tree, id)->recursive);
-	table_texts(table, "context", context, count);
+	table_texts(table, "context", context.at, context.count);
 	table_close(table);
 }
 

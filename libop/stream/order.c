@@ -23,7 +23,7 @@ void block_pool_deinit(struct block_pool *pool)
 		free(block);
 }
 
-uint8_t *block_reserve(struct block_pool *pool, struct block **block, size_t size)
+static uint8_t *block_reserve(struct block_pool *pool, struct block **block, size_t size)
 {
 	if (!*block || sizeof((*block)->bytes) - (*block)->used < size) {
 		struct block *fresh = take_spare(pool);
@@ -51,6 +51,17 @@ void block_unref(struct block *block)
 	block->next = pool->returned;
 	while (!atomic_compare_exchange_weak(&pool->returned, &block->next, block))
 		continue;
+}
+
+size_t order_add(order *queue, struct block_pool *pool, struct block **block, const uint8_t *record,
+		 const struct stream_event *event, size_t most_stack)
+{
+	uint8_t *copy = block_reserve(pool, block, record_header(record).size);
+	size_t size = record_compact(copy, record, event, most_stack);
+	(*block)->used += size;
+	(*block)->references++;
+	vec_push(queue, {record_time(copy, &event->attr), copy, event, *block});
+	return size;
 }
 
 void order_release(order *queue, uint64_t limit_ns, record_fn deliver, void *context)

@@ -25,8 +25,7 @@ struct block_pool {
 };
 
 void block_pool_deinit(struct block_pool *pool);
-// Makes *block, which may be NULL, one with room for `size` bytes, and returns where they go.
-uint8_t *block_reserve(struct block_pool *pool, struct block **block, size_t size);
+
 void block_unref(struct block *block);
 
 struct pending {
@@ -37,6 +36,13 @@ struct pending {
 };
 
 typedef VEC(struct pending) order;
+
+/*
+ * Queues a copy of a record, with at most that much of its stack, and returns the copy's size.
+ * *block is the one being filled; it may be NULL.
+ */
+size_t order_add(order *queue, struct block_pool *pool, struct block **block, const uint8_t *record,
+		 const struct stream_event *event, size_t most_stack);
 
 // Gets each record, or NULL for one that is malformed.
 typedef void (*record_fn)(void *context, const struct record *record);

@@ -12,6 +12,23 @@ enum { BRANCH_COUNTERS = 1 << 19 }; // PERF_SAMPLE_BRANCH_COUNTERS, which older 
 #define AFTER_TIME (PERF_SAMPLE_ID | AFTER_ID)
 #define AFTER_ID (PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_CPU | PERF_SAMPLE_IDENTIFIER)
 
+enum moment moment_of_precise_event(const struct perf_event_attr *attr, const char *pmu_name)
+{
+	static const char *const before_ice_lake[] = {
+		"core2",	   "bonnell",	"silvermont", "goldmont",    "goldmont_plus",
+		"knights-landing", "nehalem",	"westmere",   "sandybridge", "ivybridge",
+		"haswell",	   "broadwell", "skylake"};
+	if (!attr->precise_ip || attr->type == PERF_TYPE_SOFTWARE ||
+	    attr->type == PERF_TYPE_TRACEPOINT)
+		return MOMENT_SAME;
+	bool old = !pmu_name;
+	for (size_t i = 0; !old && i < ARRAY_SIZE(before_ice_lake); i++)
+		old = equal(pmu_name, before_ice_lake[i]);
+	if (old && pmu_name && (attr->sample_type & PERF_SAMPLE_REGS_INTR))
+		old = false;
+	return old || attr->precise_ip == 1 ? MOMENT_INTERRUPT : MOMENT_AFTER;
+}
+
 static size_t field_bytes(uint64_t fields)
 {
 	return (size_t)__builtin_popcountll(fields) * 8;
@@ -212,8 +229,12 @@ static void parse_body(struct cursor *cursor, struct record *record)
 bool record_parse(const void *bytes, const struct stream_event *event, struct record *ret)
 {
 	struct perf_event_header header = record_header(bytes);
-	*ret = (struct record){
-		.type = header.type, .misc = header.misc, .event = event, .cpu = CPU_UNKNOWN};
+	*ret = (struct record){.type = header.type,
+			       .misc = header.misc,
+			       .event = event,
+			       .pid = UINT32_MAX,
+			       .tid = UINT32_MAX,
+			       .cpu = CPU_UNKNOWN};
 	struct cursor cursor = cursor_over(bytes, header.size);
 	cursor_take(&cursor, sizeof(header), 1);
 	if (header.type == PERF_RECORD_SAMPLE) {

@@ -6,11 +6,26 @@
 
 #include "libop/base/bytes.h"
 
+// What a sample's raw data is.
+enum sample_unit { UNIT_PLAIN, UNIT_IBS_FETCH, UNIT_IBS_OP };
+
+// When a sample's registers were taken. Its call chain and stack bytes are always the interrupt's.
+enum moment {
+	MOMENT_SAME,	  // at the sampled instruction: the interrupt is the sample
+	MOMENT_INTERRUPT, // later: IBS, and PEBS up to Skylake
+	MOMENT_AFTER,	  // just after the sampled instruction ran: PEBS from Ice Lake
+};
+
+// The moment of a precise event, by the kernel's name for the core PMU, which may be NULL.
+enum moment moment_of_precise_event(const struct perf_event_attr *attr, const char *pmu_name);
+
 // What records refer to: an event as it was opened.
 struct stream_event {
 	struct perf_event_attr attr;
 	uint32_t index; // of the user's event; several attrs may serve one
-	bool silent;	// its samples mean nothing
+	enum moment moment;
+	bool silent;  // its samples mean nothing
+	bool foreign; // its registers are another architecture's
 };
 
 struct sample {

@@ -5,6 +5,7 @@
 
 #include "libop/base/map.h"
 #include "libop/image/elf_symbols.h"
+#include "libop/image/fde_index.h"
 
 enum { ENTRY_CODE_BYTES = 80, SYSCALL_WRAPPER_BYTES = 128 };
 
@@ -17,6 +18,8 @@ struct rules {
 	Dwarf_CFI *eh_frame, *debug_frame;
 	Dwarf *dwarf;
 	symtab symbols;
+	fde_index fdes;
+	struct map functions, effects; // by address; each value is 1 more than the answer
 	bool opened, opened_fallbacks;
 };
 
@@ -37,6 +40,9 @@ void rules_destroy(struct rules *rules)
 			free(rule->frame);
 	vec_free(&rules->cache);
 	vec_free(&rules->symbols);
+	vec_free(&rules->fdes);
+	map_free(&rules->functions);
+	map_free(&rules->effects);
 	map_free(&rules->index);
 	dwarf_cfi_end(rules->eh_frame);
 	dwarf_end(rules->dwarf);
@@ -240,6 +246,43 @@ const struct rule *rules_find(struct rules *rules, const struct arch *arch, uint
 		map_put(&rules->index, key, position);
 	}
 	return &rules->cache.at[position - 1];
+}
+
+const struct rule *rules_find_in_file(struct rules *rules, uint64_t address, bool exact,
+				      const struct arch **arch)
+{
+	*arch = open_file(rules) ? rules->file->arch : NULL;
+	return *arch ? rules_find(rules, *arch, address, exact) : NULL;
+}
+
+uint64_t rules_function(struct rules *rules, uint64_t address)
+{
+	uint64_t known = map_get(&rules->functions, address);
+	if (known || !open_file(rules))
+		return known ? known - 1 : 0;
+	if (!rules->functions.count)
+		fde_index_load(rules->file, &rules->fdes);
+	bool covers;
+	uint64_t start = fde_index_find(rules->file, &rules->fdes, address, &covers);
+	map_put(&rules->functions, address, covers ? start + 1 : 1);
+	return covers ? start : 0;
+}
+
+struct effect rules_effect(struct rules *rules, uint64_t address)
+{
+	union {
+		struct effect effect;
+		uint16_t bits;
+	} found = {.bits = map_get(&rules->effects, address) - 1};
+	uint8_t code[ARCH_LONGEST_INSTRUCTION];
+	if (found.bits != UINT16_MAX)
+		return found.effect;
+	found.bits = 0;
+	if (open_file(rules) && rules->file->arch &&
+	    elf_file_read(rules->file, address, 0, code, sizeof(code)))
+		found.effect = arch_effect(rules->file->arch, code, sizeof(code));
+	map_put(&rules->effects, address, found.bits + 1);
+	return found.effect;
 }
 
 bool rules_confirm_guess(struct rules *caller, uint64_t return_address, struct rules *callee,

@@ -42,6 +42,14 @@ void rules_destroy(struct rules *rules);
 const struct rule *rules_find(struct rules *rules, const struct arch *arch, uint64_t address,
 			      bool exact);
 
+// The same for a frame-pointer chain, where the ABI is the image's own. NULL without a file.
+const struct rule *rules_find_in_file(struct rules *rules, uint64_t address, bool exact,
+				      const struct arch **arch);
+// Where the function at an address starts, by its CFI; or 0.
+uint64_t rules_function(struct rules *rules, uint64_t address);
+// The effect of the instruction at an address.
+struct effect rules_effect(struct rules *rules, uint64_t address);
+
 /*
  * Whether the call before a return address in `caller` can have led to `address` in `callee`,
  * whose rule was the guess.

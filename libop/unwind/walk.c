@@ -18,6 +18,7 @@ const char *walk_end_cause(enum walk_end end)
 		[WALK_UNMAPPED] = "the code was in no known mapping",
 		[WALK_BAD_FRAME] = "the unwind information led to no valid caller",
 		[WALK_NO_COPY] = "the sample has no copy of the stack",
+		[WALK_CHAIN_ENDS] = "the recorded frame pointers lead to no known root",
 	};
 	return causes[end];
 }
@@ -76,13 +77,22 @@ static size_t position_in_chain(const struct walker *walker)
 {
 	const struct walk_input *input = walker->input;
 	uint64_t link = input->registers.value[walker->arch->fp];
-	for (size_t position = 1; position <= input->chain_length; position++) {
+	for (size_t position = 1; position < input->chain.length; position++) {
 		if (link == walker->registers.value[walker->arch->fp])
 			return position;
 		if (!stack_read(&input->stack, link, walker->arch->word, &link))
 			break;
 	}
 	return 0;
+}
+
+static bool is_standard_frame(const struct arch *arch, const struct rule *rule)
+{
+	bool standard = rule->kind == RULE_COMPACT && rule->cfa_register == arch->fp &&
+			rule->cfa_offset == 2 * arch->word;
+	for (int i = 0; i < arch->saved_count; i++)
+		standard &= arch->saved[i] != arch->fp || rule->saved[i] == -2 * arch->word;
+	return standard;
 }
 
 /*
@@ -92,17 +102,13 @@ static size_t position_in_chain(const struct walker *walker)
 static bool step_by_chain(struct walker *walker, const struct rule *rule)
 {
 	const struct arch *arch = walker->arch;
-	bool standard = rule->kind == RULE_COMPACT && rule->cfa_register == arch->fp &&
-			rule->cfa_offset == 2 * arch->word;
-	for (int i = 0; i < arch->saved_count; i++)
-		standard &= arch->saved[i] != arch->fp || rule->saved[i] == -2 * arch->word;
-	size_t position = !standard	    ? 0
-			  : walker->chained ? walker->chained + 1
-					    : position_in_chain(walker);
-	if (!position || position > walker->input->chain_length)
+	size_t position = !is_standard_frame(arch, rule) ? 0
+			  : walker->chained		 ? walker->chained + 1
+							 : position_in_chain(walker);
+	if (!position || position >= walker->input->chain.length)
 		return false;
 	walker->chained = position;
-	walker->registers.value[arch->pc] = load_uint(walker->input->chain + 8 * (position - 1), 8);
+	walker->registers.value[arch->pc] = chain_at(walker->input->chain, position);
 	return true;
 }
 
@@ -197,11 +203,36 @@ static enum walk_end step(struct walker *walker, const struct rule *rule)
 	return end != WALK_BAD_FRAME && step_by_chain(walker, rule) ? WALK_ON : end;
 }
 
-void walk_add_address(const address_space *space, uint64_t address, struct walk *walk)
+struct walk_frame walk_frame_at(const address_space *space, uint64_t address)
 {
 	const struct mapping *mapping = space_find(space, address);
-	vec_push(&walk->frames,
-		 {mapping ? mapping->module : NULL, mapping ? address - mapping->bias : 0});
+	return mapping ? (struct walk_frame){mapping->module, address - mapping->bias}
+		       : (struct walk_frame){0};
+}
+
+enum walk_end walk_chain(const address_space *space, struct chain chain, struct walk *walk)
+{
+	bool gap = false;
+	for (size_t i = 0; i < chain.length; i++) {
+		struct walk_frame frame = walk_frame_at(space, chain_at(chain, i) - (i > 0));
+		const struct arch *arch;
+		const struct rule *rule =
+			frame.module ? rules_find_in_file(frame.module->rules,
+							  frame.address + (i > 0), i == 0, &arch)
+				     : NULL;
+		// Code without frame pointers leads the kernel into words that are no return
+		// addresses.
+		if (i && (!frame.module || (rule && rule->kind == RULE_NOT_CALLED)))
+			break;
+		if (gap)
+			vec_push(&walk->frames, {NULL, WALK_GAP});
+		vec_push(&walk->frames, frame);
+		walk->guessed |= i > 0;
+		if (rule && rule->kind == RULE_ROOT)
+			return WALK_ROOT;
+		gap = rule && rule->kind != RULE_GUESS && !is_standard_frame(arch, rule);
+	}
+	return WALK_CHAIN_ENDS;
 }
 
 enum walk_end walk_stack(const address_space *space, const struct walk_input *input,

@@ -18,6 +18,7 @@ enum walk_end {
 	WALK_UNMAPPED,
 	WALK_BAD_FRAME,
 	WALK_NO_COPY,
+	WALK_CHAIN_ENDS,
 	WALK_ENDS,
 };
 
@@ -27,14 +28,27 @@ const char *walk_end_cause(enum walk_end end);
 // The most that can be asked of the kernel. It copies a little less, to fit the other fields in.
 enum { STACK_COPY_LIMIT = 65528 };
 
+// What the kernel found by frame pointers: an instruction's address, then return addresses.
+struct chain {
+	const uint8_t *addresses;
+	size_t length;
+};
+
+static inline uint64_t chain_at(struct chain chain, size_t index)
+{
+	return load_uint(chain.addresses + 8 * index, 8);
+}
+
 struct walk_input {
 	const struct arch *arch;
 	struct registers registers;
 	struct stack_copy stack;
-	bool stack_goes_on;   // the copy is as long as was asked for
-	const uint8_t *chain; // the return addresses that the kernel found by frame pointers
-	size_t chain_length;
+	bool stack_goes_on; // the copy is as long as was asked for
+	struct chain chain;
 };
+
+// The address of a frame without a module that stands for callers that may have been passed over.
+#define WALK_GAP UINT64_MAX
 
 struct walk_frame {
 	struct module *module; // NULL if nothing is mapped there
@@ -49,5 +63,7 @@ struct walk {
 // Appends the frames, of which there is at least one.
 enum walk_end walk_stack(const address_space *space, const struct walk_input *input,
 			 struct walk *walk);
-// Appends the frame at a run-time address.
-void walk_add_address(const address_space *space, uint64_t address, struct walk *walk);
+// The same for a sample that has only the kernel's chain.
+enum walk_end walk_chain(const address_space *space, struct chain chain, struct walk *walk);
+// The frame at a run-time address.
+struct walk_frame walk_frame_at(const address_space *space, uint64_t address);

@@ -30,6 +30,13 @@ def need(*commands):
             pytest.skip(f"{command} is not installed")
 
 
+def outside_data(name):
+    """A file of the public recordings and traces, which are no part of the project."""
+    if "OPLENS_TEST_DATA" not in os.environ:
+        pytest.skip("OPLENS_TEST_DATA does not name the folder of public recordings")
+    return Path(os.environ["OPLENS_TEST_DATA"]) / name
+
+
 def wait_until(condition, seconds=30):
     deadline = time.monotonic() + seconds
     while not condition():

@@ -1,0 +1,96 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+#include "libop/attribute/ibs_unit.h"
+
+enum { SAMPLES_TO_JUDGE = 100 };
+
+struct known_shape {
+	struct ibs_set events;
+	uint32_t shape;
+};
+
+struct ibs_unit *ibs_unit_create(struct sink *sink, bool fetch, struct ibs_cpu cpu,
+				 struct ibs_set asked, struct metric metric)
+{
+	struct ibs_unit *unit = xmalloc(sizeof(*unit));
+	*unit = (struct ibs_unit){
+		.sink = sink, .fetch = fetch, .cpu = cpu, .asked = asked, .metric = metric};
+	intern_init(&unit->shapes, sizeof(struct known_shape), sizeof(struct ibs_set));
+	return unit;
+}
+
+void ibs_unit_destroy(struct ibs_unit *unit)
+{
+	if (unit)
+		intern_deinit(&unit->shapes);
+	free(unit);
+}
+
+static uint32_t declare_event(struct ibs_unit *unit, enum ibs_event event, uint32_t features)
+{
+	const struct ibs_event_info *info = &ibs_events[event];
+	struct metric metric = unit->metric;
+	metric.flags &= ~METRIC_PRIMARY;
+	metric.flags |= (ibs_set_has(&unit->asked, event) ? METRIC_PRIMARY : 0) |
+			(features >> info->feature & 1 ? 0 : METRIC_UNAVAILABLE);
+	return sink_metric(unit->sink, info->name, info->description, metric);
+}
+
+static void declare(struct ibs_unit *unit)
+{
+	unit->declared = true;
+	for (enum ibs_event event = 0; event < IBS_EVENTS; event++)
+		if (ibs_is_fetch_event(event) == unit->fetch)
+			unit->metrics[event] = declare_event(unit, event, unit->cpu.features);
+}
+
+static uint32_t shape_of(struct ibs_unit *unit, const struct ibs_set *events)
+{
+	struct known_shape *known = intern_row(&unit->shapes, intern_add(&unit->shapes, events));
+	if (known->shape)
+		return known->shape;
+	for (enum ibs_event event = 0; event < IBS_EVENTS; event++)
+		if (ibs_set_has(events, event))
+			known->shape = sink_shape(unit->sink, known->shape, unit->metrics[event],
+						  ibs_events[event].amount);
+	return known->shape;
+}
+
+enum ibs_outcome ibs_unit_translate(struct ibs_unit *unit, const struct sample *sample,
+				    struct ibs_sample *ret, uint32_t *shape)
+{
+	struct ibs_fetch fetch;
+	struct ibs_op op;
+	if (unit->fetch ? !ibs_read_fetch(sample->raw, sample->raw_size, &fetch)
+			: !ibs_read_op(sample->raw, sample->raw_size, &op))
+		return IBS_MALFORMED;
+	if (!unit->declared) {
+		unit->cpu = ibs_cpu_describe(ibs_payload_caps(sample->raw, sample->raw_size),
+					     unit->cpu.family, unit->cpu.model);
+		declare(unit);
+	}
+	if (unit->fetch ? !ibs_translate_fetch(&unit->cpu, fetch, ret)
+			: !ibs_translate_op(&unit->cpu, op, ret))
+		return IBS_DROPPED;
+	unit->translated += ret->translated;
+	unit->with_physical += ret->has_physical;
+	*shape = shape_of(unit, &ret->events);
+	return IBS_TAKEN;
+}
+
+void ibs_unit_settle(struct ibs_unit *unit, bool last)
+{
+	if (!unit->declared && last)
+		declare(unit);
+	// Some kernels hide from ordinary users not just the physical address, but that there was
+	// one.
+	if (!(unit->metric.flags & METRIC_USER_ONLY) || unit->with_physical ||
+	    unit->translated < (last ? 1 : SAMPLES_TO_JUDGE))
+		return;
+	uint32_t features = ibs_features_without_physical(&unit->cpu);
+	for (enum ibs_event event = 0; event < IBS_EVENTS; event++)
+		if (unit->metrics[event] &&
+		    declare_event(unit, event, features) != unit->metrics[event])
+			sink_note(
+				unit->sink,
+				"This kernel hides from ordinary users whether an address was translated, so the IBS events that depend on it are unavailable; sudo has them.");
+}

@@ -1,0 +1,113 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+#include "libop/report/accesses.h"
+
+#include "libop/base/sort.h"
+
+const unsigned access_percentiles[PERCENTILES] = {50, 90, 99};
+
+// Copies of one line that were inlined in several places are one row.
+static uint32_t line_of(struct profile *profile, uint32_t frame)
+{
+	struct location location =
+		*profile_location(profile, profile_frame_location(profile, frame));
+	location.caller = 0;
+	return profile_add(profile, TABLE_LOCATION, &location);
+}
+
+static uint32_t group_of(struct accesses *accesses, const struct entry *entry)
+{
+	struct profile *profile = accesses->query->profile;
+	if (accesses->grouping == GROUP_LEVEL)
+		return entry->access.level;
+	if (accesses->grouping == GROUP_CONTEXT)
+		return tree_place(&accesses->contexts, 0, entry->node);
+	uint32_t frame = profile_node(profile, entry->node)->frame;
+	return accesses->grouping == GROUP_LINE ? line_of(profile, frame)
+						: profile_frame_function(profile, frame);
+}
+
+static void add_to_row(struct accesses *accesses, uint32_t id, const struct entry *entry)
+{
+	struct access_row *row = id ? intern_row(&accesses->table, id) : &accesses->total;
+	union memory_traits traits = entry->access;
+	uint64_t count = entry->count;
+	row->samples += count;
+	row->weight += entry->weight;
+	row->loads += count * traits.load;
+	row->stores += count * traits.store;
+	row->remote += count * traits.remote;
+	row->locked += count * traits.locked;
+	row->modified += count * (traits.snoop == SNOOP_MODIFIED);
+	row->levels[traits.level] += count;
+	row->tlb[traits.tlb < TLB_RESULTS ? traits.tlb : TLB_UNKNOWN] += count;
+	if (!traits.has_latency || !count)
+		return;
+	uint64_t key = map_key(id, entry->values[LATENCY_SLOT - 1]);
+	row->latency += count * entry->values[LATENCY_SLOT - 1];
+	row->timed += count;
+	map_put(&accesses->latencies, key, map_get(&accesses->latencies, key) + count);
+}
+
+static void take_entry(void *context, const struct entry *entry)
+{
+	struct accesses *accesses = context;
+	if (!entry->access.bits)
+		return;
+	add_to_row(accesses, 0, entry);
+	add_to_row(
+		accesses,
+		intern_add(&accesses->table, &(uint64_t){group_of(accesses, entry) + UINT64_C(1)}),
+		entry);
+}
+
+// Each is the least latency that at least that share of the samples do not exceed.
+static void find_percentiles(struct accesses *accesses)
+{
+	autovec VEC(struct map_slot) bins = {0};
+	for (struct map_slot *slot = NULL; (slot = map_next(&accesses->latencies, slot));)
+		vec_push(&bins, *slot);
+	vec_sort_by_key(&bins);
+	uint64_t below = 0;
+	vec_each (bin, &bins) {
+		uint32_t id = bin->key >> 32;
+		struct access_row *row = id ? intern_row(&accesses->table, id) : &accesses->total;
+		if (bin > bins.at && bin[-1].key >> 32 != id)
+			below = 0;
+		for (size_t i = 0; i < PERCENTILES; i++)
+			if (below * 100 < row->timed * access_percentiles[i])
+				row->percentiles[i] = (uint32_t)bin->key;
+		below += bin->value;
+	}
+}
+
+static int heavier_first(const void *left, const void *right, void *unused)
+{
+	const struct access_row *a = *(struct access_row *const *)left,
+				*b = *(struct access_row *const *)right;
+	(void)unused;
+	return a->latency != b->latency ? compare_u64(b->latency, a->latency)
+	       : a->weight != b->weight ? compare_u64(b->weight, a->weight)
+					: compare_u64(a->key, b->key);
+}
+
+void accesses_sum(struct accesses *accesses, const struct query *query, enum grouping grouping)
+{
+	*accesses = (struct accesses){.query = query, .grouping = grouping};
+	intern_init(&accesses->table, sizeof(struct access_row), sizeof(uint64_t));
+	if (grouping == GROUP_CONTEXT)
+		tree_open(&accesses->contexts, query,
+			  (struct tree_options){.inlined = true, .fold_recursion = true});
+	query_visit(query, take_entry, accesses);
+	find_percentiles(accesses);
+	for (uint32_t id = 1; id < accesses->table.count; id++)
+		vec_push(&accesses->rows, intern_row(&accesses->table, id));
+	vec_sort(&accesses->rows, heavier_first, NULL);
+}
+
+void accesses_deinit(struct accesses *accesses)
+{
+	tree_deinit(&accesses->contexts);
+	intern_deinit(&accesses->table);
+	vec_free(&accesses->rows);
+	map_free(&accesses->latencies);
+}

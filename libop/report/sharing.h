@@ -1,0 +1,47 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/*
+ * Cache lines that the threads of a process contend for. A line counts if the hardware found it
+ * modified in another cache, or if it is written and passes back and forth between threads. That
+ * threads use an address at different times is no contention.
+ */
+#pragma once
+
+#include "libop/report/tree.h"
+
+enum { CACHE_LINE = 64 };
+
+enum sharing_kind {
+	SHARING_FALSE, // each thread keeps to bytes of its own: padding would end it
+	SHARING_TRUE,  // they all use the same bytes
+	SHARING_BOTH,
+};
+
+// What one thread does at one offset from one context.
+struct sharer {
+	struct sharer_key {
+		uint32_t line; // position in `lines`, plus 1
+		uint32_t offset, tid, context, frame;
+	} key;
+	uint32_t task;
+	uint64_t loads, stores, modified, latency;
+	uint64_t bytes; // of the line that it touched, a bit for each
+};
+
+struct shared_line {
+	uint64_t address;
+	uint32_t pid, threads;
+	enum sharing_kind kind;
+	uint64_t samples, weight, modified, remote, latency;
+	VEC(const struct sharer *) sharers; // by offset
+};
+
+struct sharing {
+	const struct query *query;
+	struct tree contexts;
+	struct intern candidates, sharers;
+	VEC(struct shared_line) lines; // most contended first
+	uint64_t weight;	       // of all accesses with an address
+};
+
+void sharing_find(struct sharing *sharing, const struct query *query);
+void sharing_deinit(struct sharing *sharing);

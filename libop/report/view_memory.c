@@ -1,0 +1,228 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/* Memory accesses: where they were served from, and how long they took. */
+#include <inttypes.h>
+
+#include "libop/report/accesses.h"
+
+enum { LEVELS_IN_TEXT = 3, CONTEXT_ROOM = 70 };
+
+static uint64_t tlb_known(const struct access_row *row)
+{
+	return row->samples - row->tlb[TLB_UNKNOWN];
+}
+
+static bool reaches(const struct view *view, const struct accesses *accesses,
+		    const struct access_row *row)
+{
+	return MAX(percent_of(row->weight, accesses->total.weight),
+		   percent_of(row->latency, accesses->total.latency)) >= view->threshold;
+}
+
+static void write_figures(const struct view *view, const struct accesses *accesses,
+			  const struct access_row *row)
+{
+	FILE *out = view->out;
+	fprintf(out, "%6.1f%% %8" PRIu64 " %8" PRIu64,
+		percent_of(row->weight, accesses->total.weight), row->loads, row->stores);
+	if (row->timed)
+		fprintf(out, " %10" PRIu64 " %5.1f%% %6.1f %5u %5u %5u", row->latency,
+			percent_of(row->latency, accesses->total.latency),
+			(double)row->latency / (double)row->timed, row->percentiles[0],
+			row->percentiles[1], row->percentiles[2]);
+	else
+		fprintf(out, " %10s %6s %6s %5s %5s %5s", "-", "-", "-", "-", "-", "-");
+	if (tlb_known(row))
+		fprintf(out, " %7.1f%%  ", percent_of(row->tlb[TLB_MISS], tlb_known(row)));
+	else
+		fprintf(out, " %8s  ", "-");
+}
+
+static void write_main_levels(const struct view *view, const struct access_row *row)
+{
+	uint32_t written = 0;
+	for (int i = 0; i < LEVELS_IN_TEXT; i++) {
+		enum memory_level most = LEVELS;
+		for (enum memory_level level = 0; level < LEVELS; level++)
+			if (row->levels[level] && !(written >> level & 1) &&
+			    (most == LEVELS || row->levels[level] > row->levels[most]))
+				most = level;
+		if (most == LEVELS)
+			break;
+		fprintf(view->out, "%s%s %.0f%%", i ? ", " : "  (", label_level(most),
+			percent_of(row->levels[most], row->samples));
+		written |= 1U << most;
+	}
+	fputs(written ? ")" : "", view->out);
+}
+
+static void write_name(const struct view *view, const struct accesses *accesses,
+		       const struct access_row *row)
+{
+	struct labels *labels = accesses->query->labels;
+	uint32_t id = row->key - 1;
+	if (view->grouping == GROUP_LEVEL) {
+		fputs(label_level(id), view->out);
+		if (row->remote)
+			fprintf(view->out, "  (%.0f%% from another node)",
+				percent_of(row->remote, row->samples));
+		return;
+	}
+	if (view->grouping == GROUP_CONTEXT) {
+		autovec name_vec context = {0};
+		tree_context(&accesses->contexts, id, &context);
+		view_put_context(view, &context, CONTEXT_ROOM);
+	} else if (view->grouping == GROUP_LINE) {
+		const struct location *location = profile_location(labels->profile, id);
+		autofree char *line = label_line(labels, location->file, location->line);
+		autofree char *text = concat(line ? line : "(no line)", " in ",
+					     label_plain(labels, location->function), NULL);
+		view_put(view, text);
+	} else {
+		view_put(view, label_plain(labels, id));
+	}
+	write_main_levels(view, row);
+}
+
+static int nearer_first(const void *left, const void *right, void *unused)
+{
+	(void)unused;
+	// An unknown level has the least key, and goes last.
+	return compare_u64((*(struct access_row *const *)left)->key - 2,
+			   (*(struct access_row *const *)right)->key - 2);
+}
+
+static void write_totals(const struct view *view, const struct access_row *total)
+{
+	static const char *const results[TLB_RESULTS] = {[TLB_L1] = "first level",
+							 [TLB_L2] = "second level",
+							 [TLB_HIT] = "either level",
+							 [TLB_MISS] = "missed"};
+	fputs("\nLatency is in cycles, of the accesses for which the hardware gives one.\n",
+	      view->out);
+	const char *separator = "TLB: ";
+	for (enum memory_tlb result = TLB_L1; result < TLB_RESULTS; result++) {
+		if (!total->tlb[result])
+			continue;
+		fprintf(view->out, "%s%.1f%% %s", separator,
+			percent_of(total->tlb[result], tlb_known(total)), results[result]);
+		separator = ", ";
+	}
+	fputs(tlb_known(total) ? ".\n" : "", view->out);
+	if (total->locked || total->modified)
+		fprintf(view->out,
+			"%" PRIu64 " were atomic; %" PRIu64
+			" found the line modified in a cache (see --sharing).\n",
+			total->locked, total->modified);
+}
+
+static void write_text(const struct view *view, struct accesses *accesses)
+{
+	static const char *const titles[] = {"level", "function", "line", "context"};
+	if (!view->no_header) {
+		fprintf(view->out, "%" PRIu64 " sampled memory accesses\n",
+			accesses->total.samples);
+		view_write_notes(view);
+		fprintf(view->out,
+			"\n  share    loads   stores    latency  share   mean   p50   p90   p99 TLB miss  %s\n",
+			titles[view->grouping]);
+	}
+	if (view->grouping == GROUP_LEVEL)
+		vec_sort(&accesses->rows, nearer_first, NULL);
+	size_t most = view_rows(view, accesses->rows.count, 1), shown = 0;
+	for (size_t i = 0; i < most; i++) {
+		if (!reaches(view, accesses, accesses->rows.at[i]))
+			continue;
+		write_figures(view, accesses, accesses->rows.at[i]);
+		write_name(view, accesses, accesses->rows.at[i]);
+		fputc('\n', view->out);
+		shown++;
+	}
+	if (view->no_header)
+		return;
+	write_figures(view, accesses, &accesses->total);
+	fputs("all\n", view->out);
+	view_write_omitted(view, shown, accesses->rows.count);
+	write_totals(view, &accesses->total);
+}
+
+static void write_name_fields(struct table *table, const struct accesses *accesses,
+			      const struct access_row *row)
+{
+	struct labels *labels = accesses->query->labels;
+	uint32_t id = row->key - 1;
+	if (accesses->grouping == GROUP_LEVEL)
+		return table_text(table, "level", label_level(id));
+	if (accesses->grouping == GROUP_CONTEXT) {
+		autovec name_vec context = {0};
+		tree_context(&accesses->contexts, id, &context);
+		return table_texts(table, "context", context.at, context.count);
+	}
+	const struct location *location =
+		accesses->grouping == GROUP_LINE ? profile_location(labels->profile, id) : NULL;
+	uint32_t function = location ? location->function : id;
+	table_text(table, "symbol", label_symbol(labels, function));
+	table_text(table, "image",
+		   label_image(labels, profile_function(labels->profile, function)->image));
+	if (location) {
+		table_text(table, "file",
+			   location->file ? profile_string(labels->profile, location->file) : NULL);
+		table_number(table, "line", location->line);
+	}
+}
+
+static void write_figure_fields(struct table *table, const struct accesses *accesses,
+				const struct access_row *row)
+{
+	static const char *const tlb_fields[TLB_RESULTS] = {"tlb_unknown", "tlb_l1", "tlb_l2",
+							    "tlb_hit", "tlb_miss"};
+	table_number(table, "samples", row->samples);
+	table_real(table, "percent", percent_of(row->weight, accesses->total.weight));
+	table_number(table, "loads", row->loads);
+	table_number(table, "stores", row->stores);
+	table_number(table, "latency", row->latency);
+	table_number(table, "timed", row->timed);
+	for (size_t i = 0; i <= PERCENTILES; i++) {
+		autofree char *name =
+			i ? xasprintf("p%u", access_percentiles[i - 1]) : xstrdup("mean");
+		if (!row->timed)
+			table_text(table, name, NULL);
+		else if (i)
+			table_number(table, name, row->percentiles[i - 1]);
+		else
+			table_real(table, name, (double)row->latency / (double)row->timed);
+	}
+	table_number(table, "remote", row->remote);
+	table_number(table, "hitm", row->modified);
+	table_number(table, "locked", row->locked);
+	for (enum memory_tlb result = 0; result < TLB_RESULTS; result++)
+		table_number(table, tlb_fields[result], row->tlb[result]);
+	for (enum memory_level level = 0; accesses->grouping != GROUP_LEVEL && level < LEVELS;
+	     level++) {
+		autofree char *name = concat("level:", label_level(level), NULL);
+		if (accesses->total.levels[level])
+			table_number(table, name, row->levels[level]);
+	}
+}
+
+void view_memory(const struct view *view, const struct query *query)
+{
+	cleanup(accesses_deinit) struct accesses accesses;
+	accesses_sum(&accesses, query, view->grouping);
+	if (view->format == FORMAT_TEXT)
+		return write_text(view, &accesses);
+	struct table table;
+	view_begin_table(view, query, "memory", &table);
+	table_open_object(&table, "total");
+	write_figure_fields(&table, &accesses, &accesses.total);
+	table_close(&table);
+	table_open_rows(&table, "rows");
+	vec_each (row, &accesses.rows) {
+		if (!reaches(view, &accesses, *row))
+			continue;
+		table_open_object(&table, NULL);
+		write_name_fields(&table, &accesses, *row);
+		write_figure_fields(&table, &accesses, *row);
+		table_close(&table);
+	}
+	table_end(&table);
+}

@@ -1,0 +1,145 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/* Contended cache lines, each with who touches it where. */
+#include <inttypes.h>
+
+#include "libop/report/sharing.h"
+#include "libop/report/view.h"
+
+enum { SHARERS_IN_TEXT = 12, LINES_EACH = 7, CONTEXT_ROOM = 60 };
+
+static const char *const kinds[] = {
+	[SHARING_FALSE] = "false", [SHARING_TRUE] = "true", [SHARING_BOTH] = "both"};
+
+static const struct location *place_of(const struct sharing *sharing, const struct sharer *sharer)
+{
+	const struct profile *profile = sharing->query->profile;
+	return profile_location(profile, profile_frame_location(profile, sharer->key.frame));
+}
+
+static void write_sharer(const struct view *view, const struct sharing *sharing,
+			 const struct sharer *sharer)
+{
+	autovec name_vec context = {0};
+	tree_context(&sharing->contexts, sharer->key.context, &context);
+	autofree char *line = label_line(sharing->query->labels, place_of(sharing, sharer)->file,
+					 place_of(sharing, sharer)->line);
+	autofree char *where = line ? concat(line, " in ", NULL) : xstrdup("");
+	fprintf(view->out, "  %6u %8u %7" PRIu64 " %7" PRIu64 " %6" PRIu64 "  ", sharer->key.offset,
+		sharer->key.tid, sharer->loads, sharer->stores, sharer->modified);
+	view_put(view, where);
+	view_put_context(view, &context, CONTEXT_ROOM);
+	fputc('\n', view->out);
+}
+
+static void write_line(const struct view *view, const struct sharing *sharing,
+		       const struct shared_line *line)
+{
+	static const char *const verdicts[] = {
+		[SHARING_FALSE] = "False sharing (padding would end it)",
+		[SHARING_TRUE] = "True sharing",
+		[SHARING_BOTH] = "True and false sharing",
+	};
+	fprintf(view->out,
+		"\n%s of line 0x%" PRIx64 " by %u threads: %.1f%% of accesses, %" PRIu64
+		" HITM (%" PRIu64 " across nodes)\n",
+		verdicts[line->kind], line->address, line->threads,
+		percent_of(line->weight, sharing->weight), line->modified, line->remote);
+	fputs("  offset   thread   loads  stores   HITM  where\n", view->out);
+	// Of many, those with at least an even share of the samples are shown.
+	uint64_t least = view->threshold_given || line->sharers.count <= SHARERS_IN_TEXT
+				 ? 0
+				 : line->samples / line->sharers.count;
+	size_t shown = 0;
+	vec_each (sharer, &line->sharers) {
+		if ((*sharer)->loads + (*sharer)->stores < least ||
+		    (shown == SHARERS_IN_TEXT && !view->threshold_given))
+			continue;
+		write_sharer(view, sharing, *sharer);
+		shown++;
+	}
+	if (shown < line->sharers.count)
+		fprintf(view->out, "  and %zu more\n", line->sharers.count - shown);
+}
+
+static void write_line_fields(struct table *table, const struct sharing *sharing,
+			      const struct shared_line *line)
+{
+	table_address(table, "address", line->address);
+	table_number(table, "tgid", line->pid);
+	table_text(table, "kind", kinds[line->kind]);
+	table_number(table, "threads", line->threads);
+	table_number(table, "samples", line->samples);
+	table_real(table, "percent", percent_of(line->weight, sharing->weight));
+	table_number(table, "hitm", line->modified);
+	table_number(table, "remote_hitm", line->remote);
+	table_number(table, "latency", line->latency);
+}
+
+static void write_sharer_fields(struct table *table, const struct sharing *sharing,
+				const struct sharer *sharer)
+{
+	const struct location *place = place_of(sharing, sharer);
+	autovec name_vec context = {0};
+	tree_context(&sharing->contexts, sharer->key.context, &context);
+	table_number(table, "offset", sharer->key.offset);
+	table_number(table, "tid", sharer->key.tid);
+	table_number(table, "loads", sharer->loads);
+	table_number(table, "stores", sharer->stores);
+	table_number(table, "hitm_loads", sharer->modified);
+	table_text(table, "file",
+		   place->file ? profile_string(sharing->query->profile, place->file) : NULL);
+	table_number(table, "line", place->line);
+	table_texts(table, "context", context.at, context.count);
+}
+
+// JSON nests a line's accesses in its row; CSV repeats the line for each.
+static void write_rows(struct table *table, const struct sharing *sharing,
+		       const struct shared_line *line)
+{
+	if (table->json) {
+		table_open_object(table, NULL);
+		write_line_fields(table, sharing, line);
+		table_open_list(table, "accesses");
+	}
+	vec_each (sharer, &line->sharers) {
+		table_open_object(table, NULL);
+		if (!table->json)
+			write_line_fields(table, sharing, line);
+		write_sharer_fields(table, sharing, *sharer);
+		table_close(table);
+	}
+	for (int level = 0; table->json && level < 2; level++)
+		table_close(table);
+}
+
+void view_sharing(const struct view *view, const struct query *query)
+{
+	cleanup(sharing_deinit) struct sharing sharing;
+	sharing_find(&sharing, query);
+	bool text = view->format == FORMAT_TEXT;
+	struct table table;
+	if (!text) {
+		view_begin_table(view, query, "sharing", &table);
+		table_open_rows(&table, "rows");
+	} else if (!view->no_header) {
+		fprintf(view->out,
+			"%zu contended cache lines, of %zu sampled. HITM counts loads that found the line modified in another cache.\n",
+			sharing.lines.count, sharing.candidates.count - 1);
+		view_write_notes(view);
+	}
+	size_t shown = 0;
+	for (size_t i = 0; i < view_rows(view, sharing.lines.count, LINES_EACH); i++) {
+		const struct shared_line *line = &sharing.lines.at[i];
+		if (percent_of(line->weight, sharing.weight) < view->threshold)
+			continue;
+		if (text)
+			write_line(view, &sharing, line);
+		else
+			write_rows(&table, &sharing, line);
+		shown++;
+	}
+	if (text)
+		view_write_omitted(view, shown, sharing.lines.count);
+	else
+		table_end(&table);
+}

@@ -1,0 +1,147 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+#include "libibs/ibs.h"
+#include "libop/arch/x86.h"
+#include "libop/stream/data_source.h"
+#include "tests/unit/suites.h"
+
+#define HAS(sample, event) ibs_set_has(&(sample).events, IBS_##event)
+
+static struct ibs_sample op_on(unsigned family, unsigned model, uint64_t data2, uint64_t data3)
+{
+	struct ibs_cpu cpu = ibs_cpu_describe(ibs_usual_caps(family, model), family, model);
+	struct ibs_sample sample;
+	ck_assert(ibs_translate_op(&cpu,
+				   (struct ibs_op){.data2 = data2,
+						   .data3 = data3,
+						   .linear = 0x1000,
+						   .physical = 0x2000,
+						   .target = 1},
+				   &sample));
+	return sample;
+}
+
+// Register values that were published from real Zen 4 machines.
+START_TEST(real_values_decode)
+{
+	struct ibs_sample load = op_on(0x19, 0x11, 0x02, 0x000000681d1700a1);
+	ck_assert(HAS(load, OP_NB_NEAR_CCX) && HAS(load, OP_NB_CACHE_MODIFIED) &&
+		  HAS(load, OP_L1_DTLB_1G) && HAS(load, OP_WIDTH_8));
+	ck_assert_uint_eq(load.access.latency, 104);
+	ck_assert(load.access.traits.level == LEVEL_CACHE && !load.access.traits.remote);
+	// A store's data source is junk.
+	struct ibs_sample store = op_on(0x19, 0x11, 0x13, 0x31960092);
+	ck_assert(HAS(store, OP_L2_MISS) && HAS(store, OP_L1_DTLB_2M) && HAS(store, OP_WIDTH_32) &&
+		  !HAS(store, OP_NB_REMOTE_DRAM));
+	ck_assert(store.access.traits.level == LEVEL_PAST_L2 && !store.access.traits.has_latency &&
+		  !store.branch_target);
+}
+
+START_TEST(families_differ)
+{
+	uint64_t miss = 1 | 1 << 7 | 1 << 17, past_l2 = miss | 1 << 20;
+	ck_assert_int_eq(op_on(0x10, 2, 1, miss).access.traits.level, LEVEL_L3);
+	ck_assert(!op_on(0x12, 1, 0x13, miss).access.traits.remote);
+	ck_assert_int_eq(op_on(0x14, 1, 3, miss | 1 << 13).access.traits.level, LEVEL_PAST_L1);
+	struct ibs_sample sample = op_on(0x15, 1, 0, 1 | 1 << 16);
+	ck_assert(!HAS(sample, OP_MAB_HIT));
+	ck_assert_int_eq(op_on(0x15, 0x10, 0, miss | 3 << 2).access.traits.tlb, TLB_UNKNOWN);
+	ck_assert(op_on(0x17, 0x31, 4, past_l2).access.traits.remote);
+	ck_assert_int_eq(op_on(0x19, 1, 3, past_l2 | 1 << 16).access.traits.level, LEVEL_LFB);
+	ck_assert_int_eq(op_on(0x19, 0x21, 3, past_l2 | 1 << 16).access.traits.level, LEVEL_RAM);
+	ck_assert_int_eq(op_on(0x19, 0x21, 2, past_l2).access.traits.snoop, SNOOP_UNKNOWN);
+	ck_assert_int_eq(op_on(0x1a, 2, 0, miss).access.traits.tlb, TLB_UNKNOWN);
+	sample = op_on(0x1a, 2, 0, miss | 1 << 18 | 1 << 2 | 2 << 4);
+	ck_assert(HAS(sample, OP_L2_DTLB_1G));
+}
+
+static void assert_consistent(const struct ibs_cpu *cpu, const struct ibs_sample *sample)
+{
+	for (enum ibs_event event = 0; event < IBS_EVENTS; event++)
+		if (ibs_set_has(&sample->events, event) &&
+		    !ibs_cpu_has(cpu, ibs_events[event].feature))
+			ck_abort_msg("%s on family %x model %x", ibs_events[event].name,
+				     cpu->family, cpu->model);
+	bool holds = HAS(*sample, FETCH_ALL) ==
+			     HAS(*sample, FETCH_KILLED) + HAS(*sample, FETCH_ATTEMPTED) &&
+		     HAS(*sample, FETCH_ATTEMPTED) ==
+			     HAS(*sample, FETCH_COMPLETED) + HAS(*sample, FETCH_ABORTED) &&
+		     HAS(*sample, OP_ALL_LOAD_STORE) == HAS(*sample, OP_DATA_HITS) +
+								HAS(*sample, OP_DATA_CACHE_MISS) +
+								HAS(*sample, OP_DCUC_MEM_ACC) &&
+		     HAS(*sample, OP_TAKEN_BRANCH) <= HAS(*sample, OP_BRANCH_RETIRED) &&
+		     HAS(*sample, OP_NB_LOCAL_ONLY) + HAS(*sample, OP_NB_REMOTE_ONLY) <=
+			     (HAS(*sample, OP_LOAD) && HAS(*sample, OP_DATA_CACHE_MISS)) &&
+		     (HAS(*sample, OP_DC_LOAD_LAT) || !sample->access.latency) &&
+		     HAS(*sample, OP_ALL_LOAD_STORE) == (sample->access.traits.bits != 0);
+	if (!holds)
+		ck_abort_msg("an identity fails on family %x model %x", cpu->family, cpu->model);
+}
+
+START_TEST(junk_breaks_no_identity)
+{
+	static const unsigned cpus[][2] = {{0x10, 2},	 {0x12, 1},    {0x14, 1},    {0x15, 1},
+					   {0x15, 0x30}, {0x15, 0x60}, {0x16, 0},    {0x17, 1},
+					   {0x19, 1},	 {0x19, 0x21}, {0x19, 0x61}, {0x1a, 2},
+					   {0x1a, 0x50}};
+	uint64_t seed = 4;
+	for (size_t i = 0; i < 2000 * ARRAY_SIZE(cpus); i++) {
+		const unsigned *id = cpus[i % ARRAY_SIZE(cpus)];
+		struct ibs_cpu cpu = ibs_cpu_describe(ibs_usual_caps(id[0], id[1]), id[0], id[1]);
+		uint64_t r[4] = {next_random(&seed), next_random(&seed), next_random(&seed),
+				 next_random(&seed)};
+		struct ibs_sample sample;
+		if (ibs_translate_op(&cpu,
+				     (struct ibs_op){0, 1, r[0], r[1], r[2], r[3], r[3], r[3]},
+				     &sample))
+			assert_consistent(&cpu, &sample);
+		ck_assert(ibs_translate_fetch(&cpu, (struct ibs_fetch){r[0], 1, r[1], r[2]},
+					      &sample));
+		assert_consistent(&cpu, &sample);
+	}
+}
+
+START_TEST(payloads_are_as_long_as_their_caps_say)
+{
+	uint8_t payload[68] = {0x1f};
+	struct ibs_op op;
+	ck_assert(ibs_read_op(payload, 60, &op) && !ibs_read_op(payload, 59, &op));
+	payload[0] = 0xff;
+	ck_assert(ibs_read_op(payload, 68, &op) && !ibs_read_op(payload, 60, &op));
+}
+
+static union memory_traits traits_of(uint64_t source)
+{
+	return data_source_access(&(struct sample){.data_source = source | PERF_MEM_S(OP, LOAD)})
+		.traits;
+}
+
+START_TEST(data_sources_have_levels)
+{
+	uint64_t hit = PERF_MEM_S(LVL, HIT), remote = PERF_MEM_S(REMOTE, REMOTE);
+	ck_assert_int_eq(traits_of(PERF_MEM_S(LVLNUM, L3) | PERF_MEM_S(LVL, MISS)).level,
+			 LEVEL_PAST_L3);
+	ck_assert_int_eq(traits_of(hit | PERF_MEM_S(LVLNUM, L3) | PERF_MEM_S(LVL, REM_RAM1)).level,
+			 LEVEL_RAM);
+	ck_assert(traits_of(hit | remote | PERF_MEM_S(LVLNUM, RAM)).remote);
+	ck_assert(
+		!traits_of(hit | remote | PERF_MEM_S(LVL, REM_CCE1) | PERF_MEM_S(HOPS, 0)).remote);
+	ck_assert_uint_eq(
+		data_source_access(&(struct sample){.data_source = 0x1e05080021}).traits.bits, 0);
+}
+
+START_TEST(registers_after_an_instruction_are_allowed_for)
+{
+	struct effect pop = arch_effect(&arch_64, (const uint8_t *)"\x41\x5c", 2);
+	struct effect call = arch_effect(&arch_64, (const uint8_t *)"\xff\x10", 2);
+	struct effect ret = arch_effect(&arch_64, (const uint8_t *)"\xc3", 1);
+	ck_assert(pop.length == 2 && pop.stack_change == 0);
+	ck_assert(call.length == 0 && call.stack_change == -8);
+	ck_assert(ret.length == 0 && ret.stack_change == 8);
+}
+
+Suite *ibs_suite(void)
+{
+	return SUITE("ibs", real_values_decode, families_differ, junk_breaks_no_identity,
+		     payloads_are_as_long_as_their_caps_say, data_sources_have_levels,
+		     registers_after_an_instruction_are_allowed_for);
+}

@@ -1,0 +1,147 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/* opimport: makes a session of a recording. */
+#include <errno.h>
+#include <inttypes.h>
+#include <sys/stat.h>
+
+#include "libop/attribute/import.h"
+#include "libop/base/clock.h"
+#include "libop/base/file.h"
+#include "libop/event/access.h"
+#include "utils/cli.h"
+#include "utils/terminal.h"
+
+struct options {
+	const char *input, *directory;
+	struct search_paths paths;
+	unsigned logs;
+	bool append, verbose;
+};
+
+enum { KEY_APPEND = 0x100, KEY_LOGS };
+
+static const struct argp_option option_list[] = {
+	{"session-dir", 'd', "DIR", 0, "Write under DIR (default ./" SESSION_LOCAL_DIR ")", 0},
+	{"append", KEY_APPEND, NULL, 0, "Add to the current session", 0},
+	{"root", 'R', "DIR", 0, "Look for the recorded binaries under DIR first", 0},
+	{"image-path", 'p', "DIRS", 0, "And in these directories, separated by commas", 0},
+	{"ibs-logs", KEY_LOGS, "LIST", OPTION_ARG_OPTIONAL,
+	 "Write the IBS logs too: memory, branch, or by default both", 0},
+	{"verbose", 'V', NULL, 0, "Show the debug files tried", 0},
+	{"abi", 'a', "FILE", OPTION_HIDDEN, NULL, 0},
+	{"output", 'o', "FILE", OPTION_HIDDEN, NULL, 0},
+	{"force", 'f', NULL, OPTION_HIDDEN, NULL, 0},
+	{0},
+};
+
+static error_t parse_option(int key, char *argument, struct argp_state *state)
+{
+	struct options *options = state->input;
+	switch (key) {
+	case 'd':
+		options->directory = argument;
+		break;
+	case KEY_APPEND:
+		options->append = true;
+		break;
+	case 'R':
+		options->paths.root = argument;
+		break;
+	case 'p':
+		strings_split(&options->paths.directories, argument, ",");
+		break;
+	case KEY_LOGS:
+		options->logs = cli_choices("--ibs-logs", argument ? argument : "memory,branch",
+					    "memory, branch") *
+				IBS_LOG_MEMORY;
+		break;
+	case 'V':
+		options->verbose = true;
+		break;
+	case 'a':
+	case 'o':
+	case 'f':
+		exit(cli_report(error_new(
+			"--abi, --output and --force convert OProfile's own sample files, which oplens cannot read; its sessions move between machines as they are")));
+	case ARGP_KEY_ARG:
+		if (options->input)
+			argp_error(state, "name one recording; --append adds another");
+		options->input = argument;
+		break;
+	case ARGP_KEY_NO_ARGS:
+		argp_error(state, "name a perf.data file, or - for standard input");
+		break;
+	default:
+		return ARGP_ERR_UNKNOWN;
+	}
+	return 0;
+}
+
+static struct error *run(struct import *import)
+{
+	cleanup(status_line_clear) struct status_line status = {.drawn_ns = monotonic_ns()};
+	for (bool done = false; !done;) {
+		TRY(import_step(import, &done));
+		uint64_t samples = import->recorder->counts[COUNT_SAMPLES],
+			 size = import->data.size;
+		if (size)
+			status_line_show(&status, "[opimport: %" PRIu64 "%%, %" PRIu64 " samples]",
+					 100 * import->data.position / size, samples);
+		else
+			status_line_show(&status, "[opimport: %" PRIu64 " samples]", samples);
+	}
+	return NULL;
+}
+
+static struct error *import_file(const struct options *options, int fd)
+{
+	struct stat status;
+	if (fd < 0 || fstat(fd, &status) < 0)
+		return error_os(errno, "open %s", options->input);
+	if (S_ISDIR(status.st_mode))
+		return error_new(
+			"%s is a directory; if perf record --threads made it, join it first: perf inject -i %s -o joined.data",
+			options->input, options->input);
+	struct ownership ownership = ownership_of_invoker();
+	ownership.private = !(status.st_mode & S_IROTH);
+	struct import import;
+	struct session *session = NULL;
+	struct error *error = import_open(
+		&import, fd, equal(options->input, "-") ? "standard input" : options->input);
+	import.search.log = options->verbose ? stderr : NULL;
+	if (!error)
+		error = session_open(options->directory, options->append, ownership, &session);
+	if (!error)
+		error = import_start(&import, session, &options->paths, options->logs);
+	if (!error)
+		error = run(&import);
+	if (!error)
+		error = session_commit(session);
+	if (!error)
+		cli_say("%" PRIu64 " samples imported into %s",
+			import.recorder->counts[COUNT_SAMPLES], session->path);
+	import_close(&import);
+	session_close(session);
+	return error;
+}
+
+int main(int argc, char **argv)
+{
+	static const struct argp argp = {
+		.options = option_list,
+		.parser = parse_option,
+		.args_doc = "FILE",
+		.doc = "Make a perf.data recording the current session.\v"
+		       "FILE may be - for a pipe. Binaries are used only if they are the ones that were recorded.",
+	};
+	struct options options = {.directory = SESSION_LOCAL_DIR};
+	cli_parse(&argp, argc, argv, 0, &options);
+	access_raise_limits();
+	autoclose int fd = equal(options.input, "-") ? dup(STDIN_FILENO)
+						     : open(options.input, O_RDONLY | O_CLOEXEC);
+	int status = cli_report(import_file(&options, fd));
+	if (!status)
+		terminal_digest(options.directory);
+	strings_free(&options.paths.directories);
+	return status;
+}
