@@ -176,6 +176,8 @@ libop_a_SOURCES = \
 	libop/profile/reader.h \
 	libop/profile/schema.c \
 	libop/profile/schema.h \
+	libop/profile/scribe.c \
+	libop/profile/scribe.h \
 	libop/profile/session.c \
 	libop/profile/session.h \
 	libop/report/accesses.c \

@@ -7,6 +7,7 @@ AM_INIT_AUTOMAKE([foreign subdir-objects tar-ustar -Wall -Wno-portability])
 AM_SILENT_RULES([yes])
 AC_CANONICAL_HOST
 AS_CASE([$host], [x86_64-*linux*], [], [AC_MSG_ERROR([oplens runs on x86-64 Linux, not on $host])])
+: "${CFLAGS=-O3 -g}"
 AC_PROG_CC
 AM_PROG_AR
 AC_PROG_RANLIB

@@ -12,15 +12,18 @@ uint32_t ibs_payload_caps(const uint8_t *payload, size_t size)
 }
 
 // The last register of each kind is there only if the caps word says so.
-static bool read_registers(const uint8_t *payload, size_t size, uint32_t last_needs,
-			   void *registers, size_t most)
+static inline bool read_registers(const uint8_t *payload, size_t size, uint32_t last_needs,
+				  void *registers, size_t most)
 {
-	size_t present =
-		most - (ibs_payload_caps(payload, size) & last_needs ? 0 : sizeof(uint64_t));
-	if (size < sizeof(uint32_t) + present)
+	size_t always = most - sizeof(uint64_t);
+	bool has_last = ibs_payload_caps(payload, size) & last_needs;
+	if (size < sizeof(uint32_t) + (has_last ? most : always))
 		return false;
-	memset(registers, 0, most);
-	memcpy(registers, payload + sizeof(uint32_t), present);
+	uint64_t last = 0;
+	if (has_last)
+		memcpy(&last, payload + sizeof(uint32_t) + always, sizeof(last));
+	memcpy(registers, payload + sizeof(uint32_t), always);
+	memcpy((char *)registers + always, &last, sizeof(last));
 	return true;
 }
 

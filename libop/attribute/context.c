@@ -88,26 +88,15 @@ static void match_registers(const struct context_builder *builder, struct stack 
 	}
 }
 
-static enum walk_end add_user_frames(struct context_builder *builder, struct stack *stack)
+static enum walk_end unwind_copy(struct context_builder *builder, struct stack *stack)
 {
 	const struct sample *sample = &stack->record->sample;
-	const struct stream_event *event = stack->record->event;
 	struct walk *walk = &builder->walk;
 	struct walk_input input = {.stack_goes_on = sample->stack_size == sample->stack_room,
 				   .chain = stack->user_chain};
-	if (!event->foreign && sample->stack_room)
-		input.arch = arch_read_registers(sample->register_abi, event->attr.sample_regs_user,
-						 sample->registers, &input.registers);
-	if (!input.arch && stack->user_chain.length)
-		return walk_chain(stack->user, stack->user_chain, walk);
-	// A kernel thread has no user stack, and neither has a process once it has let go of its
-	// memory.
-	bool was_asked_for = event->attr.sample_type & PERF_SAMPLE_STACK_USER
-				     ? !sample->register_abi
-				     : sample->chain_length && !event->attr.exclude_callchain_user;
-	if (!input.arch)
-		return stack->in_kernel && was_asked_for && !stack->user_deferred ? WALK_ROOT
-										  : WALK_NO_COPY;
+	input.arch = arch_read_registers(sample->register_abi,
+					 stack->record->event->attr.sample_regs_user,
+					 sample->registers, &input.registers);
 	uint32_t needed = 1U << input.arch->pc | 1U << input.arch->sp;
 	if ((input.registers.known & needed) != needed)
 		return WALK_NO_COPY;
@@ -123,6 +112,23 @@ static enum walk_end add_user_frames(struct context_builder *builder, struct sta
 	if (stack->unconfirmed && end != WALK_ROOT)
 		walk->frames.count = 0;
 	return end;
+}
+
+static enum walk_end add_user_frames(struct context_builder *builder, struct stack *stack)
+{
+	const struct sample *sample = &stack->record->sample;
+	const struct stream_event *event = stack->record->event;
+	if (!event->foreign && sample->stack_room && sample->register_abi)
+		return unwind_copy(builder, stack);
+	if (stack->user_chain.length)
+		return walk_chain(stack->user, stack->user_chain, &builder->walk);
+	// A kernel thread has no user stack, and neither has a process once it has let go of its
+	// memory.
+	bool was_asked_for = event->attr.sample_type & PERF_SAMPLE_STACK_USER
+				     ? !sample->register_abi
+				     : sample->chain_length && !event->attr.exclude_callchain_user;
+	return stack->in_kernel && was_asked_for && !stack->user_deferred ? WALK_ROOT
+									  : WALK_NO_COPY;
 }
 
 static uint32_t add_frame(struct sink *sink, uint32_t parent, const struct walk_frame *frame)

@@ -8,7 +8,7 @@
 #include "libop/event/names.h"
 
 enum {
-	ENTRIES_BETWEEN_WRITES = 2 * ENTRIES_IN_CHUNK,
+	ENTRIES_BETWEEN_WRITES = 4 * ENTRIES_IN_CHUNK,
 	AUX_EVENT_CONFIG = 0x8203,
 	IBS_COUNTS_OPS = 1 << 19
 };
@@ -177,6 +177,7 @@ struct error *import_start(struct import *import, struct session *session,
 			    &(struct recorder_options){.search = &import->search, .paths = paths},
 			    &import->recorder));
 	struct recorder *recorder = import->recorder;
+	TRY(scribe_create(&recorder->sink.scribe));
 	struct stat status;
 	bool dated = fstat(import->data.fd, &status) == 0 && S_ISREG(status.st_mode);
 	recorder->tasks.modules.recorded_ns = dated ? timespec_ns(status.st_mtim) : UINT64_MAX;

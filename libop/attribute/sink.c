@@ -22,6 +22,7 @@ static void drop_unnamed(struct sink *sink)
 
 void sink_deinit(struct sink *sink)
 {
+	scribe_destroy(sink->scribe);
 	drop_unnamed(sink);
 	if (sink->part)
 		namer_submit(sink->namer, sink->part, &sink->unnamed, true);
@@ -131,7 +132,8 @@ static struct error *write_out(struct sink *sink, bool last)
 	if (!sink->part)
 		TRY(session_create_part(sink->session, COMPRESSION_LEVEL, &sink->part));
 	TRY(part_write_tables(sink->part, CHUNK_TABLES, &sink->profile, &sink->written));
-	TRY(part_write_entries(sink->part, &sink->entries));
+	TRY(sink->scribe ? scribe_write(sink->scribe, sink->part, &sink->entries, last)
+			 : part_write_entries(sink->part, &sink->entries));
 	namer_submit(sink->namer, sink->part, &sink->unnamed, last);
 	if (last)
 		renew_profile(sink);

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "libop/attribute/namer.h"
+#include "libop/profile/scribe.h"
 #include "libop/profile/session.h"
 #include "libop/unwind/space.h"
 
@@ -20,6 +21,7 @@ struct sink {
 	struct namer *namer;
 	unnamed_frames unnamed;
 	id_vec first_children; // by node
+	struct scribe *scribe; // owned; if there is one, a failure to write entries loses them
 };
 
 // Borrows the session and the search. `proc` is as for namer_create.

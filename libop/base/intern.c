@@ -15,11 +15,8 @@ uint64_t hash_bytes(const void *data, size_t size)
 	return XXH3_64bits(data, size);
 }
 
-// Keeps a third of the slots free, so that every probe ends soon.
-static void index_make_room(struct intern_index *index)
+static __attribute__((noinline)) void index_grow(struct intern_index *index)
 {
-	if (index->count * 3 < index->capacity * 2)
-		return;
 	size_t capacity = index->capacity ? index->capacity * 2 : 16;
 	uint64_t *slots = alloc_touched_zeros(capacity, sizeof(*slots));
 	for (size_t old = 0; old < index->capacity; old++) {
@@ -32,6 +29,13 @@ static void index_make_room(struct intern_index *index)
 	}
 	free(index->slots);
 	*index = (struct intern_index){slots, index->count, capacity};
+}
+
+// Keeps a third of the slots free, so that every probe ends soon.
+static inline void index_make_room(struct intern_index *index)
+{
+	if (index->count * 3 >= index->capacity * 2)
+		index_grow(index);
 }
 
 typedef bool (*same_fn)(const void *table, uint32_t id, const void *key, size_t size);
@@ -54,9 +58,26 @@ static inline uint32_t index_hash(const void *key, size_t size)
 	return hash ? hash : 1;
 }
 
+// Keys are a few words long, which makes a call to hash or compare them cost more than the work.
+static inline uint32_t key_hash(const void *key, size_t size)
+{
+	uint64_t hash = 0;
+	for (size_t at = 0; at < size; at += 4) {
+		uint32_t word;
+		memcpy(&word, (const char *)key + at, 4);
+		hash = ((hash << 23 | hash >> 41) + word + 1) * 0x9e3779b97f4a7c15;
+	}
+	return hash >> 32 ? hash >> 32 : 1;
+}
+
 static inline bool same_row(const void *table, uint32_t id, const void *key, size_t size)
 {
-	return memcmp(intern_row(table, id), key, size) == 0;
+	const char *row = intern_row(table, id);
+	// Word by word, as the key was written: a wider load would wait for those stores.
+	for (size_t at = 0; at < size; at += 4)
+		if (memcmp(row + at, (const char *)key + at, 4) != 0)
+			return false;
+	return true;
 }
 
 void intern_init(struct intern *table, size_t row_size, size_t key_size)
@@ -86,21 +107,37 @@ static uint32_t add_row(struct intern *table, const void *bytes, size_t size)
 	return table->count++;
 }
 
-uint32_t intern_add(struct intern *table, const void *key)
+static inline __attribute__((always_inline)) uint32_t add_sized(struct intern *table,
+								const void *key, size_t size)
 {
 	index_make_room(&table->index);
-	uint32_t hash = index_hash(key, table->key_size);
-	uint64_t *slot = index_probe(&table->index, hash, same_row, table, key, table->key_size);
+	uint32_t hash = key_hash(key, size);
+	uint64_t *slot = index_probe(&table->index, hash, same_row, table, key, size);
 	if (!*slot) {
-		*slot = (uint64_t)hash << 32 | add_row(table, key, table->key_size);
+		*slot = (uint64_t)hash << 32 | add_row(table, key, size);
 		table->index.count++;
 	}
 	return (uint32_t)*slot;
 }
 
+uint32_t intern_add(struct intern *table, const void *key)
+{
+	// The sizes of nodes, frames and cells are worth their own copies of the code.
+	switch (table->key_size) {
+	case 8:
+		return add_sized(table, key, 8);
+	case 16:
+		return add_sized(table, key, 16);
+	case 20:
+		return add_sized(table, key, 20);
+	default:
+		return add_sized(table, key, table->key_size);
+	}
+}
+
 uint32_t intern_find(const struct intern *table, const void *key)
 {
-	uint32_t hash = index_hash(key, table->key_size);
+	uint32_t hash = key_hash(key, table->key_size);
 	return (uint32_t)*index_probe(&table->index, hash, same_row, table, key, table->key_size);
 }
 

@@ -12,7 +12,7 @@ struct intern_index {
 	size_t count, capacity;
 };
 
-// Rows of one size whose first key_size bytes, which must hold no padding, identify them.
+// Rows of one size, identified by their first key_size bytes: a multiple of 4, without padding.
 struct intern {
 	char *rows;
 	size_t count, capacity, row_size, key_size;

@@ -49,6 +49,23 @@ static inline void map_put_pointer(struct map *map, uint64_t key, void *pointer)
 	map_put(map, key, (uintptr_t)pointer);
 }
 
+// Starts to fetch the key's slot into the cache.
+static inline void map_prefetch(const struct map *map, uint64_t key)
+{
+	if (map->count)
+		__builtin_prefetch(&map->slots[map_home(map, key)]);
+}
+
+// Adds a number other than 0 to the key's value.
+static inline void map_add(struct map *map, uint64_t key, uint64_t number)
+{
+	struct map_slot *slot = map->count ? map_probe(map, key) : NULL;
+	if (slot && slot->value)
+		slot->value += number;
+	else
+		map_put(map, key, number);
+}
+
 void map_remove(struct map *map, uint64_t key);
 // The used slot after `slot` (NULL to begin), or NULL. The map must not change meanwhile.
 struct map_slot *map_next(const struct map *map, struct map_slot *slot);

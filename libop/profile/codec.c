@@ -5,6 +5,11 @@
 
 enum { ROWS_IN_SECTION = 1 << 16 };
 
+/*
+ * A column is stored as planes: the lowest byte of every value, then the next, for as many as any
+ * value needs. That takes no branch for each value, and gives zstd runs of like bytes.
+ */
+
 static inline uint64_t column_get(const char *row, const struct column *column)
 {
 	return column->size == 8 ? load_uint(row + column->offset, 8)
@@ -19,19 +24,24 @@ static inline void column_set(char *row, const struct column *column, uint64_t v
 		memcpy(row + column->offset, &value, 4);
 }
 
-// Leaves `out` empty for a column of zeros.
-static void encode_column(const char *rows, size_t count, size_t row_size,
-			  const struct column *column, byte_vec *out)
+static void encode_column(const char *rows, size_t count, size_t row_size, struct column column,
+			  uint64_t *restrict values, byte_vec *out)
 {
 	uint64_t previous = 0, any = 0;
-	out->count = 0;
-	for (size_t i = 0; i < count && !any; i++)
-		any = column_get(rows + i * row_size, column);
-	for (size_t i = 0; any && i < count; i++) {
-		uint64_t value = column_get(rows + i * row_size, column), change = value - previous;
-		bytes_put_varint(out, column->coding == CODING_DELTA ? change << 1 ^ -(change >> 63)
-								     : value);
+	for (size_t i = 0; i < count; i++) {
+		uint64_t value = column_get(rows + i * row_size, &column),
+			 change = value - previous;
 		previous = value;
+		any |= values[i] =
+			column.coding == CODING_DELTA ? change << 1 ^ -(change >> 63) : value;
+	}
+	size_t planes = any ? 8 - __builtin_clzll(any) / 8 : 0;
+	vec_reserve(out, out->count + 1 + planes * count);
+	out->at[out->count++] = planes;
+	for (size_t plane = 0; plane < planes; plane++, out->count += count) {
+		uint8_t *restrict bytes = out->at + out->count;
+		for (size_t i = 0; i < count; i++)
+			bytes[i] = values[i] >> 8 * plane;
 	}
 }
 
@@ -41,18 +51,15 @@ static void encode_rows(enum table_id table, const char *rows, size_t count, byt
 	size_t columns = 0;
 	while (schema->columns[columns].size)
 		columns++;
-	autovec byte_vec values = {0};
+	autofree uint64_t *values = xmalloc(MIN(count, ROWS_IN_SECTION) * sizeof(*values));
 	for (size_t first = 0; first < count; first += ROWS_IN_SECTION) {
 		size_t section = MIN(count - first, ROWS_IN_SECTION);
 		bytes_put_varint(out, table);
 		bytes_put_varint(out, section);
 		bytes_put_varint(out, columns);
-		for (size_t i = 0; i < columns; i++) {
+		for (size_t i = 0; i < columns; i++)
 			encode_column(rows + first * schema->row_size, section, schema->row_size,
-				      &schema->columns[i], &values);
-			bytes_put_varint(out, values.count);
-			bytes_put(out, values.at, values.count);
-		}
+				      schema->columns[i], values, out);
 	}
 }
 
@@ -103,37 +110,51 @@ static inline bool translate(const id_vec *ids, uint64_t *id)
 	return true;
 }
 
-// Ids in other tables are translated here; those in the same table, as its rows are added.
-static bool decode_column(struct cursor bytes, enum table_id table, const struct column *column,
-			  const struct translation *translation, char *rows, size_t count)
+static void join_planes(const uint8_t *restrict bytes, size_t planes, size_t count,
+			uint64_t *restrict values)
 {
-	bool refers = column->refers_to != TABLES && column->refers_to != table;
-	const id_vec *ids = refers ? &translation->ids[column->refers_to] : NULL;
+	for (size_t i = 0; i < count; i++)
+		values[i] = bytes[i];
+	for (size_t plane = 1; plane < planes; plane++)
+		for (size_t i = 0; i < count; i++)
+			values[i] |= (uint64_t)bytes[plane * count + i] << 8 * plane;
+}
+
+// Ids in other tables are translated here; those in the same table, as its rows are added.
+static bool store_column(const uint64_t *values, enum table_id table, struct column column,
+			 const struct translation *translation, char *restrict rows, size_t count)
+{
+	bool refers = column.refers_to != TABLES && column.refers_to != table;
+	const id_vec ids = refers ? translation->ids[column.refers_to] : (id_vec){0};
 	size_t row_size = schemas[table].row_size;
 	uint64_t previous = 0;
 	for (size_t i = 0; i < count; i++) {
-		uint64_t value = cursor_varint(&bytes);
-		if (column->coding == CODING_DELTA)
+		uint64_t value = values[i];
+		if (column.coding == CODING_DELTA)
 			value = previous += value >> 1 ^ -(value & 1);
-		if (ids && !translate(ids, &value))
+		if (refers && !translate(&ids, &value))
 			return false;
-		column_set(rows + i * row_size, column, value);
+		column_set(rows + i * row_size, &column, value);
 	}
-	return !bytes.failed && !cursor_left(&bytes);
+	return true;
 }
 
 static bool decode_columns(struct cursor *bytes, enum table_id table,
 			   const struct translation *translation, char *rows, size_t count)
 {
 	const struct column *column = schemas[table].columns;
+	autofree uint64_t *values = xmalloc(count * sizeof(*values));
 	bool any = false;
 	for (uint64_t left = cursor_varint(bytes); left; left--, column++) {
-		struct cursor values = cursor_split(bytes, cursor_varint(bytes));
-		if (!column->size || bytes->failed)
+		size_t planes = cursor_uint(bytes, 1);
+		const uint8_t *stored = cursor_take(bytes, planes * count, 1);
+		if (!column->size || planes > 8 || bytes->failed)
 			return false;
-		any |= cursor_left(&values) > 0;
-		if (cursor_left(&values) &&
-		    !decode_column(values, table, column, translation, rows, count))
+		if (!planes)
+			continue;
+		any = true;
+		join_planes(stored, planes, count, values);
+		if (!store_column(values, table, *column, translation, rows, count))
 			return false;
 	}
 	return any; // no row is all zeros, so each takes at least a byte

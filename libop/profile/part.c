@@ -71,7 +71,8 @@ static struct error *append_locked(struct part_writer *part, struct chunk_header
 	autofree char *chunk = xmalloc(sizeof(header) + room);
 	if (contents->count)
 		packed_size = ZSTD_compressCCtx(part->zstd, chunk + sizeof(header), room,
-						contents->at, contents->count, part->level);
+						contents->at, contents->count,
+						header.kind == CHUNK_ENTRIES ? 1 : part->level);
 	if (ZSTD_isError(packed_size))
 		return error_new("compress a chunk of %s: %s", part->path,
 				 ZSTD_getErrorName(packed_size));

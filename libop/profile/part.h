@@ -16,8 +16,8 @@
 enum {
 	PART_VERSION = 1,
 	PART_HEADER_SIZE = 12,
-	CHUNK_LIMIT = 1 << 30, // bytes, uncompressed
-	ENTRIES_IN_CHUNK = 1 << 14,
+	CHUNK_LIMIT = 1 << 30,	    // bytes, uncompressed
+	ENTRIES_IN_CHUNK = 1 << 12, // few enough to be decoded within a core's cache
 };
 
 enum chunk_kind {

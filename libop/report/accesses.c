@@ -26,9 +26,19 @@ static uint32_t group_of(struct accesses *accesses, const struct entry *entry)
 						: profile_frame_function(profile, frame);
 }
 
+static void count_latency(struct accesses *accesses, uint64_t key, uint64_t count)
+{
+	struct map_slot *oldest =
+		&accesses->waiting[accesses->next_waiting++ % ARRAY_SIZE(accesses->waiting)];
+	if (oldest->value)
+		map_add(&accesses->latencies, oldest->key, oldest->value);
+	*oldest = (struct map_slot){.key = key, .value = count};
+	map_prefetch(&accesses->latencies, key);
+}
+
 static void add_to_row(struct accesses *accesses, uint32_t id, const struct entry *entry)
 {
-	struct access_row *row = id ? intern_row(&accesses->table, id) : &accesses->total;
+	struct access_row *row = intern_row(&accesses->table, id);
 	union memory_traits traits = entry->access;
 	uint64_t count = entry->count;
 	row->samples += count;
@@ -45,7 +55,7 @@ static void add_to_row(struct accesses *accesses, uint32_t id, const struct entr
 	uint64_t key = map_key(id, entry->values[LATENCY_SLOT - 1]);
 	row->latency += count * entry->values[LATENCY_SLOT - 1];
 	row->timed += count;
-	map_put(&accesses->latencies, key, map_get(&accesses->latencies, key) + count);
+	count_latency(accesses, key, count);
 }
 
 static void take_entry(void *context, const struct entry *entry)
@@ -53,18 +63,48 @@ static void take_entry(void *context, const struct entry *entry)
 	struct accesses *accesses = context;
 	if (!entry->access.bits)
 		return;
-	add_to_row(accesses, 0, entry);
-	add_to_row(
-		accesses,
-		intern_add(&accesses->table, &(uint64_t){group_of(accesses, entry) + UINT64_C(1)}),
-		entry);
+	uint32_t *row =
+		&accesses->row_of
+			 .at[accesses->grouping == GROUP_LEVEL ? entry->access.level : entry->node];
+	if (!*row)
+		*row = intern_add(&accesses->table,
+				  &(uint64_t){group_of(accesses, entry) + UINT64_C(1)});
+	add_to_row(accesses, *row, entry);
+}
+
+static void add_up(struct accesses *accesses)
+{
+	struct access_row *total = &accesses->total;
+	vec_each (item, &accesses->rows) {
+		const struct access_row *row = *item;
+		total->samples += row->samples;
+		total->weight += row->weight;
+		total->loads += row->loads;
+		total->stores += row->stores;
+		total->latency += row->latency;
+		total->timed += row->timed;
+		total->remote += row->remote;
+		total->modified += row->modified;
+		total->locked += row->locked;
+		for (enum memory_level level = 0; level < LEVELS; level++)
+			total->levels[level] += row->levels[level];
+		for (enum memory_tlb result = 0; result < TLB_RESULTS; result++)
+			total->tlb[result] += row->tlb[result];
+	}
 }
 
 // Each is the least latency that at least that share of the samples do not exceed.
 static void find_percentiles(struct accesses *accesses)
 {
+	for (size_t i = 0; i < ARRAY_SIZE(accesses->waiting); i++)
+		count_latency(accesses, 0, 0);
 	autovec VEC(struct map_slot) bins = {0};
-	for (struct map_slot *slot = NULL; (slot = map_next(&accesses->latencies, slot));)
+	cleanup(map_free) struct map all = {0};
+	for (struct map_slot *slot = NULL; (slot = map_next(&accesses->latencies, slot));) {
+		vec_push(&bins, *slot);
+		map_add(&all, (uint32_t)slot->key, slot->value);
+	}
+	for (struct map_slot *slot = NULL; (slot = map_next(&all, slot));)
 		vec_push(&bins, *slot);
 	vec_sort_by_key(&bins);
 	uint64_t below = 0;
@@ -97,10 +137,12 @@ void accesses_sum(struct accesses *accesses, const struct query *query, enum gro
 	if (grouping == GROUP_CONTEXT)
 		tree_open(&accesses->contexts, query,
 			  (struct tree_options){.inlined = true, .fold_recursion = true});
+	vec_extend(&accesses->row_of, MAX(profile_count(query->profile, TABLE_NODE), LEVELS));
 	query_visit(query, take_entry, accesses);
-	find_percentiles(accesses);
 	for (uint32_t id = 1; id < accesses->table.count; id++)
 		vec_push(&accesses->rows, intern_row(&accesses->table, id));
+	add_up(accesses);
+	find_percentiles(accesses);
 	vec_sort(&accesses->rows, heavier_first, NULL);
 }
 
@@ -109,5 +151,6 @@ void accesses_deinit(struct accesses *accesses)
 	tree_deinit(&accesses->contexts);
 	intern_deinit(&accesses->table);
 	vec_free(&accesses->rows);
+	vec_free(&accesses->row_of);
 	map_free(&accesses->latencies);
 }

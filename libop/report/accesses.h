@@ -23,9 +23,12 @@ struct accesses {
 	enum grouping grouping;
 	struct tree contexts;
 	struct intern table;
+	id_vec row_of; // by what entries are grouped from: a level or a node of the profile
 	struct access_row total;
 	VEC(struct access_row *) rows; // heaviest first: by latency, and then by weight
-	struct map latencies;	       // row << 32 | cycles, to samples; row 0 is the total
+	struct map latencies;	       // row << 32 | cycles, to samples
+	struct map_slot waiting[16];   // to be added to that, once their slots are in the cache
+	size_t next_waiting;
 };
 
 void accesses_sum(struct accesses *accesses, const struct query *query, enum grouping grouping);

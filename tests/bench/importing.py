@@ -102,15 +102,11 @@ def rows() -> Iterator[list[object]]:
         for name in ("g++", "CPython")
         if name in programs
     )
-    measure(
-        [
-            *"perf record -q -N -m 16M -F 8000 --call-graph dwarf,16384 --max-size 1G -o".split(),
-            path,
-            "sh",
-            "-c",
-            script + "; wait",
-        ]
+    # perf fails when it reaches the size, having closed the file.
+    record = (
+        'perf record -q -N -m 16M -F 8000 --call-graph dwarf,16384 --max-size 1G -o "$0" sh -c "$1"'
     )
+    measure(["sh", "-c", f"{record} || true", path, f"{script}; wait"])
     yield row("DWARF stacks, `--tree`", path, "--tree", [*report, "--no-inline"])
     path.unlink()
 
