@@ -5,13 +5,21 @@ AM_LDFLAGS = -Wl,--as-needed
 LDADD = libcli.a libcollect.a libop.a libibs.a \
 	-ldw -lelf -lpfm -lZydis -liberty -lzstd -ldeflate -llzma -lunistring -ldl -lm
 
-bin_PROGRAMS = operf opreport ophelp opimport
+bin_PROGRAMS = operf opreport ophelp opimport opcontrol oprofiled
 operf_SOURCES = utils/operf.c
 opreport_SOURCES = utils/opreport.c
 ophelp_SOURCES = utils/ophelp.c
 opimport_SOURCES = utils/opimport.c
+opcontrol_SOURCES = utils/opcontrol.c
+oprofiled_SOURCES = utils/oprofiled.c
 
-noinst_PROGRAMS = tests/programs/example
+unitdir = $(prefix)/lib/systemd/system
+nodist_unit_DATA = oprofiled.service
+oprofiled.service: daemon/oprofiled.service.in Makefile
+	$(AM_V_GEN)sed 's|@bindir[@]|$(bindir)|' $< >$@
+
+noinst_PROGRAMS = tests/programs/example tests/tools/generate
+tests_tools_generate_SOURCES = tests/tools/generate.c
 tests_programs_example_SOURCES = tests/programs/example.c
 tests_programs_example_LDADD =
 
@@ -22,8 +30,8 @@ doc/man/%.1: % doc/man/%.h2m
 		--version-string=$(VERSION) --include=$(srcdir)/doc/man/$*.h2m --output=$@ ./$*
 
 dist_doc_DATA = README.md CHANGELOG.md $(wildcard $(srcdir)/doc/*.md)
-EXTRA_DIST = bootstrap doc/man tests/bench tests/programs tests/system tests/tools
-CLEANFILES = $(man1_MANS) $(nodist_doc_DATA)
+EXTRA_DIST = bootstrap daemon/oprofiled.service.in doc/man tests/bench tests/programs tests/system tests/tools
+CLEANFILES = $(man1_MANS) $(nodist_unit_DATA) $(nodist_doc_DATA)
 
 nodist_doc_DATA = doc/ibs-events.md
 doc/ibs-events.md: events/ibs.def
@@ -85,6 +93,8 @@ libop_a_SOURCES = \
 	events/oprofile.def \
 	libop/arch/x86.c \
 	libop/arch/x86.h \
+	libop/attribute/cgroups.c \
+	libop/attribute/cgroups.h \
 	libop/attribute/context.c \
 	libop/attribute/context.h \
 	libop/attribute/ibs_log.c \
@@ -99,10 +109,13 @@ libop_a_SOURCES = \
 	libop/attribute/namer.h \
 	libop/attribute/recorder.c \
 	libop/attribute/recorder.h \
+	libop/attribute/schedule.c \
+	libop/attribute/schedule.h \
 	libop/attribute/sink.c \
 	libop/attribute/sink.h \
 	libop/attribute/tasks.c \
 	libop/attribute/tasks.h \
+	libop/base/alloc.c \
 	libop/base/alloc.h \
 	libop/base/bytes.h \
 	libop/base/clock.h \
@@ -114,12 +127,16 @@ libop_a_SOURCES = \
 	libop/base/intern.h \
 	libop/base/map.c \
 	libop/base/map.h \
+	libop/base/privilege.c \
+	libop/base/privilege.h \
 	libop/base/queue.c \
 	libop/base/queue.h \
 	libop/base/sort.c \
 	libop/base/sort.h \
 	libop/base/text.c \
 	libop/base/text.h \
+	libop/base/units.c \
+	libop/base/units.h \
 	libop/base/vec.c \
 	libop/base/vec.h \
 	libop/event/access.c \
@@ -148,6 +165,8 @@ libop_a_SOURCES = \
 	libop/image/elf_symbols.h \
 	libop/image/fde_index.c \
 	libop/image/fde_index.h \
+	libop/image/guard.c \
+	libop/image/guard.h \
 	libop/image/image.c \
 	libop/image/image.h \
 	libop/image/jit_map.c \
@@ -168,6 +187,8 @@ libop_a_SOURCES = \
 	libop/image/symtab.h \
 	libop/profile/codec.c \
 	libop/profile/codec.h \
+	libop/profile/compact.c \
+	libop/profile/compact.h \
 	libop/profile/part.c \
 	libop/profile/part.h \
 	libop/profile/profile.c \
@@ -210,6 +231,7 @@ libop_a_SOURCES = \
 	libop/report/view_ibs.c \
 	libop/report/view_images.c \
 	libop/report/view_memory.c \
+	libop/report/view_schedule.c \
 	libop/report/view_sharing.c \
 	libop/report/view_summary.c \
 	libop/report/view_symbols.c \
@@ -236,12 +258,24 @@ libop_a_SOURCES = \
 libcollect_a_SOURCES = \
 	daemon/collector.c \
 	daemon/collector.h \
+	daemon/control.c \
+	daemon/control.h \
 	daemon/counters.c \
 	daemon/counters.h \
 	daemon/drain.c \
 	daemon/drain.h \
+	daemon/keeper.c \
+	daemon/keeper.h \
+	daemon/requests.c \
+	daemon/requests.h \
+	daemon/revive.c \
+	daemon/revive.h \
 	daemon/ring.c \
 	daemon/ring.h \
+	daemon/service.c \
+	daemon/service.h \
+	daemon/settings.c \
+	daemon/settings.h \
 	daemon/sizing.c \
 	daemon/sizing.h \
 	daemon/workload.c \
@@ -250,6 +284,8 @@ libcollect_a_SOURCES = \
 libcli_a_SOURCES = \
 	utils/cli.c \
 	utils/cli.h \
+	utils/control_actions.c \
+	utils/control_actions.h \
 	utils/reading.c \
 	utils/reading.h \
 	utils/supervise.c \
@@ -265,5 +301,6 @@ tests_unit_run_SOURCES = \
 	tests/unit/names.c \
 	tests/unit/record.c \
 	tests/unit/session.c \
+	tests/unit/settings.c \
 	tests/unit/suites.h \
 	tests/unit/unwind.c

@@ -16,6 +16,30 @@
 #define FIRST_FLUSH_NS (40 * NS_PER_MS)
 #define FLUSH_NS NS_PER_S
 
+// Switches come in bursts, which the rings should be large enough for.
+enum { SWITCHES_A_SECOND = 8000 };
+
+static void add_switch_event(struct collector *collector)
+{
+	cleanup(events_free) event_vec parsed = {0};
+	struct error *error =
+		collector->events.count == EVENT_LIMIT
+			? error_new("no room")
+			: events_parse(&collector->machine, "context-switches:1", true, &parsed);
+	if (!error)
+		error = event_prepare(&collector->machine, parsed.at, 0, &collector->notes);
+	if (error) {
+		strings_add(
+			&collector->notes,
+			"Waiting time is given by thread, without stacks: those need root, or 'sudo sysctl kernel.perf_event_paranoid=1'.");
+		error_free(error);
+		return;
+	}
+	parsed.at->at_switch = true;
+	parsed.at->rate = SWITCHES_A_SECOND;
+	vec_push(&collector->events, parsed.at[--parsed.count]);
+}
+
 static struct error *prepare_events(struct collector *collector,
 				    const struct collector_options *options)
 {
@@ -42,6 +66,8 @@ static struct error *prepare_events(struct collector *collector,
 					"two of the events come to %s on this machine; leave one out",
 					event->name);
 	}
+	if (options->off_cpu)
+		add_switch_event(collector);
 	return NULL;
 }
 
@@ -87,12 +113,15 @@ bool collector_sees_kernel(const struct collector *collector)
 static void declare_events(struct collector *collector)
 {
 	vec_each (event, &collector->events) {
+		if (event->at_switch) // it is the last
+			break;
 		struct metric metric = {.count = event->count,
 					.unit_mask = event->unit_mask,
 					.frequency_hz = event->frequency_hz};
 		metric.flags |= (event->kernel ? 0 : METRIC_USER_ONLY) |
 				(event->user ? 0 : METRIC_KERNEL_ONLY) |
 				(event->nanoseconds ? METRIC_NANOSECONDS : 0);
+		metric.flags |= event->filtered ? METRIC_FILTERED : 0;
 		struct event_declaration declaration = {.name = event->name,
 							.description = event->description,
 							.metric = metric,
@@ -113,8 +142,8 @@ static void declare_facts(struct collector *collector, const struct collector_op
 	const struct machine *machine = &collector->machine;
 	struct utsname system = {0};
 	uname(&system);
-	autofree char *mhz = xasprintf("%g", machine->mhz),
-		      *copy = xasprintf("%zu", collector->counters.smallest_copy);
+	autofree char *mhz = format_text("%g", machine->mhz),
+		      *copy = format_text("%zu", collector->counters.smallest_copy);
 	profile_add_fact(profile, FACT_COMMAND, options->command);
 	profile_add_fact(profile, FACT_HOST, system.nodename);
 	profile_add_fact(profile, FACT_KERNEL, system.release);
@@ -122,13 +151,15 @@ static void declare_facts(struct collector *collector, const struct collector_op
 	profile_add_fact(profile, FACT_STACK_COPY, copy);
 	if (machine->mhz)
 		profile_add_fact(profile, FACT_MHZ, mhz);
+	if (options->merge)
+		profile_add_fact(profile, FACT_MERGE, options->merge);
 	if (options->separate_thread)
 		profile_add_fact(profile, FACT_SEPARATE, "thread");
 	if (options->separate_cpu)
 		profile_add_fact(profile, FACT_SEPARATE, "cpu");
 	vec_each (pmu, &machine->core_pmus) {
 		autofree char *cpus = pmu_read(machine, *pmu, ".", "cpus");
-		autofree char *cores = cpus ? xasprintf("%s is cpu:%s", *pmu, cpus) : NULL;
+		autofree char *cores = cpus ? format_text("%s is cpu:%s", *pmu, cpus) : NULL;
 		if (cores)
 			profile_add_fact(profile, FACT_CORES, cores);
 	}
@@ -151,7 +182,7 @@ static void log_set_up(const struct counters *counters, FILE *log)
 	}
 }
 
-static void read_running_processes(struct collector *collector)
+static void read_running_processes(struct collector *collector, uint64_t since_ns)
 {
 	struct target target = collector->counters.target;
 	autostrings string_vec names = {0};
@@ -163,7 +194,25 @@ static void read_running_processes(struct collector *collector)
 		uint32_t pid = strtoul(*name, NULL, 10);
 		if (pid)
 			tasks_read_process(&collector->recorder->tasks, pid);
+		if (pid && collector->recorder->schedule)
+			schedule_adopt(collector->recorder->schedule, pid, since_ns);
 	}
+	if (target.kind == TARGET_SYSTEM)
+		cgroups_read(&collector->recorder->tasks.cgroups);
+}
+
+void collector_resume(struct collector *collector)
+{
+	if (collector->sampling)
+		return;
+	collector->sampling = true;
+	// In this order, no mapping can fall between the two.
+	uint64_t since_ns = monotonic_ns();
+	counters_enable(&collector->counters, true);
+	if (collector->counters.target.kind == TARGET_COMMAND)
+		return;
+	collector->recorder->tasks.losses++; // of whatever happened during a pause
+	read_running_processes(collector, since_ns);
 }
 
 struct error *collector_start(struct collector *collector, const struct collector_options *options,
@@ -179,17 +228,22 @@ struct error *collector_start(struct collector *collector, const struct collecto
 	struct tasks *tasks = &collector->recorder->tasks;
 	if (collector_sees_kernel(collector) || options->vmlinux)
 		TRY(modules_map_kernel(&tasks->modules, options->vmlinux, &tasks->kernel));
-	TRY(counters_open(&collector->counters, &collector->machine, &collector->events,
-			  options->target, &collector->notes));
+	struct target target = options->target;
+	target.switches = options->off_cpu;
+	TRY(counters_open(&collector->counters, &collector->machine, &collector->events, target,
+			  &collector->notes));
 	if (options->log)
 		log_set_up(&collector->counters, options->log);
 	declare_events(collector);
 	declare_facts(collector, options);
+	strings_split(&collector->recorder->only_images, options->images ? options->images : "",
+		      ",");
+	if (options->off_cpu)
+		collector->recorder->schedule = schedule_create(
+			tasks, &collector->recorder->contexts, target.kind == TARGET_SYSTEM);
 	TRY(drain_start(&collector->drain, &collector->counters));
-	// In this order, no mapping can fall between the two.
-	counters_enable(&collector->counters, true);
-	if (options->target.kind != TARGET_COMMAND)
-		read_running_processes(collector);
+	if (!options->paused)
+		collector_resume(collector);
 	collector->started_ns = monotonic_ns();
 	collector->flush_ns = collector->started_ns + FIRST_FLUSH_NS;
 	return NULL;
@@ -270,6 +324,7 @@ static uint64_t take_batch(struct collector *collector)
 	recorder_lose(collector->recorder, batch->dropped);
 	drain_release(&collector->drain, batch);
 	order_release(&collector->queue, complete_ns, deliver, collector);
+	collector->recorder->time_ns = complete_ns;
 	return complete_ns;
 }
 
@@ -282,6 +337,19 @@ static void catch_up(struct collector *collector)
 		continue;
 }
 
+static void follow_cpus(struct collector *collector)
+{
+	autovec id_vec cpus = {0};
+	counters_find_new_cpus(&collector->counters, &cpus);
+	// A CPU that is gone again already is tried at the next write.
+	vec_each (cpu, &cpus)
+		error_free(drain_add_cpu(&collector->drain, *cpu));
+	if (cpus.count && collector->sampling) {
+		counters_enable(&collector->counters, true);
+		collector->recorder->tasks.losses++;
+	}
+}
+
 struct error *collector_step(struct collector *collector)
 {
 	// Under a backlog, what has been taken in is written on time all the same.
@@ -291,14 +359,45 @@ struct error *collector_step(struct collector *collector)
 	if (now_ns < collector->flush_ns)
 		return NULL;
 	collector->flush_ns = now_ns + MIN(FLUSH_NS, now_ns - collector->started_ns);
+	if (collector->counters.target.kind == TARGET_SYSTEM)
+		follow_cpus(collector);
 	return recorder_flush(collector->recorder);
+}
+
+static void settle(struct collector *collector, enum settling settling)
+{
+	struct recorder *recorder = collector->recorder;
+	catch_up(collector);
+	recorder_settle_losses(recorder, counters_lost(&collector->counters));
+	if (recorder->schedule)
+		schedule_settle(recorder->schedule, recorder->time_ns, settling);
+}
+
+void collector_pause(struct collector *collector)
+{
+	if (!collector->sampling)
+		return;
+	collector->sampling = false;
+	counters_enable(&collector->counters, false);
+	settle(collector, SETTLE_AND_STOP);
+}
+
+struct error *collector_end_part(struct collector *collector)
+{
+	return recorder_end_part(collector->recorder);
+}
+
+struct error *collector_sync(struct collector *collector, bool end_part)
+{
+	settle(collector, SETTLE_ALL);
+	TRY(recorder_flush(collector->recorder));
+	if (end_part)
+		TRY(recorder_end_part(collector->recorder));
+	return namer_wait(collector->recorder->sink.namer, 0);
 }
 
 struct error *collector_finish(struct collector *collector)
 {
-	counters_enable(&collector->counters, false);
-	catch_up(collector);
-	order_release(&collector->queue, UINT64_MAX, deliver, collector);
-	recorder_settle_losses(collector->recorder, counters_lost(&collector->counters));
+	collector_pause(collector);
 	return recorder_finish(collector->recorder);
 }

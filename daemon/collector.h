@@ -11,6 +11,10 @@ struct collector_options {
 	uint32_t frequency_hz; // 0 for the default
 	bool memory;
 	unsigned least_latency; // of the loads that are sampled for that; 0 for the default
+	bool off_cpu;
+	bool paused;	    // until collector_resume
+	const char *images; // record only these, separated by commas; NULL or empty for all
+	const char *merge;  // a value of FACT_MERGE, or NULL
 	const char *vmlinux;
 	const char *command; // as it is to be shown
 	bool separate_thread, separate_cpu;
@@ -28,6 +32,7 @@ struct collector {
 	struct recorder *recorder;
 	order queue;
 	struct map chosen; // for each thread, CPU and event, the one id whose samples count
+	bool sampling;
 	uint64_t started_ns, flush_ns; // when the next write is due
 };
 
@@ -47,5 +52,10 @@ struct error *collector_open_logs(struct collector *collector);
 int collector_fd(const struct collector *collector);
 int collector_timeout_ms(const struct collector *collector);
 struct error *collector_step(struct collector *collector);
+void collector_pause(struct collector *collector);
+void collector_resume(struct collector *collector);
+// Writes everything so far, names included.
+struct error *collector_sync(struct collector *collector, bool end_part);
+struct error *collector_end_part(struct collector *collector);
 // Stops sampling and writes everything.
 struct error *collector_finish(struct collector *collector);

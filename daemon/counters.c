@@ -34,6 +34,7 @@ static struct error *add_ring(struct counters *counters, uint32_t cpu)
 {
 	struct ring ring;
 	TRY(ring_open(cpu, counters->ring_size, &ring));
+	ring.incarnation = machine_cpu_incarnation(counters->machine, cpu);
 	vec_push(&counters->rings, ring);
 	return NULL;
 }
@@ -66,7 +67,7 @@ static void add_if_known(struct perf_event_attr *attr, struct perf_event_attr ch
 		*attr = changed;
 }
 
-static struct perf_event_attr tracking_attr(void)
+static struct perf_event_attr tracking_attr(struct target target)
 {
 	struct perf_event_attr attr = perf_dummy_attr();
 	sampling_set_common(&attr);
@@ -77,6 +78,12 @@ static struct perf_event_attr tracking_attr(void)
 	changed = attr;
 	changed.read_format = PERF_FORMAT_LOST;
 	add_if_known(&attr, changed);
+	changed = attr;
+	changed.cgroup = 1;
+	changed.sample_type |= PERF_SAMPLE_CGROUP;
+	if (target.kind == TARGET_SYSTEM)
+		add_if_known(&attr, changed);
+	attr.context_switch = target.switches;
 	return attr;
 }
 
@@ -98,6 +105,8 @@ static void add_tracking(struct counters *counters, const struct perf_event_attr
 			continue;
 		attr->mmap = attr->mmap2 = attr->comm = attr->comm_exec = attr->task = 1;
 		attr->build_id = tracking->build_id;
+		attr->cgroup = tracking->cgroup;
+		attr->context_switch = tracking->context_switch;
 		return;
 	}
 	add_channel(counters, (struct channel){.stream = {.attr = *tracking, .silent = true}});
@@ -105,7 +114,7 @@ static void add_tracking(struct counters *counters, const struct perf_event_attr
 
 static void add_channels(struct counters *counters, const event_vec *events, string_vec *notes)
 {
-	struct perf_event_attr tracking = tracking_attr();
+	struct perf_event_attr tracking = tracking_attr(counters->target);
 	double rates[EVENT_LIMIT];
 	for (size_t i = 0; i < events->count; i++)
 		rates[i] = event_sample_rate(&events->at[i]);
@@ -133,12 +142,16 @@ static void add_channels(struct counters *counters, const event_vec *events, str
 			channel.stream.attr.read_format = tracking.read_format;
 			if (encoding->leader_config)
 				add_channel(counters, channel);
-			channel.stream = (struct stream_event){
-				.attr = encoding->attr, .index = i, .moment = encoding->moment};
+			channel.stream = (struct stream_event){.attr = encoding->attr,
+							       .index = i,
+							       .moment = encoding->moment,
+							       .at_switch = event->at_switch};
 			channel.follows = encoding->leader_config;
 			channel.whole_cpu = encoding->whole_cpu;
 			channel.stream.attr.read_format = tracking.read_format;
-			channel.stream.attr.sample_type |= PERF_SAMPLE_STACK_USER;
+			channel.stream.attr.sample_type |=
+				PERF_SAMPLE_STACK_USER |
+				(tracking.sample_type & PERF_SAMPLE_CGROUP);
 			channel.stream.attr.sample_stack_user = copy;
 			add_channel(counters, channel);
 		}
@@ -239,12 +252,60 @@ void counters_enable(struct counters *counters, bool enable)
 			      0);
 }
 
+static uint64_t lost_by(const struct open_counter *counter)
+{
+	uint64_t values[2];
+	bool counts = counter->channel->stream.attr.read_format == PERF_FORMAT_LOST;
+	return counts && read(counter->fd, values, sizeof(values)) == sizeof(values) ? values[1]
+										     : 0;
+}
+
+static struct ring *ring_of(const struct counters *counters, uint32_t cpu)
+{
+	vec_each (ring, &counters->rings)
+		if (ring->cpu == cpu)
+			return ring;
+	return NULL;
+}
+
+void counters_find_new_cpus(const struct counters *counters, id_vec *cpus)
+{
+	autovec id_vec online = {0};
+	machine_online_cpus(counters->machine, &online);
+	vec_each (cpu, &online) {
+		const struct ring *ring = ring_of(counters, *cpu);
+		if (!ring || ring->incarnation != machine_cpu_incarnation(counters->machine, *cpu))
+			vec_push(cpus, *cpu);
+	}
+}
+
+struct error *counters_add_cpu(struct counters *counters, uint32_t cpu)
+{
+	// The kernel ends a CPU's events for good when it goes off line.
+	size_t kept = 0;
+	vec_each (counter, &counters->open) {
+		if (counter->cpu != cpu) {
+			counters->open.at[kept++] = *counter;
+			continue;
+		}
+		counters->lost_by_closed += lost_by(counter);
+		close(counter->fd);
+	}
+	counters->open.count = kept;
+	if (!ring_of(counters, cpu))
+		TRY(add_ring(counters, cpu));
+	struct ring *ring = ring_of(counters, cpu);
+	uint64_t incarnation = machine_cpu_incarnation(counters->machine, cpu);
+	ring->incarnation = ~incarnation;
+	TRY(open_on_ring(counters, -1, ring));
+	ring->incarnation = incarnation;
+	return NULL;
+}
+
 uint64_t counters_lost(const struct counters *counters)
 {
-	uint64_t lost = 0, values[2];
+	uint64_t lost = counters->lost_by_closed;
 	vec_each (counter, &counters->open)
-		if (counter->channel->stream.attr.read_format == PERF_FORMAT_LOST &&
-		    read(counter->fd, values, sizeof(values)) == sizeof(values))
-			lost += values[1];
+		lost += lost_by(counter);
 	return lost;
 }

@@ -10,7 +10,8 @@ enum target_kind { TARGET_COMMAND, TARGET_PROCESS, TARGET_SYSTEM };
 
 struct target {
 	enum target_kind kind;
-	pid_t pid; // a command must not have called exec yet
+	pid_t pid;     // a command must not have called exec yet
+	bool switches; // its context switches are wanted too
 };
 
 // An attr to open on some CPUs.
@@ -38,7 +39,8 @@ struct counters {
 	struct map by_id; // to struct stream_event
 	size_t ring_size, smallest_copy;
 	double ring_seconds; // how long a busy CPU takes to fill its ring
-	bool may_repeat;     // a thread may be sampled both by its own events and by inherited ones
+	uint64_t lost_by_closed;
+	bool may_repeat; // a thread may be sampled both by its own events and by inherited ones
 };
 
 /*
@@ -49,5 +51,9 @@ struct error *counters_open(struct counters *counters, const struct machine *mac
 			    const event_vec *events, struct target target, string_vec *notes);
 void counters_close(struct counters *counters);
 void counters_enable(struct counters *counters, bool enable);
+// Lists the CPUs that have come on line since their events were opened, and so have none.
+void counters_find_new_cpus(const struct counters *counters, id_vec *cpus);
+// Opens the whole system's events on such a CPU, disabled. It may add a ring.
+struct error *counters_add_cpu(struct counters *counters, uint32_t cpu);
 // The records that the kernel could not write, where it keeps count; else 0.
 uint64_t counters_lost(const struct counters *counters);

@@ -8,6 +8,7 @@
 #include <sys/syscall.h>
 
 #include "libop/base/clock.h"
+#include "libop/base/privilege.h"
 #define ROOMY_SECONDS 0.05 // a ring that holds this much needs only one reader
 
 enum {
@@ -108,6 +109,7 @@ static void *run(void *context)
 	struct drain_reader *reader = context;
 	struct drain *drain = reader->drain;
 	ask_for_priority();
+	privilege_keep(0);
 	if (drain->reader_count > 1)
 		take_share_of_cpus((int)(reader - drain->readers));
 	for (int wait_ms = EAGER_MS;;) {
@@ -181,6 +183,18 @@ void drain_stop(struct drain *drain)
 void drain_now(struct drain *drain)
 {
 	read_rings(drain, true);
+}
+
+struct error *drain_add_cpu(struct drain *drain, uint32_t cpu)
+{
+	struct counters *counters = drain->counters;
+	pthread_mutex_lock(&drain->lock);
+	size_t rings = counters->rings.count;
+	struct error *error = counters_add_cpu(counters, cpu);
+	for (int i = 0; rings < counters->rings.count && i < drain->reader_count; i++)
+		watch(&drain->readers[i], counters->rings.at[rings].fd);
+	pthread_mutex_unlock(&drain->lock);
+	return error;
 }
 
 struct batch *drain_next(struct drain *drain)

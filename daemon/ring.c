@@ -23,7 +23,11 @@ struct error *ring_open(uint32_t cpu, size_t size, struct ring *ret)
 	uint8_t *memory = mmap(NULL, page + size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
 	if (memory == MAP_FAILED)
 		return error_os(errno, "map a sample buffer for CPU %u", cpu);
-	*ret = (struct ring){take_fd(&fd), cpu, (void *)memory, memory + page, size};
+	*ret = (struct ring){.fd = take_fd(&fd),
+			     .cpu = cpu,
+			     .header = (void *)memory,
+			     .data = memory + page,
+			     .size = size};
 	return NULL;
 }
 

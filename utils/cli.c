@@ -37,7 +37,7 @@ void cli_say(const char *format, ...)
 {
 	va_list arguments;
 	va_start(arguments, format);
-	autofree char *text = xvasprintf(format, arguments);
+	autofree char *text = format_text_list(format, arguments);
 	va_end(arguments);
 	autofree char *safe = text_escape(text, ESCAPE_TERMINAL);
 	fprintf(stderr, "%s: %s\n", program_invocation_short_name, safe);

@@ -19,7 +19,7 @@ struct options {
 	bool append;
 };
 
-enum { KEY_AS_USER = 0x100, KEY_MEMORY, KEY_LATENCY };
+enum { KEY_AS_USER = 0x100, KEY_MEMORY, KEY_LATENCY, KEY_OFF_CPU };
 
 static const struct argp_option option_list[] = {
 	{NULL, 0, NULL, 0, "What to profile, in place of a command:", 1},
@@ -34,6 +34,7 @@ static const struct argp_option option_list[] = {
 	{"memory", KEY_MEMORY, NULL, 0, "Memory accesses, with AMD's IBS or Intel's PEBS", 0},
 	{"latency", KEY_LATENCY, "CYCLES", 0,
 	 "The same, but of loads only those that take longer than this", 0},
+	{"off-cpu", KEY_OFF_CPU, NULL, 0, "Time spent waiting too, and scheduling statistics", 0},
 	{"vmlinux", 'k', "FILE", 0, "Take the kernel's names and lines from FILE", 0},
 	{"as-user", KEY_AS_USER, "NAME", OPTION_ARG_OPTIONAL,
 	 "As root, run the command as NAME, or as the user who ran sudo", 0},
@@ -68,7 +69,7 @@ static const struct passwd *find_user(const char *name)
 static pid_t find_process(const char *text)
 {
 	pid_t id = (pid_t)cli_number("--pid", text, 1, INT32_MAX);
-	autofree char *path = xasprintf("/proc/%d/status", id),
+	autofree char *path = format_text("/proc/%d/status", id),
 		      *leader = file_read_field(path, "Tgid");
 	return leader ? (pid_t)strtol(leader, NULL, 10) : id;
 }
@@ -80,9 +81,9 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 	switch (key) {
 	case 'p':
 	case 's':
-		collect->target = key == 's'
-					  ? (struct target){TARGET_SYSTEM, -1}
-					  : (struct target){TARGET_PROCESS, find_process(argument)};
+		collect->target = key == 's' ? (struct target){.kind = TARGET_SYSTEM}
+					     : (struct target){.kind = TARGET_PROCESS,
+							       .pid = find_process(argument)};
 		options->targets++;
 		break;
 	case ARGP_KEY_ARG:
@@ -107,6 +108,9 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 		break;
 	case KEY_MEMORY:
 		collect->memory = true;
+		break;
+	case KEY_OFF_CPU:
+		collect->off_cpu = true;
 		break;
 	case 'k':
 		collect->vmlinux = argument;
@@ -147,7 +151,7 @@ static char *describe_target(const struct options *options)
 	if (options->collect.target.kind == TARGET_SYSTEM)
 		return xstrdup("the whole system");
 	if (!options->command)
-		return xasprintf("process %d", options->collect.target.pid);
+		return format_text("process %d", options->collect.target.pid);
 	// Only the program is kept, since arguments may hold secrets and sessions get passed
 	// around.
 	return xstrdup(options->command[0]);

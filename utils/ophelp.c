@@ -75,8 +75,8 @@ static void write_event(const char *name, const struct event *event, const unit_
 	printf("%s: (%s%s)\n", name,
 	       event->unit == UNIT_PLAIN ? "counter: all" : "ext: ", unit_name(event));
 	autofree char *text =
-		xasprintf("%s%s (min count: %" PRIu64 ")", event->description,
-			  event->kernel ? "" : "; user mode only", MAX(event->minimum_count, 1));
+		format_text("%s%s (min count: %" PRIu64 ")", event->description,
+			    event->kernel ? "" : "; user mode only", MAX(event->minimum_count, 1));
 	write_wrapped(text, 8);
 	if (!masks->count)
 		return;
@@ -85,8 +85,8 @@ static void write_event(const char *name, const struct event *event, const unit_
 		usual |= mask->is_default ? mask->value : 0;
 	printf("\tUnit masks (default 0x%" PRIx64 ")\n\t----------\n", usual);
 	vec_each (mask, masks) {
-		autofree char *line = xasprintf("0x%02" PRIx64 ": (name=%s) %s", mask->value,
-						mask->name, mask->description);
+		autofree char *line = format_text("0x%02" PRIx64 ": (name=%s) %s", mask->value,
+						  mask->name, mask->description);
 		write_wrapped(line, 14);
 	}
 }

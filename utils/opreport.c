@@ -14,7 +14,8 @@ enum view_kind {
 	VIEW_FOLDED,
 	VIEW_MEMORY,
 	VIEW_SHARING,
-	VIEW_IBS
+	VIEW_IBS,
+	VIEW_SCHEDULE
 };
 
 #define NO_ACCESSES "memory accesses; record with 'operf --memory'"
@@ -28,15 +29,19 @@ static const struct view_entry {
 } views[] = {
 	[VIEW_IMAGES] = {"the image summary", view_images, .oprofile_layout = true},
 	[VIEW_SYMBOLS] = {"--symbols", view_symbols, .oprofile_layout = true},
-	[VIEW_CALLGRAPH] = {"--callgraph", view_callgraph, .oprofile_layout = true},
+	[VIEW_CALLGRAPH] = {"--callgraph", view_callgraph, .oprofile_layout = true,
+			    .query.whole_stacks = true},
 	[VIEW_SUMMARY] = {"--summary", view_summary, .query.every_sample = true},
-	[VIEW_TREE] = {"--tree", view_tree, .query = {0}},
-	[VIEW_CALLERS] = {"--tree=callers", view_callers, .query = {0}},
-	[VIEW_FOLDED] = {"--format=folded", view_folded, .query = {0}},
+	[VIEW_TREE] = {"--tree", view_tree, .query.whole_stacks = true},
+	[VIEW_CALLERS] = {"--tree=callers", view_callers, .query.whole_stacks = true},
+	[VIEW_FOLDED] = {"--format=folded", view_folded, .query.whole_stacks = true},
 	[VIEW_MEMORY] = {"--memory", view_memory,
 			 .query = {.series = METRIC_ACCESSES, .totals_only = true}, NO_ACCESSES},
 	[VIEW_SHARING] = {"--sharing", view_sharing,
 			  .query = {.series = METRIC_ACCESSES, .totals_only = true}, NO_ACCESSES},
+	[VIEW_SCHEDULE] = {"--schedule", view_schedule,
+			   .query = {.series = METRIC_SCHEDULING, .totals_only = true},
+			   "context switches; record with 'operf --off-cpu'"},
 	[VIEW_IBS] = {"--ibs", view_ibs, .query = {.every_sample = true, .totals_only = true},
 		      "IBS samples; record with 'operf -e IBS_OP_ALL,IBS_FETCH_ALL'"},
 };
@@ -60,7 +65,13 @@ struct options {
 	const char *output;
 };
 
-enum { KEY_SUMMARY = 0x100, KEY_TREE, KEY_FORMAT, KEY_SEPARATE, KEY_MEMORY, KEY_SHARING, KEY_IBS };
+enum {
+	KEY_TREE = 0x100,
+	KEY_FORMAT,
+	KEY_SEPARATE,
+	KEY_MEMORY,
+	KEY_VIEW
+}; // and on: that plus a view
 
 static const struct argp_option option_list[] = {
 	{NULL, 0, NULL, 0, "Views (default: samples by application and image):", 1},
@@ -71,12 +82,15 @@ static const struct argp_option option_list[] = {
 	 "The call tree; with =callers, from the sampled functions up", 0},
 	{"memory", KEY_MEMORY, "BY", OPTION_ARG_OPTIONAL,
 	 "Memory accesses and their latency, by level (default), function, line or context", 0},
-	{"sharing", KEY_SHARING, NULL, 0, "Cache lines that threads contend for", 0},
-	{"ibs", KEY_IBS, NULL, 0, "Miss rates and mean latencies from IBS samples", 0},
-	{"summary", KEY_SUMMARY, NULL, 0, "What was recorded, lost and cut short", 0},
+	{"schedule", KEY_VIEW + VIEW_SCHEDULE, NULL, 0,
+	 "Switches, migrations, and running and waiting time, by CPU and thread", 0},
+	{"sharing", KEY_VIEW + VIEW_SHARING, NULL, 0, "Cache lines that threads contend for", 0},
+	{"ibs", KEY_VIEW + VIEW_IBS, NULL, 0, "Miss rates and mean latencies from IBS samples", 0},
+	{"summary", KEY_VIEW + VIEW_SUMMARY, NULL, 0, "What was recorded, lost and cut short", 0},
 	{NULL, 0, NULL, 0, "Selection:", 2},
 	{"threshold", 't', "PERCENT", 0, "Hide what has a smaller share", 0},
-	{"include-symbols", 'i', "NAMES", 0, "Count only samples in these functions", 0},
+	{"include-symbols", 'i', "NAMES", 0,
+	 "Count only samples in these functions; in views of stacks, under them too", 0},
 	{"exclude-symbols", 'e', "NAMES", 0, "Leave out samples in these functions", 0},
 	{"exclude-dependent", 'x', NULL, 0, "Leave out libraries and the kernel", 0},
 	{"merge", 'm', "LIST", 0, "Sum over cpu, tid, tgid, unitmask, lib or all", 0},
@@ -155,12 +169,8 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 				cli_choice("--memory", argument, "level, function, line, context");
 		options->memory = true;
 		break;
-	case KEY_SUMMARY:
-	case KEY_SHARING:
-	case KEY_IBS:
-		set_view(options, key == KEY_SUMMARY ? VIEW_SUMMARY
-				  : key == KEY_IBS   ? VIEW_IBS
-						     : VIEW_SHARING);
+	case KEY_VIEW ... KEY_VIEW + ARRAY_SIZE(views) - 1:
+		set_view(options, key - KEY_VIEW);
 		break;
 	case 't':
 		options->view.threshold = reading_percent(argument);
@@ -283,6 +293,10 @@ static struct error *run_query(struct options *options, struct query *query)
 	how.axis = options->axis;
 	how.merge_unit_masks = options->merge & MERGE_UNIT_MASK;
 	how.merge_applications = options->merge & MERGE_LIB;
+	const char *merged = profile_fact(&reading->reader.profile, FACT_MERGE);
+	how.merge_applications |=
+		merged && equal(merged, "images") && !reading->selection.exclude_dependent;
+	how.merge_kernel = merged && options->kind != VIEW_CALLGRAPH;
 	bool has_columns = views[options->kind].oprofile_layout;
 	if (has_columns && how.axis == AXIS_NONE)
 		TRY(recorded_axis(options, &how.axis));
@@ -316,7 +330,7 @@ static struct error *report(struct options *options)
 	struct error *error = run_query(options, &query);
 	if (query.reader)
 		view_notes(&query, &view->notes);
-	if (!error && !query.samples && options->kind != VIEW_SUMMARY)
+	if (!error && !query.any && options->kind != VIEW_SUMMARY)
 		error = reading_explain_empty(&query);
 	if (!error && options->kind == VIEW_FOLDED && query.shown.count > 1)
 		strings_add(&view->notes,
@@ -338,7 +352,7 @@ int main(int argc, char **argv)
 		.args_doc = "[SPECIFICATION...]",
 		.doc = "Show where the samples of a session fell.\v"
 		       "A specification is any of: a path or glob of an image, image:, lib-image:, image-exclude:, lib-image-exclude:, "
-		       "session:, session-exclude:, event:, count:, unit-mask:, tgid:, tid:, cpu:, process: and level:, each followed by a comma-separated list.",
+		       "session:, session-exclude:, event:, count:, unit-mask:, tgid:, tid:, cpu:, process:, cgroup: and level:, each followed by a comma-separated list.",
 		.children = children,
 	};
 	struct options options = {0};

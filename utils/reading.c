@@ -3,17 +3,25 @@
 
 #include <sys/stat.h>
 
+#include "libop/base/clock.h"
 #include "libop/base/text.h"
+#include "libop/base/units.h"
 #include "libop/event/access.h"
 #include "libop/profile/session.h"
 
-enum { KEY_SESSION_DIR = 0x1000 };
+enum { KEY_SESSION_DIR = 0x1000, KEY_FROM, KEY_TO };
+
+#define DAY_US (UINT64_C(86400) * 1000000)
 
 static const struct argp_option options[] = {
 	{"session-dir", KEY_SESSION_DIR, "DIR", 0,
 	 "Read sessions from DIR (default: ./" SESSION_LOCAL_DIR
 	 " if it exists, else " SESSION_SYSTEM_DIR ")",
 	 0},
+	{"from", KEY_FROM, "TIME", 0,
+	 "Only samples from then on: 10m (ago), 03:12, or '2031-05-04 03:12:30'", 0},
+	{"since", KEY_FROM, NULL, OPTION_ALIAS, NULL, 0},
+	{"to", KEY_TO, "TIME", 0, "Only samples before then", 0},
 	{"image-path", 'p', "DIRS", 0,
 	 "Where else to look for binaries; names come from the session, and need none", 0},
 	{"root", 'R', "DIR", 0, "Look for binaries under DIR", 0},
@@ -25,9 +33,26 @@ static const struct argp_option options[] = {
 static error_t parse_option(int key, char *argument, struct argp_state *state)
 {
 	struct reading *reading = state->input;
+	struct time_range *times = &reading->selection.times;
 	switch (key) {
 	case KEY_SESSION_DIR:
 		reading->directory = argument;
+		return 0;
+	case KEY_FROM:
+	case KEY_TO:
+		cli_check(parse_moment(argument, clock_ns(CLOCK_REALTIME) / NS_PER_US,
+				       key == KEY_FROM ? &times->first_us : &times->last_us));
+		times->last_us -= key == KEY_TO && times->last_us;
+		// "--to 04:00" at half past three is today's, though the last such was yesterday.
+		reading->ends_by_time_of_day |=
+			key == KEY_TO && strchr(argument, ':') && !strchr(argument, '-');
+		return 0;
+	case ARGP_KEY_END:
+		times->last_us += reading->ends_by_time_of_day && times->last_us < times->first_us
+					  ? DAY_US
+					  : 0;
+		if (times->last_us < times->first_us)
+			cli_check(error_new("--to is not after --from"));
 		return 0;
 	case 'p':
 		strings_split(&reading->paths.directories, argument, ",");
@@ -100,7 +125,7 @@ struct error *reading_explain_empty(const struct query *query)
 		return error_new(
 			"No sample found: the session has none at those times; 'opreport --summary' shows what it covers");
 	return error_new(
-		"No sample found: the session is empty. A program that runs for a millisecond, or only waits, has no samples; run it for longer, or raise the rate with 'operf -F'");
+		"No sample found: the session is empty. A program that runs for a millisecond, or only waits, has no samples; run it for longer, or raise the rate with 'operf -F'. Nor has a setuid program, which only root may profile");
 }
 
 void reading_add_symbols(string_vec *symbols, const char *list)

@@ -12,10 +12,10 @@ struct reading {
 	struct selection selection;
 	struct reader reader;
 	struct labels labels;
-	bool verbose;
+	bool verbose, ends_by_time_of_day;
 };
 
-// --session-dir, --image-path, --root, --verbose and the profile specification; its input is a
+// The options for sessions, times and binaries, and the specification. Its input is a
 // reading.
 extern const struct argp reading_argp;
 

@@ -27,7 +27,7 @@ void status_line_show(struct status_line *line, const char *format, ...)
 	line->drawn_ns = monotonic_ns();
 	va_list arguments;
 	va_start(arguments, format);
-	autofree char *text = xvasprintf(format, arguments);
+	autofree char *text = format_text_list(format, arguments);
 	va_end(arguments);
 	draw(line, text);
 }
@@ -47,7 +47,7 @@ static void write_digest(const struct query *query, const char *directory, unsig
 	fputc('\n', stderr);
 	for (size_t i = 0; i < MIN(group.rows.count, DIGEST_ROWS); i++) {
 		const struct row *row = group.rows.at[i];
-		autofree char *line = xasprintf(
+		autofree char *line = format_text(
 			"%6.1f%%  %.*s  (%s)",
 			percent_of(row->amounts->weight, query->columns.at->total.weight),
 			(int)MAX(width, 60) - 36, label_plain(query->labels, row->key.function),
@@ -77,7 +77,7 @@ void terminal_digest(const char *directory)
 	if (!error)
 		error = query_run(&query, &reading.reader, &reading.labels, &reading.selection,
 				  (struct query_options){.merge_applications = true});
-	if (!error && !query.samples)
+	if (!error && !query.any)
 		error = reading_explain_empty(&query);
 	if (error)
 		cli_say("%s", error->message);

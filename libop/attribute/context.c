@@ -173,24 +173,63 @@ static uint32_t root_for(struct context_builder *builder, enum walk_end end)
 	return builder->roots[end];
 }
 
-struct context context_of_sample(struct context_builder *builder, const address_space *user,
-				 const struct record *record)
+// Leaves its frames in the builder's walk.
+static enum walk_end walk_sample(struct context_builder *builder, struct stack *stack)
 {
 	struct walk *walk = &builder->walk;
 	walk->frames.count = 0;
 	walk->guessed = false;
+	stack->in_kernel =
+		(stack->record->misc & PERF_RECORD_MISC_CPUMODE_MASK) == PERF_RECORD_MISC_KERNEL;
+	stack->sampled = walk_frame_at(stack->in_kernel ? builder->kernel : stack->user,
+				       stack->record->sample.ip);
+	split_chain(stack);
+	for (size_t i = 0; stack->in_kernel && i < stack->kernel_chain.length; i++)
+		vec_push(&walk->frames, walk_frame_at(builder->kernel,
+						      chain_at(stack->kernel_chain, i) - (i > 0)));
+	return add_user_frames(builder, stack);
+}
+
+void held_context_release(struct held_context *held)
+{
+	vec_each (frame, &held->frames)
+		module_unref(frame->module);
+	held->frames.count = 0;
+}
+
+void context_hold(struct context_builder *builder, const address_space *user,
+		  const struct record *record, struct held_context *held)
+{
+	struct stack stack = {.record = record, .user = user};
+	held_context_release(held);
+	held->end = walk_sample(builder, &stack);
+	if (!builder->walk.frames.count)
+		vec_push(&builder->walk.frames, stack.sampled);
+	vec_each (frame, &builder->walk.frames) {
+		if (frame->module)
+			frame->module->references++;
+		vec_push(&held->frames, *frame);
+	}
+}
+
+uint32_t held_context_node(struct context_builder *builder, const struct held_context *held)
+{
+	builder->walk.frames.count = 0;
+	vec_each (frame, &held->frames)
+		vec_push(&builder->walk.frames, *frame);
+	return add_nodes(builder, root_for(builder, held->end), 0);
+}
+
+struct context context_of_sample(struct context_builder *builder, const address_space *user,
+				 const struct record *record)
+{
+	const struct walk *walk = &builder->walk;
 	unsigned mode = record->misc & PERF_RECORD_MISC_CPUMODE_MASK;
 	if (mode != PERF_RECORD_MISC_KERNEL && mode != PERF_RECORD_MISC_USER)
 		return (struct context){.node = sink_marker(builder->sink, 0, IMAGE_MARKER,
 							    mode ? "[guest]" : "[unknown]")};
-	struct stack stack = {
-		.record = record, .user = user, .in_kernel = mode == PERF_RECORD_MISC_KERNEL};
-	stack.sampled = walk_frame_at(stack.in_kernel ? builder->kernel : user, record->sample.ip);
-	split_chain(&stack);
-	for (size_t i = 0; stack.in_kernel && i < stack.kernel_chain.length; i++)
-		vec_push(&walk->frames,
-			 walk_frame_at(builder->kernel, chain_at(stack.kernel_chain, i) - (i > 0)));
-	uint32_t root = root_for(builder, add_user_frames(builder, &stack));
+	struct stack stack = {.record = record, .user = user};
+	uint32_t root = root_for(builder, walk_sample(builder, &stack));
 
 	// The sampled instruction takes the place of the innermost frame, if that is its function.
 	bool one_moment = record->event->moment == MOMENT_SAME;

@@ -36,5 +36,17 @@ struct context {
 	bool skidded;
 };
 
+// A context that can be made again in a later part.
+struct held_context {
+	VEC(struct walk_frame) frames; // with references to their modules
+	enum walk_end end;
+};
+
+// Replaces what is held with the context of a sample that is of one moment.
+void context_hold(struct context_builder *builder, const address_space *user,
+		  const struct record *record, struct held_context *held);
+void held_context_release(struct held_context *held);
+uint32_t held_context_node(struct context_builder *builder, const struct held_context *held);
+
 struct context context_of_sample(struct context_builder *builder, const address_space *user,
 				 const struct record *record);

@@ -14,6 +14,11 @@ struct ibs_unit *ibs_unit_create(struct sink *sink, bool fetch, struct ibs_cpu c
 	struct ibs_unit *unit = xmalloc(sizeof(*unit));
 	*unit = (struct ibs_unit){
 		.sink = sink, .fetch = fetch, .cpu = cpu, .asked = asked, .metric = metric};
+	if (metric.flags & METRIC_FILTERED)
+		sink_note(
+			sink,
+			"The hardware kept only the IBS %s samples that passed its filter, so their counts and ratios say nothing of the rest.",
+			fetch ? "fetch" : "op");
 	intern_init(&unit->shapes, sizeof(struct known_shape), sizeof(struct ibs_set));
 	return unit;
 }

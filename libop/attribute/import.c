@@ -7,11 +7,12 @@
 #include "libop/base/clock.h"
 #include "libop/event/names.h"
 
-enum {
-	ENTRIES_BETWEEN_WRITES = 4 * ENTRIES_IN_CHUNK,
-	AUX_EVENT_CONFIG = 0x8203,
-	IBS_COUNTS_OPS = 1 << 19
-};
+enum { ENTRIES_BETWEEN_WRITES = 4 * ENTRIES_IN_CHUNK, AUX_EVENT_CONFIG = 0x8203 };
+
+// Bits of the IBS control registers, as attr.config has them.
+#define IBS_OP_L3_MISS_ONLY (UINT64_C(1) << 16)
+#define IBS_COUNTS_OPS (UINT64_C(1) << 19)
+#define IBS_FETCH_L3_MISS_ONLY (UINT64_C(1) << 59)
 
 // "AuthenticAMD,25,17,1"; family 0 for any other.
 static struct ibs_cpu recorded_cpu(const struct perf_header *header)
@@ -28,18 +29,18 @@ static char *event_name(const struct perf_header *header, const struct perf_even
 	const char *known =
 		event->name ? event->name : event_generic_name(attr->type, attr->config);
 	autofree char *name = known ? xstrdup(known)
-				    : xasprintf("%s/config=%#llx/",
-						*perf_header_pmu(header, attr->type)
-							? perf_header_pmu(header, attr->type)
-							: "raw",
-						attr->config);
+				    : format_text("%s/config=%#llx/",
+						  *perf_header_pmu(header, attr->type)
+							  ? perf_header_pmu(header, attr->type)
+							  : "raw",
+						  attr->config);
 	// Reports would add up two events of one name.
 	for (uint32_t i = 0; i < event->stream.index; i++) {
 		const struct perf_event *other = header->events.at[i];
 		if (event->name ? other->name && equal(other->name, name)
 				: other->stream.attr.type == attr->type &&
 					  other->stream.attr.config == attr->config)
-			return xasprintf("%s#%u", name, event->stream.index + 1);
+			return format_text("%s#%u", name, event->stream.index + 1);
 	}
 	return take(name);
 }
@@ -88,10 +89,14 @@ static void declare_event(struct import *import, struct perf_event *event)
 	struct metric *metric = &declaration.metric;
 	metric->count = attr->freq ? 0 : attr->sample_period;
 	metric->unit_mask = declaration.unit == UNIT_IBS_OP && (attr->config & IBS_COUNTS_OPS);
+	uint64_t filter =
+		declaration.unit == UNIT_IBS_OP ? IBS_OP_L3_MISS_ONLY : IBS_FETCH_L3_MISS_ONLY;
+	bool filtered =
+		declaration.unit != UNIT_PLAIN && ((attr->config & filter) || attr->config1);
 	metric->frequency_hz = attr->freq ? attr->sample_freq : 0;
 	metric->flags = (attr->exclude_kernel ? METRIC_USER_ONLY : 0) |
 			(attr->exclude_user ? METRIC_KERNEL_ONLY : 0) |
-			(stream->silent ? METRIC_COUNTER : 0);
+			(stream->silent ? METRIC_COUNTER : 0) | (filtered ? METRIC_FILTERED : 0);
 	if (software && attr->config <= PERF_COUNT_SW_TASK_CLOCK &&
 	    (!attr->freq || (attr->sample_type & PERF_SAMPLE_PERIOD)))
 		metric->flags |= METRIC_NANOSECONDS;

@@ -10,6 +10,7 @@
 #include "libop/base/intern.h"
 #include "libop/base/text.h"
 #include "libop/image/elf_symbols.h"
+#include "libop/image/guard.h"
 #include "libop/image/kallsyms.h"
 
 #define IDLE_NS (30 * NS_PER_S)
@@ -54,8 +55,8 @@ static int open_root(struct mapper mapper)
 {
 	for (int i = 0; i < 2; i++) {
 		uint32_t pid = i ? mapper.ancestor : mapper.pid;
-		autofree char *root = xasprintf("/proc/%u/root", pid),
-			      *mounts = xasprintf("/proc/%u/ns/mnt", pid);
+		autofree char *root = format_text("/proc/%u/root", pid),
+			      *mounts = format_text("/proc/%u/ns/mnt", pid);
 		if (same_file(root, "/") && same_file(mounts, "/proc/self/ns/mnt"))
 			return -1;
 		int fd = open(root, O_PATH | O_DIRECTORY | O_CLOEXEC);
@@ -69,11 +70,11 @@ static uint64_t identity_key(const char *path, const char *build_id, const struc
 {
 	autofree char *plain = image_plain_path(path);
 	autofree char *text =
-		*build_id
-			? xasprintf("%s %s", build_id, plain)
-			: xasprintf("%" PRIu64 " %" PRIu64 " %" PRIu64 " %d %s", mmap->mmap.device,
-				    mmap->mmap.inode, mmap->mmap.generation,
-				    equal(path, "[vdso]") && mmap->mmap.start <= UINT32_MAX, plain);
+		*build_id ? format_text("%s %s", build_id, plain)
+			  : format_text("%" PRIu64 " %" PRIu64 " %" PRIu64 " %d %s",
+					mmap->mmap.device, mmap->mmap.inode, mmap->mmap.generation,
+					equal(path, "[vdso]") && mmap->mmap.start <= UINT32_MAX,
+					plain);
 	return hash_bytes(text, strlen(text));
 }
 
@@ -91,6 +92,16 @@ static void remember(struct modules *modules, uint64_t key, struct module *modul
 	module->references++;
 	module_unref(map_get_pointer(&modules->files, key));
 	map_put_pointer(&modules->files, key, module);
+}
+
+static struct image *unless_shunned(const struct modules *modules, struct image *image)
+{
+	autofree char *key = format_text("%016" PRIx64, guard_key(image));
+	if (image->fd >= 0 && strings_contain(&modules->search->shunned, key)) {
+		close(take_fd(&image->fd));
+		image->problem = xstrdup("it is malformed");
+	}
+	return image;
 }
 
 struct module *modules_file(struct modules *modules, const struct record *mmap,
@@ -117,7 +128,8 @@ struct module *modules_file(struct modules *modules, const struct record *mmap,
 		.root = root,
 	};
 	struct module *made =
-		module_create(image_locate(&file, modules->paths), NULL, modules->search);
+		module_create(unless_shunned(modules, image_locate(&file, modules->paths)), NULL,
+			      modules->search);
 	// /proc gives inodes and the kernel's records give build IDs, for the very same files.
 	uint64_t by_build = identity_key(file.path, made->image->build_id, mmap);
 	module = find_usable(modules, by_build);
@@ -132,7 +144,7 @@ struct module *modules_file(struct modules *modules, const struct record *mmap,
 // The last of the numbers in a field of /proc/PID/status.
 static uint32_t last_status_number(uint32_t pid, const char *key, uint32_t fallback)
 {
-	autofree char *path = xasprintf("/proc/%u/status", pid);
+	autofree char *path = format_text("/proc/%u/status", pid);
 	autofree char *value = file_read_field(path, key);
 	const char *tab = value ? strrchr(value, '\t') : NULL;
 	return value ? strtoul(tab ? tab : value, NULL, 10) : fallback;

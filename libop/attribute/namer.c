@@ -3,6 +3,7 @@
 
 #include "libop/base/clock.h"
 #include "libop/base/map.h"
+#include "libop/base/privilege.h"
 #include "libop/base/queue.h"
 #include "libop/image/resolver.h"
 
@@ -32,7 +33,7 @@ struct namer {
 	struct map images; // struct image * to struct open_image *
 	struct profile names;
 	struct written written;
-	unnamed_frames awaited; // JIT code that its map does not list yet
+	unnamed_frames awaited; // JIT code, which its map may yet list, or list anew
 };
 
 static struct resolver *resolver_for(struct namer *namer, struct image *image)
@@ -101,7 +102,7 @@ static uint32_t add_locations(struct profile *names, uint32_t image_id,
 
 static void add_note(struct namer *namer, const struct image *image, const char *text)
 {
-	autofree char *note = xasprintf("%s: %s.", image->path, text);
+	autofree char *note = format_text("%s: %s.", image->path, text);
 	profile_add_fact(&namer->names, FACT_NOTE, note);
 }
 
@@ -115,12 +116,14 @@ static void name_frames(struct namer *namer, const struct unnamed_frame *frames,
 	autovec VEC(struct naming) found = {0};
 	for (const struct unnamed_frame *frame = frames; frame < frames + count; frame++) {
 		const struct resolved *resolved = resolver_lookup(resolver, frame->address);
-		if (resolved->name)
-			vec_push(&found, {frame->frame,
-					  add_locations(&namer->names, frame->image_id, resolved)});
-		else if (image->kind == IMAGE_ANONYMOUS && image->jit_pid && !last)
-			vec_push(&namer->awaited,
-				 {frame->address, image_ref(image), frame->frame, frame->image_id});
+		uint32_t location =
+			resolved->name ? add_locations(&namer->names, frame->image_id, resolved)
+				       : frame->location;
+		if (location != frame->location)
+			vec_push(&found, {frame->frame, location});
+		if (image->kind == IMAGE_ANONYMOUS && image->jit_pid && !last)
+			vec_push(&namer->awaited, {frame->address, image_ref(image), frame->frame,
+						   frame->image_id, location});
 	}
 	if (image_changed(image)) {
 		add_note(namer, image,
@@ -163,9 +166,14 @@ static void run_job(struct namer *namer, struct job *job)
 		image_unref(frame->image);
 	vec_free(frames);
 
-	report(namer, part_write_tables(job->part, CHUNK_NAMES, &namer->names, &namer->written));
+	struct error *error =
+		part_write_tables(job->part, CHUNK_NAMES, &namer->names, &namer->written);
+	// Without its end, a part is known to lack something.
+	if (!error && job->last)
+		error = part_write_end(job->part, CHUNK_END);
+	report(namer, error);
 	if (job->last) {
-		report(namer, part_write_end(job->part));
+
 		part_destroy(job->part);
 		profile_deinit(&namer->names);
 		profile_init(&namer->names);
@@ -178,6 +186,7 @@ static void run_job(struct namer *namer, struct job *job)
 static void *run(void *context)
 {
 	struct namer *namer = context;
+	privilege_keep(PRIVILEGE(CAP_DAC_READ_SEARCH) | PRIVILEGE(CAP_SYSLOG));
 	for (struct job *job; (job = queue_pop(&namer->jobs, true)); queue_done(&namer->jobs)) {
 		run_job(namer, job);
 		free(job);

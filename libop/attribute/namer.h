@@ -12,6 +12,7 @@ struct unnamed_frame {
 	uint64_t address;
 	struct image *image; // a reference
 	uint32_t frame, image_id;
+	uint32_t location; // that it has been given so far
 };
 
 typedef VEC(struct unnamed_frame) unnamed_frames;

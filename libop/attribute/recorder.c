@@ -53,6 +53,8 @@ void recorder_destroy(struct recorder *recorder)
 	if (!recorder)
 		return;
 	sink_deinit(&recorder->sink);
+	schedule_destroy(recorder->schedule);
+	strings_free(&recorder->only_images);
 	context_builder_deinit(&recorder->contexts);
 	tasks_deinit(&recorder->tasks);
 	vec_each (event, &recorder->events)
@@ -111,24 +113,9 @@ static void add_access(struct recorder *recorder, struct entry *entry,
 	entry->values[LATENCY_SLOT - 1] = access->latency;
 }
 
-static uint32_t thread_task(struct recorder *recorder, struct thread *thread)
-{
-	struct sink *sink = &recorder->sink;
-	struct process *process = thread->process;
-	if (thread->task_epoch == sink->epoch && thread->task_version == process->version)
-		return thread->task;
-	struct task task = {.pid = process->pid, .tid = thread->tid};
-	task.process_name = strtab_add(&sink->profile.strings, process->name);
-	task.thread_name = strtab_add(&sink->profile.strings, thread->name);
-	task.application = process->application ? sink_image(sink, process->application) : 0;
-	thread->task_epoch = sink->epoch;
-	thread->task_version = process->version;
-	return thread->task = profile_add(&sink->profile, TABLE_TASK, &task);
-}
-
 static uint64_t entry_time_us(const struct recorder *recorder)
 {
-	return (recorder->time_ns + recorder->tasks.realtime_offset_ns) / NS_PER_US;
+	return tasks_time_us(&recorder->tasks, recorder->time_ns);
 }
 
 // Samples within exec come before the record that says which program it is.
@@ -177,14 +164,32 @@ static bool measure_sample(struct recorder *recorder, const struct record *recor
 	return true;
 }
 
+static bool is_filtered_out(struct recorder *recorder, const struct record *record)
+{
+	const struct process *process = tasks_thread(&recorder->tasks, record)->process;
+	const address_space *space = arch_is_kernel_address(record->sample.ip)
+					     ? &recorder->tasks.kernel
+					     : &process->space;
+	const struct module *modules[] = {process->application,
+					  walk_frame_at(space, record->sample.ip).module};
+	for (size_t i = 0; i < ARRAY_SIZE(modules); i++)
+		if (modules[i] && strings_contain(&recorder->only_images, modules[i]->label))
+			return false;
+	return true;
+}
+
 static void take_sample(struct recorder *recorder, const struct record *record)
 {
+	if (recorder->only_images.count && is_filtered_out(recorder, record))
+		return;
 	struct entry entry = {.time_us = entry_time_us(recorder),
 			      .count = 1,
 			      .weight = record->sample.period,
 			      .cpu = record->cpu + 1};
 	struct ibs_sample measured;
 	recorder->counts[COUNT_SAMPLES]++;
+	if (record->event->at_switch)
+		return schedule_take_stack(recorder->schedule, record);
 	if (record->event->silent || !measure_sample(recorder, record, &entry, &measured))
 		return;
 	struct thread *thread = tasks_thread(&recorder->tasks, record);
@@ -193,7 +198,7 @@ static void take_sample(struct recorder *recorder, const struct record *record)
 	recorder->counts[COUNT_GUESSED] += context.guessed;
 	recorder->counts[COUNT_SKIDDED] += context.skidded;
 	entry.node = context.node;
-	entry.task = thread_task(recorder, thread);
+	entry.task = tasks_row(&recorder->tasks, &recorder->sink, thread);
 	if (!thread->process->application)
 		vec_push(&recorder->nameless, recorder->sink.entries.count);
 	vec_push(&recorder->sink.entries, entry);
@@ -236,10 +241,18 @@ void recorder_take(void *context, const struct record *record)
 	case PERF_RECORD_FORK:
 	case PERF_RECORD_EXIT:
 		tasks_apply(&recorder->tasks, record);
+		__attribute__((fallthrough));
+	case PERF_RECORD_SWITCH:
+	case PERF_RECORD_SWITCH_CPU_WIDE:
+		if (recorder->schedule)
+			schedule_take(recorder->schedule, record);
+		break;
+	case PERF_RECORD_CGROUP:
+		tasks_apply(&recorder->tasks, record);
 		break;
 	case PERF_RECORD_LOST:
-		recorder->lost_in_rings += record->lost;
-		recorder_lose(recorder, record->lost);
+		recorder->lost_by_records += record->lost;
+		recorder_settle_losses(recorder, recorder->lost_by_records);
 		break;
 	case PERF_RECORD_LOST_SAMPLES:
 		recorder->counts[COUNT_LOST] += record->lost;
@@ -254,6 +267,8 @@ void recorder_take(void *context, const struct record *record)
 
 static void prepare_to_write(struct recorder *recorder, bool last)
 {
+	if (recorder->schedule)
+		schedule_settle(recorder->schedule, recorder->time_ns, SETTLE_SOME);
 	vec_each (event, &recorder->events)
 		if (event->ibs)
 			ibs_unit_settle(event->ibs, last);
@@ -277,6 +292,19 @@ struct error *recorder_flush(struct recorder *recorder)
 	tasks_sweep(&recorder->tasks, recorder->time_ns);
 	TRY(sink_flush(&recorder->sink));
 	return ibs_logs_flush(&recorder->logs, recorder->sink.session);
+}
+
+struct error *recorder_end_part(struct recorder *recorder)
+{
+	prepare_to_write(recorder, false);
+	return recorder->sink.part || recorder->sink.entries.count ? sink_end_part(&recorder->sink)
+								   : NULL;
+}
+
+void recorder_discard(struct recorder *recorder)
+{
+	prepare_to_write(recorder, false);
+	sink_discard(&recorder->sink);
 }
 
 struct error *recorder_finish(struct recorder *recorder)

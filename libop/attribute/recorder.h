@@ -5,7 +5,7 @@
 #include "libop/attribute/context.h"
 #include "libop/attribute/ibs_log.h"
 #include "libop/attribute/ibs_unit.h"
-#include "libop/attribute/tasks.h"
+#include "libop/attribute/schedule.h"
 
 enum counter {
 	COUNT_SAMPLES,
@@ -45,12 +45,14 @@ struct recorder {
 	struct tasks tasks;
 	struct context_builder contexts;
 	VEC(struct recorded_event) events; // by the index of a stream_event
+	struct schedule *schedule;	   // owned; NULL unless scheduling is recorded
+	string_vec only_images; // if any, samples count only in these programs and libraries
 	struct ibs_logs logs;
 	struct map access_shapes; // a shape, to the same with the metrics of a memory access
 	uint64_t time_ns;	  // of the latest record
 	uint64_t counts[COUNTERS], counts_written[COUNTERS];
 	uint32_t counter_shapes[COUNTERS];
-	uint64_t lost_in_rings;
+	uint64_t lost_in_rings, lost_by_records; // as far as they are counted; as LOST records say
 	VEC(size_t) nameless; // unwritten entries of processes whose program is not mapped yet
 };
 
@@ -63,9 +65,13 @@ void recorder_add_event(struct recorder *recorder, const struct event_declaratio
 // Takes the next record; a record_fn.
 void recorder_take(void *recorder, const struct record *record);
 void recorder_lose(struct recorder *recorder, uint64_t records);
-// The kernel tells of a loss only along with the next record; this is its own final count.
+// The kernel tells of a loss only along with the next record; this is its count so far.
 void recorder_settle_losses(struct recorder *recorder, uint64_t lost_in_rings);
 // Writes what is new; names follow shortly. After a failure it may be called again.
 struct error *recorder_flush(struct recorder *recorder);
+// The same, and ends the part, if there is one.
+struct error *recorder_end_part(struct recorder *recorder);
+// Forgets what could not be written.
+void recorder_discard(struct recorder *recorder);
 // Writes everything, names included, and ends the part.
 struct error *recorder_finish(struct recorder *recorder);

@@ -3,7 +3,7 @@
 
 #include <stdarg.h>
 
-enum { ROWS_IN_PART = 1 << 19, COMPRESSION_LEVEL = 3 };
+enum { ROWS_IN_PART = 1 << 19, COMPRESSION_LEVEL = 1 };
 
 struct error *sink_init(struct sink *sink, struct session *session,
 			const struct debug_search *search, const char *proc)
@@ -49,7 +49,7 @@ void sink_note(struct sink *sink, const char *format, ...)
 {
 	va_list arguments;
 	va_start(arguments, format);
-	autofree char *note = xvasprintf(format, arguments);
+	autofree char *note = format_text_list(format, arguments);
 	va_end(arguments);
 	profile_add_fact(&sink->profile, FACT_NOTE, note);
 }
@@ -99,7 +99,7 @@ uint32_t sink_node(struct sink *sink, uint32_t parent, struct module *module, ui
 	uint32_t known = profile_count(&sink->profile, TABLE_FRAME);
 	uint32_t id = profile_add(&sink->profile, TABLE_FRAME, &frame);
 	if (id == known)
-		vec_push(&sink->unnamed, {address, image_ref(module->image), id, frame.image});
+		vec_push(&sink->unnamed, {address, image_ref(module->image), id, frame.image, 0});
 	return add_node(sink, parent, id);
 }
 
@@ -142,10 +142,22 @@ static struct error *write_out(struct sink *sink, bool last)
 
 struct error *sink_flush(struct sink *sink)
 {
+	if (!sink->part && !sink->entries.count)
+		return NULL;
 	size_t rows = 0;
 	for (enum table_id table = 0; table < TABLES; table++)
 		rows += profile_count(&sink->profile, table);
 	return write_out(sink, rows > ROWS_IN_PART);
+}
+
+void sink_discard(struct sink *sink)
+{
+	drop_unnamed(sink);
+	sink->entries.count = 0;
+	if (sink->part)
+		namer_submit(sink->namer, sink->part, &sink->unnamed, true);
+	error_free(namer_wait(sink->namer, 0));
+	renew_profile(sink);
 }
 
 struct error *sink_end_part(struct sink *sink)

@@ -42,5 +42,7 @@ uint32_t sink_marker(struct sink *sink, uint32_t parent, enum image_kind kind, c
 
 // Writes what is new. After a failure nothing is lost, and it may be called again.
 struct error *sink_flush(struct sink *sink);
-// The same, and ends the part.
+// Forgets what is not written yet, and ends the part.
+void sink_discard(struct sink *sink);
+// As sink_flush, and ends the part.
 struct error *sink_end_part(struct sink *sink);

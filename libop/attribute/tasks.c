@@ -40,6 +40,8 @@ static void thread_destroy(struct tasks *tasks, struct thread *thread)
 	if (!thread)
 		return;
 	struct process *process = thread->process;
+	if (thread->timeline)
+		thread->timeline_destroy(thread->timeline);
 	free(thread);
 	if (--process->threads)
 		return;
@@ -77,6 +79,7 @@ void tasks_deinit(struct tasks *tasks)
 		thread_destroy(tasks, slot->pointer);
 	map_free(&tasks->threads);
 	map_free(&tasks->processes);
+	cgroups_deinit(&tasks->cgroups);
 	space_clear(&tasks->kernel);
 	modules_deinit(&tasks->modules);
 }
@@ -113,9 +116,9 @@ static void map_anonymous(struct tasks *tasks, struct process *process, struct m
 		process->anonymous = modules_anonymous_image(
 			&tasks->modules, (struct mapper){process->pid, process->ancestor},
 			geteuid());
-	char *label = xasprintf("%s (tgid:%u range:0x%" PRIx64 "-0x%" PRIx64 ")",
-				*path == '[' ? path : "anon", process->pid, mapping.start,
-				mapping.end - 1);
+	char *label = format_text("%s (tgid:%u range:0x%" PRIx64 "-0x%" PRIx64 ")",
+				  *path == '[' ? path : "anon", process->pid, mapping.start,
+				  mapping.end - 1);
 	mapping.bias = 0;
 	mapping.module = module_create(image_ref(process->anonymous), label, tasks->modules.search);
 	space_map(&process->space, mapping);
@@ -219,6 +222,8 @@ void tasks_apply(struct tasks *tasks, const struct record *record)
 		apply_fork(tasks, record);
 	} else if (record->type == PERF_RECORD_COMM) {
 		apply_comm(tasks, record);
+	} else if (record->type == PERF_RECORD_CGROUP) {
+		cgroups_add(&tasks->cgroups, record->cgroup.id, record->cgroup.path);
 	} else if (record->type == PERF_RECORD_EXIT) {
 		struct thread *thread =
 			map_get_pointer(&tasks->threads, map_key(record->pid, record->tid));
@@ -241,7 +246,7 @@ static void read_mappings(struct tasks *tasks, struct process *process)
 	cleanup(proc_maps_free) proc_maps maps = {0};
 	if (!proc_maps_read(process->pid, &maps) || !maps.count)
 		return;
-	autofree char *link = xasprintf("/proc/%u/exe", process->pid);
+	autofree char *link = format_text("/proc/%u/exe", process->pid);
 	char program[PATH_MAX] = "";
 	bool program_known = readlink(link, program, sizeof(program) - 1) > 0;
 	space_clear(&process->space);
@@ -285,6 +290,10 @@ struct thread *tasks_thread(struct tasks *tasks, const struct record *record)
 	if (!thread || thread->exited_ns)
 		thread = find_thread(tasks, record->pid, record->tid, &created);
 	struct process *process = thread->process;
+	if (record->type == PERF_RECORD_SAMPLE && record->sample.cgroup != thread->cgroup) {
+		thread->cgroup = record->sample.cgroup;
+		thread->task_epoch = 0;
+	}
 	if (!tasks->modules.live)
 		return thread;
 	if (process->losses != tasks->losses && monotonic_ns() - process->read_ns > REREAD_NS)
@@ -294,9 +303,25 @@ struct thread *tasks_thread(struct tasks *tasks, const struct record *record)
 	return thread;
 }
 
+uint32_t tasks_row(const struct tasks *tasks, struct sink *sink, struct thread *thread)
+{
+	struct process *process = thread->process;
+	if (thread->task_epoch == sink->epoch && thread->task_version == process->version)
+		return thread->task;
+	struct task task = {.pid = process->pid, .tid = thread->tid};
+	task.process_name = strtab_add(&sink->profile.strings, process->name);
+	task.thread_name = strtab_add(&sink->profile.strings, thread->name);
+	task.cgroup =
+		strtab_add(&sink->profile.strings, cgroups_path(&tasks->cgroups, thread->cgroup));
+	task.application = process->application ? sink_image(sink, process->application) : 0;
+	thread->task_epoch = sink->epoch;
+	thread->task_version = process->version;
+	return thread->task = profile_add(&sink->profile, TABLE_TASK, &task);
+}
+
 static bool is_gone(const struct thread *thread)
 {
-	autofree char *path = xasprintf("/proc/%u/task/%u", thread->process->pid, thread->tid);
+	autofree char *path = format_text("/proc/%u/task/%u", thread->process->pid, thread->tid);
 	return access(path, F_OK) < 0;
 }
 
@@ -306,6 +331,8 @@ void tasks_sweep(struct tasks *tasks, uint64_t now_ns)
 	bool check = tasks->modules.live && (tasks->losses != tasks->losses_swept ||
 					     ++tasks->sweeps % SWEEPS_BETWEEN_CHECKS == 0);
 	tasks->losses_swept = tasks->losses;
+	if (check && tasks->cgroups.paths.count)
+		cgroups_read(&tasks->cgroups);
 	autovec VEC(struct map_slot) ended = {0};
 	for (struct map_slot *slot = NULL; (slot = map_next(&tasks->threads, slot));) {
 		struct thread *thread = slot->pointer;

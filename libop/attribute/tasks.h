@@ -5,7 +5,10 @@
  */
 #pragma once
 
+#include "libop/attribute/cgroups.h"
 #include "libop/attribute/modules.h"
+#include "libop/attribute/sink.h"
+#include "libop/base/clock.h"
 
 enum { TASK_NAME_SIZE = 16 };
 
@@ -26,23 +29,35 @@ struct thread {
 	struct process *process;
 	char name[TASK_NAME_SIZE];
 	uint64_t exited_ns; // 0 while it lives
-	// For the recorder: the thread's row in the profile, and what that was made from.
+	uint64_t cgroup;    // as of its last sample
+	// Its row in the profile, and what that was made from.
 	uint32_t task, task_epoch, task_version;
+	struct timeline *timeline; // owned; NULL unless scheduling is recorded
+	void (*timeline_destroy)(struct timeline *timeline);
 };
 
 struct tasks {
 	struct modules modules;
 	struct map processes, threads;
+	struct cgroups cgroups;
 	address_space kernel;
 	uint64_t realtime_offset_ns; // added to a record's time
 	uint32_t losses, losses_swept, sweeps;
 };
 
 void tasks_deinit(struct tasks *tasks);
-// Applies a FORK, EXIT, COMM, MMAP or MMAP2 record.
+// Applies a FORK, EXIT, COMM, CGROUP, MMAP or MMAP2 record.
 void tasks_apply(struct tasks *tasks, const struct record *record);
 // The thread of a record, with the mappings of its process as right as can be had.
 struct thread *tasks_thread(struct tasks *tasks, const struct record *record);
+// The thread's row in the sink's profile.
+uint32_t tasks_row(const struct tasks *tasks, struct sink *sink, struct thread *thread);
+
+static inline uint64_t tasks_time_us(const struct tasks *tasks, uint64_t time_ns)
+{
+	return (time_ns + tasks->realtime_offset_ns) / NS_PER_US;
+}
+
 // Reads a live process from /proc.
 void tasks_read_process(struct tasks *tasks, uint32_t pid);
 // Forgets what ended a while before this time.

@@ -7,6 +7,7 @@
 #pragma once
 
 #include <libiberty/libiberty.h>
+#include <stdarg.h>
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -18,6 +19,11 @@
 
 #define cleanup(function) __attribute__((__cleanup__(function)))
 #define printf_like(string, first) __attribute__((__format__(__printf__, string, first)))
+
+// As asprintf. libiberty's own version does not know %zu.
+char *format_text(const char *format, ...) printf_like(1, 2) __attribute__((returns_nonnull));
+char *format_text_list(const char *format, va_list arguments) printf_like(1, 0)
+	__attribute__((returns_nonnull));
 
 static inline void free_indirect(void *pointer)
 {

@@ -6,7 +6,7 @@
 static struct error *error_format(int errnum, const char *format, va_list arguments)
 {
 	struct error *error = xmalloc(sizeof(*error));
-	*error = (struct error){errnum, xvasprintf(format, arguments)};
+	*error = (struct error){errnum, format_text_list(format, arguments)};
 	return error;
 }
 
@@ -32,7 +32,7 @@ struct error *error_append(struct error *error, const char *format, ...)
 {
 	va_list arguments;
 	va_start(arguments, format);
-	autofree char *more = xvasprintf(format, arguments);
+	autofree char *more = format_text_list(format, arguments);
 	va_end(arguments);
 	error->message = reconcat(error->message, error->message, more, NULL);
 	return error;

@@ -12,13 +12,13 @@
 #include "libop/base/text.h"
 
 // The text of a variadic function's format and arguments.
-#define formatted(format)                                     \
-	({                                                    \
-		va_list arguments_;                           \
-		va_start(arguments_, format);                 \
-		char *text_ = xvasprintf(format, arguments_); \
-		va_end(arguments_);                           \
-		text_;                                        \
+#define formatted(format)                                           \
+	({                                                          \
+		va_list arguments_;                                 \
+		va_start(arguments_, format);                       \
+		char *text_ = format_text_list(format, arguments_); \
+		va_end(arguments_);                                 \
+		text_;                                              \
 	})
 
 int file_open_regular(int root, const char *path)
@@ -34,7 +34,7 @@ int file_open_regular(int root, const char *path)
 		errno = S_ISDIR(status.st_mode) ? EISDIR : ENODEV;
 		return -1;
 	}
-	autofree char *again = xasprintf("/proc/self/fd/%d", handle);
+	autofree char *again = format_text("/proc/self/fd/%d", handle);
 	// Without O_NONBLOCK, another process's lease on the file would make this wait.
 	return open(again, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
 }

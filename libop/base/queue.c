@@ -58,6 +58,9 @@ struct error *thread_start(pthread_t *thread, const char *name, void *(*run)(voi
 {
 	sigset_t all, before;
 	sigfillset(&all);
+	static const int own_faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL};
+	for (size_t i = 0; i < ARRAY_SIZE(own_faults); i++)
+		sigdelset(&all, own_faults[i]);
 	pthread_sigmask(SIG_SETMASK, &all, &before);
 	int failure = pthread_create(thread, NULL, run, argument);
 	pthread_sigmask(SIG_SETMASK, &before, NULL);

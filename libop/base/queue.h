@@ -31,6 +31,6 @@ void queue_done(struct queue *queue);
 void queue_wait(struct queue *queue, size_t most);
 void queue_close(struct queue *queue);
 
-// Starts a thread that takes no signals.
+// Starts a thread that takes no signals but those of its own faults.
 struct error *thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
 			   void *argument);

@@ -53,7 +53,7 @@ char *text_from_size(uint64_t bytes)
 	size_t unit = 0;
 	for (; size >= 1000 && unit + 1 < ARRAY_SIZE(units); unit++)
 		size /= 1024;
-	return xasprintf("%.3g %s", size, units[unit]);
+	return format_text("%.3g %s", size, units[unit]);
 }
 
 // The length of the printable character at text, or 0.

@@ -18,7 +18,7 @@ void strings_add(string_vec *list, const char *format, ...)
 {
 	va_list arguments;
 	va_start(arguments, format);
-	vec_push(list, xvasprintf(format, arguments));
+	vec_push(list, format_text_list(format, arguments));
 	va_end(arguments);
 }
 

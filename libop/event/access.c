@@ -100,7 +100,8 @@ struct error *access_explain(const struct machine *machine, const struct event *
 	const struct perf_event_attr *attr = &event->encodings.at->attr;
 	bool hardware = attr->type == PERF_TYPE_HARDWARE || attr->type == PERF_TYPE_HW_CACHE ||
 			attr->type == PERF_TYPE_RAW;
-	autofree char *what = xasprintf("event %s, which needs a view of the kernel,", event->name);
+	autofree char *what =
+		format_text("event %s, which needs a view of the kernel,", event->name);
 	if (hardware && !machine->core_pmus.count)
 		return error_new(
 			"event %s needs hardware counters, and this %s; %s", event->name,
@@ -111,10 +112,13 @@ struct error *access_explain(const struct machine *machine, const struct event *
 	switch (errnum) {
 	case EACCES:
 	case EPERM:
-		return event->encodings.at->whole_cpu
-			       ? needs_level(
-					 "IBS, which this kernel can only open for a whole CPU,", 0)
-			       : needs_level(what, 1);
+		if (event->encodings.at->whole_cpu)
+			return needs_level(
+				"IBS, which this kernel can only open for a whole CPU or not with these terms,",
+				0);
+		return error_append(
+			needs_level(what, 1), "%s",
+			event->unit == UNIT_PLAIN ? "" : " (before Linux 6.2, IBS needs level 0)");
 	case ENOENT:
 	case ENODEV:
 		return error_new("event %s is not one that this CPU has; %s", event->name, instead);

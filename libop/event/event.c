@@ -106,7 +106,7 @@ static struct error *encode_pmu_event(const struct machine *machine, struct even
 	char *pmu = strsep(&text, "/"), *terms = strsep(&text, "/");
 	if (!text || (*text && !apply_modifiers(event, text + (*text == ':'))))
 		return error_new("the form is pmu/term=value,.../, followed by any of u, k and p");
-	event->description = xasprintf("Event of the PMU %s", pmu);
+	event->description = format_text("Event of the PMU %s", pmu);
 	struct perf_event_attr *attr = &event_add_encoding(event, machine, pmu)->attr;
 	TRY(pmu_encode(machine, pmu, terms, attr));
 	if (attr->freq)

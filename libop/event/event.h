@@ -39,7 +39,8 @@ struct event {
 	enum sample_unit unit;
 	struct ibs_set derived; // those that were asked for
 	bool by_derived_name;
-	bool filtered; // the hardware drops samples unseen
+	bool at_switch; // it only gives the stacks of waiting threads, and is no metric
+	bool filtered;	// the hardware drops samples unseen
 	VEC(struct encoding) encodings;
 };
 

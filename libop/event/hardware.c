@@ -209,7 +209,7 @@ struct error *hardware_add_memory_events(const struct machine *machine, unsigned
 			return error_new(
 				"--latency needs the IBS of Zen 5 or later, with Linux 6.15; leave it out");
 		autofree char *filter =
-			least_latency ? xasprintf("ibs_op/cnt_ctl=1,ldlat=%u/,", least_latency)
+			least_latency ? format_text("ibs_op/cnt_ctl=1,ldlat=%u/,", least_latency)
 				      : xstrdup("");
 		autofree char *list = concat(filter, "IBS_OP_ALL_LOAD_STORE", NULL);
 		return events_parse(machine, list, true, events);

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include "libop/event/machine.h"
 
+#include <sys/stat.h>
+
 #include "libop/base/file.h"
 #include "libop/base/text.h"
 #include "libop/event/pmu.h"
@@ -57,11 +59,20 @@ void machine_online_cpus(const struct machine *machine, id_vec *cpus)
 		vec_push(cpus, cpu);
 }
 
+uint64_t machine_cpu_incarnation(const struct machine *machine, uint32_t cpu)
+{
+	// The kernel makes this directory anew each time.
+	autofree char *path =
+		format_text("%s/devices/system/cpu/cpu%u/topology", machine->sysfs, cpu);
+	struct stat status;
+	return stat(path, &status) == 0 ? status.st_ino : 0;
+}
+
 char *machine_tracepoints(const struct machine *machine)
 {
 	for (int old = 0; old < 2; old++) {
-		autofree char *path = xasprintf("%s/kernel/%stracing/events", machine->sysfs,
-						old ? "debug/" : "");
+		autofree char *path = format_text("%s/kernel/%stracing/events", machine->sysfs,
+						  old ? "debug/" : "");
 		if (access(path, R_OK | X_OK) == 0)
 			return take(path);
 	}

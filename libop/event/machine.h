@@ -18,5 +18,7 @@ void machine_init(struct machine *machine, const char *sysfs, const char *cpuinf
 void machine_init_here(struct machine *machine);
 void machine_deinit(struct machine *machine);
 void machine_online_cpus(const struct machine *machine, id_vec *cpus);
+// A number that changes whenever the CPU comes on line.
+uint64_t machine_cpu_incarnation(const struct machine *machine, uint32_t cpu);
 // The directory of tracefs's events, or NULL if it is not mounted or not readable.
 char *machine_tracepoints(const struct machine *machine);

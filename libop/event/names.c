@@ -164,7 +164,7 @@ static struct error *encode_sysfs_name(const struct machine *machine, struct eve
 		TRY(pmu_encode(machine, *pmu, name,
 			       &event_add_encoding(event, machine, *pmu)->attr));
 		if (!event->description)
-			event->description = xasprintf("Event of the PMU %s", *pmu);
+			event->description = format_text("Event of the PMU %s", *pmu);
 	}
 	return NULL;
 }

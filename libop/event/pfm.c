@@ -29,9 +29,9 @@ static bool describe_core_pmu(pfm_pmu_t pmu, pfm_pmu_info_t *ret)
 
 struct error *pfm_encode(const struct machine *machine, struct event *event, const char *name)
 {
-	autofree char *full = event->mask_name ? xasprintf("%s:%s", name, event->mask_name)
+	autofree char *full = event->mask_name ? format_text("%s:%s", name, event->mask_name)
 			      : event->unit_mask
-				      ? xasprintf("%s:0x%" PRIx64, name, event->unit_mask)
+				      ? format_text("%s:0x%" PRIx64, name, event->unit_mask)
 				      : xstrdup(name);
 	// libpfm4 fills in the attr of its own release, which may be longer than ours.
 	union {

@@ -170,7 +170,7 @@ static struct error *choose_rate(struct event *event, uint32_t frequency_hz, str
 		       : NULL;
 }
 
-static struct error *use_clock(const struct machine *machine, struct event *event,
+static struct error *use_clock(const struct machine *machine, struct event *event, int failure,
 			       string_vec *notes)
 {
 	cleanup(events_free) event_vec parsed = {0};
@@ -183,9 +183,16 @@ static struct error *use_clock(const struct machine *machine, struct event *even
 		clock.count = MAX((uint64_t)((double)event->count * 1e3 /
 					     (machine->mhz ? machine->mhz : 3000)),
 				  SHORTEST_STAND_IN_NS);
-	clock.description = reconcat(clock.description, clock.description, "; in place of ",
-				     event->name, ", as there is no PMU", NULL);
-	if (!equal(event->name, "cycles"))
+	clock.description = reconcat(
+		clock.description, clock.description, "; in place of ", event->name,
+		machine->core_pmus.count ? ", as the PMU refuses that" : ", as there is no PMU",
+		NULL);
+	if (machine->core_pmus.count)
+		strings_add(
+			notes,
+			"The PMU refuses to sample %s (%s); the CPU clock (cpu-clock) is sampled in its place.",
+			event->name, strerror(failure));
+	else if (!equal(event->name, "cycles"))
 		strings_add(
 			notes,
 			"%s needs hardware counters (a PMU), which cannot be had here; the CPU clock (cpu-clock) is sampled in its place.",
@@ -206,13 +213,9 @@ struct error *event_prepare(const struct machine *machine, struct event *event,
 		event->kernel = false;
 		failure = try_event(machine, event, notes);
 	}
-	if (!failure && event->filtered)
-		strings_add(
-			notes,
-			"The hardware drops the samples of %s that its filter rejects, so counts say nothing of how often that happens.",
-			event->name);
+
 	if (failure && event->may_be_clock)
-		return use_clock(machine, event, notes);
+		return use_clock(machine, event, failure, notes);
 	return failure ? access_explain(machine, event, failure) : NULL;
 }
 

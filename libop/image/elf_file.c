@@ -80,8 +80,8 @@ Elf_Data *elf_file_section_data(const struct elf_file *file, const char *name)
 bool elf_file_has_dwarf(const struct elf_file *file, const char *name)
 {
 	GElf_Shdr header;
-	autofree char *plain = xasprintf(".debug_%s", name),
-		      *packed = xasprintf(".zdebug_%s", name);
+	autofree char *plain = format_text(".debug_%s", name),
+		      *packed = format_text(".zdebug_%s", name);
 	return elf_file_section(file, plain, &header) || elf_file_section(file, packed, &header);
 }
 

@@ -31,17 +31,35 @@ static bool parse_hex(char **text, uint64_t *ret)
 	return *text > start && isblank((unsigned char)**text);
 }
 
-// Of two symbols that overlap, the one that was listed later stays. `rank` is the order of listing.
-static void drop_replaced(symtab *symbols)
+#define OR " [or "
+
+static struct symbol replace(struct jit_map *map, const struct symbol *earlier, struct symbol later)
 {
+	if (equal(earlier->name, later.name) || strstr(later.name, OR))
+		return later;
+	const char *more = strstr(earlier->name, OR);
+	int length = (int)(more ? (size_t)(more - earlier->name) : strlen(earlier->name));
+	autofree char *name = format_text("%s" OR "%.*s%s]", later.name, length, earlier->name,
+					  more ? ", ..." : "");
+	uint32_t id = strtab_add(&map->names, name);
+	later.name = strtab_get(&map->names, id);
+	return later;
+}
+
+// Of two symbols that overlap, the one that was listed later stays. `rank` is the order of listing.
+static void drop_replaced(struct jit_map *map)
+{
+	symtab *symbols = &map->symbols;
 	vec_sort_by_key(symbols);
 	size_t kept = 0;
 	vec_each (symbol, symbols) {
 		const struct symbol *last = kept ? &symbols->at[kept - 1] : NULL;
 		if (!last || symbol->start - last->start >= last->size)
 			symbols->at[kept++] = *symbol;
-		else if (symbol->rank > last->rank)
-			symbols->at[kept - 1] = *symbol;
+		else
+			symbols->at[kept - 1] = symbol->rank > last->rank
+							? replace(map, last, *symbol)
+							: replace(map, symbol, *last);
 	}
 	symbols->count = kept;
 	vec_each (symbol, symbols)
@@ -61,12 +79,12 @@ void jit_map_parse(struct jit_map *map, char *text)
 				 {start, size, strtab_get(&map->names, name), ++rank, true});
 	}
 	if (rank)
-		drop_replaced(&map->symbols);
+		drop_replaced(map);
 }
 
 static int open_map(const struct image *image)
 {
-	autofree char *path = xasprintf("/tmp/perf-%u.map", image->jit_pid);
+	autofree char *path = format_text("/tmp/perf-%u.map", image->jit_pid);
 	autoclose int fd = image->jit_pid ? file_open_regular(image->root, path) : -1;
 	struct stat status;
 	// Anyone can write to /tmp, and maps outlive their processes.

@@ -15,7 +15,10 @@ struct jit_map {
 
 void jit_map_init(struct jit_map *map);
 void jit_map_deinit(struct jit_map *map);
-// Adds the lines of a text. Later ones replace those that they overlap.
+/*
+ * Adds the lines of a text. Later ones replace those that they overlap. A map has no times, so
+ * samples there may be of either, and the name says so: "new [or old]".
+ */
 void jit_map_parse(struct jit_map *map, char *text);
 // Reads what the image's process has added. Only at the `end` is an unfinished line taken.
 void jit_map_refresh(struct jit_map *map, const struct image *image, bool end);

@@ -61,7 +61,7 @@ static void kallsyms_read(struct kallsyms *kallsyms)
 	byte_vec *text = &kallsyms->text;
 	kallsyms->read_ns = monotonic_ns();
 	kallsyms->symbols.count = text->count = 0;
-	autofree char *path = xasprintf("%s/kallsyms", kallsyms->proc);
+	autofree char *path = format_text("%s/kallsyms", kallsyms->proc);
 	autoclose int fd = open(path, O_RDONLY | O_CLOEXEC);
 	for (ssize_t got = 0; got >= 0; text->count += MAX(got, 0)) {
 		vec_reserve(text, MAX(text->count + (1 << 16), 8 << 20));
@@ -109,7 +109,7 @@ const struct symbol *kallsyms_find(struct kallsyms *kallsyms, uint64_t address)
 
 uint64_t kernel_text_address(const char *proc)
 {
-	autofree char *path = xasprintf("%s/kallsyms", proc), *line = NULL;
+	autofree char *path = format_text("%s/kallsyms", proc), *line = NULL;
 	autofclose FILE *file = fopen(path, "re");
 	for (size_t size = 0; file && getline(&line, &size, file) > 0;) {
 		uint64_t address;
@@ -122,7 +122,7 @@ uint64_t kernel_text_address(const char *proc)
 
 char *kernel_build_id(const char *sys)
 {
-	autofree char *path = xasprintf("%s/kernel/notes", sys);
+	autofree char *path = format_text("%s/kernel/notes", sys);
 	autoclose int fd = open(path, O_RDONLY | O_CLOEXEC);
 	uint8_t notes[4096];
 	ssize_t size = read(fd, notes, sizeof(notes));

@@ -100,7 +100,7 @@ void kernel_cache_store(const char *build_id, uint64_t text, const symtab *symbo
 	head->checksum = hash_bytes(&head->count, file.count - sizeof(head->checksum));
 
 	autofree char *name = concat("kernel-", build_id, NULL),
-		      *unfinished = xasprintf("%s.%d", name, gettid());
+		      *unfinished = format_text("%s.%d", name, gettid());
 	autoclose int fd =
 		ended ? openat(directory, unfinished, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600)
 		      : -1;

@@ -77,7 +77,7 @@ static bool try_process_links(struct search *search)
 
 static bool copy_memory(uint32_t pid, uint64_t start, uint64_t size, int fd, uint64_t offset)
 {
-	autofree char *path = xasprintf("/proc/%u/mem", pid);
+	autofree char *path = format_text("/proc/%u/mem", pid);
 	autoclose int memory = open(path, O_RDONLY | O_CLOEXEC);
 	char buffer[1 << 16];
 	if (memory < 0 || size > MEMORY_COPY_LIMIT || offset > MEMORY_COPY_LIMIT)

@@ -28,7 +28,7 @@ static bool parse_line(char *line, struct proc_map *map)
 
 static bool read_thread_maps(uint32_t pid, const char *tid, proc_maps *maps)
 {
-	autofree char *path = xasprintf("/proc/%u/task/%s/maps", pid, tid), *line = NULL;
+	autofree char *path = format_text("/proc/%u/task/%s/maps", pid, tid), *line = NULL;
 	autofclose FILE *file = fopen(path, "re");
 	struct proc_map map;
 	for (size_t size = 0; file && getline(&line, &size, file) > 0;)
@@ -39,7 +39,7 @@ static bool read_thread_maps(uint32_t pid, const char *tid, proc_maps *maps)
 
 bool proc_maps_read(uint32_t pid, proc_maps *maps)
 {
-	autofree char *leader = xasprintf("%u", pid);
+	autofree char *leader = format_text("%u", pid);
 	if (!read_thread_maps(pid, leader, maps))
 		return false;
 	// A leader that has exited before its threads shows no mappings.

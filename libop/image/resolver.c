@@ -5,6 +5,7 @@
 
 #include "libop/image/elf_symbols.h"
 #include "libop/image/fde_index.h"
+#include "libop/image/guard.h"
 #include "libop/image/jit_map.h"
 
 enum { NAME_LIMIT = 1 << 16 };
@@ -67,7 +68,7 @@ void resolver_refresh(struct resolver *resolver, bool end)
 const char *resolver_shortfall(const struct resolver *resolver)
 {
 	if (resolver->source && source_lacks_split_units(resolver->source))
-		return "its split DWARF (.dwo or .dwp) could not be read, so inlined frames are missing";
+		return "its split DWARF (.dwo or .dwp) was not read, so inlined frames are missing";
 	return resolver->shortfall;
 }
 
@@ -93,9 +94,7 @@ static void load_dwarf(struct resolver *resolver, struct elf_file *file, const c
 	if (resolver->shared_dwarf)
 		dwarf_setalt(resolver->dwarf, resolver->shared_dwarf);
 	// libdw opens whatever path a unit names, even a FIFO or a file outside a container.
-	const struct image *image = resolver->image;
-	bool trusted =
-		image->root < 0 && (!resolver->search->distrust || image->owner == geteuid());
+	bool trusted = resolver->image->root < 0 && !resolver->search->distrust;
 	resolver->source = source_create(resolver->dwarf, trusted);
 }
 
@@ -156,7 +155,7 @@ static void set_symbol(struct resolver *resolver, const struct symbol *symbol, c
 static void set_unnamed(struct resolver *resolver, uint64_t start)
 {
 	set_name(resolver, start,
-		 xasprintf("%s+0x%" PRIx64, lbasename(resolver->image->path), start));
+		 format_text("%s+0x%" PRIx64, lbasename(resolver->image->path), start));
 }
 
 static void find_function(struct resolver *resolver, uint64_t address)
@@ -171,7 +170,7 @@ static void find_function(struct resolver *resolver, uint64_t address)
 		const char *target = elf_stub_target(resolver->file, &stub, &resolver->symbols);
 		if (target && *target)
 			set_name(resolver, stub.start,
-				 xasprintf("%.*s@plt", (int)strcspn(target, "@"), target));
+				 format_text("%.*s@plt", (int)strcspn(target, "@"), target));
 		else
 			set_unnamed(resolver, stub.start);
 		return;
@@ -190,6 +189,7 @@ static void find_function(struct resolver *resolver, uint64_t address)
 
 const struct resolved *resolver_lookup(struct resolver *resolver, uint64_t address)
 {
+	GUARD(resolver->image);
 	set_name(resolver, 0, NULL);
 	resolver->result.frames.count = 0;
 	if (resolver->image->kind == IMAGE_KERNEL && resolver->kallsyms &&

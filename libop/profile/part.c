@@ -6,6 +6,8 @@
 
 #include "libop/base/file.h"
 
+enum { TABLES_EXTRA_LEVELS = 2 }; // names repay more effort, and there are fewer of them
+
 static const char magic[8] = "oplens\r\n";
 
 static struct error *write_failure(const struct part_writer *part)
@@ -24,7 +26,7 @@ struct error *part_create(int directory, const char *directory_path, const char 
 	struct part_writer *part = xmalloc(sizeof(*part));
 	*part = (struct part_writer){
 		.lock = PTHREAD_MUTEX_INITIALIZER,
-		.path = xasprintf("%s/%s", directory_path, name),
+		.path = format_text("%s/%s", directory_path, name),
 		.fd = openat(directory, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
 			     ownership->private ? 0600 : 0666),
 		.level = level,
@@ -70,9 +72,10 @@ static struct error *append_locked(struct part_writer *part, struct chunk_header
 	size_t room = ZSTD_compressBound(contents->count), packed_size = 0;
 	autofree char *chunk = xmalloc(sizeof(header) + room);
 	if (contents->count)
-		packed_size = ZSTD_compressCCtx(part->zstd, chunk + sizeof(header), room,
-						contents->at, contents->count,
-						header.kind == CHUNK_ENTRIES ? 1 : part->level);
+		packed_size = ZSTD_compressCCtx(
+			part->zstd, chunk + sizeof(header), room, contents->at, contents->count,
+			header.kind == CHUNK_ENTRIES ? part->level
+						     : part->level + TABLES_EXTRA_LEVELS);
 	if (ZSTD_isError(packed_size))
 		return error_new("compress a chunk of %s: %s", part->path,
 				 ZSTD_getErrorName(packed_size));
@@ -141,9 +144,17 @@ struct error *part_write_entries(struct part_writer *part, entry_vec *entries)
 	return error;
 }
 
-struct error *part_write_end(struct part_writer *part)
+uint64_t part_size(struct part_writer *part)
 {
-	return append(part, CHUNK_END, part->times, &(byte_vec){0});
+	pthread_mutex_lock(&part->lock);
+	uint64_t size = part->size;
+	pthread_mutex_unlock(&part->lock);
+	return size;
+}
+
+struct error *part_write_end(struct part_writer *part, enum chunk_kind kind)
+{
+	return append(part, kind, part->times, &(byte_vec){0});
 }
 
 struct error *part_check_header(int fd, const char *path)
@@ -182,15 +193,11 @@ bool part_read_contents(int fd, uint64_t offset, const struct chunk_header *head
 	       ret->count;
 }
 
-bool part_read_times(int fd, struct time_range *ret)
+bool part_read_end(int fd, struct chunk_header *ret)
 {
-	struct stat status;
-	struct chunk_header end;
-	if (fstat(fd, &status) < 0 || (size_t)status.st_size < sizeof(end) ||
-	    !part_read_header(fd, status.st_size - sizeof(end), &end) || end.kind != CHUNK_END)
-		return false;
-	*ret = end.times;
-	return true;
+	off_t size = lseek(fd, 0, SEEK_END);
+	return size >= (off_t)sizeof(*ret) && part_read_header(fd, size - sizeof(*ret), ret) &&
+	       ret->kind >= CHUNK_END;
 }
 
 bool part_has_writer(int fd)

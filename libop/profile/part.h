@@ -24,7 +24,8 @@ enum chunk_kind {
 	CHUNK_TABLES = 1,
 	CHUNK_NAMES, // tables too, but with strings that are numbered on their own
 	CHUNK_ENTRIES,
-	CHUNK_END, // has the times of the whole part
+	CHUNK_END,	   // has the times of the whole part
+	CHUNK_COMPACT_END, // the same, of a part that has been compacted
 };
 
 struct time_range {
@@ -70,7 +71,8 @@ struct error *part_write_tables(struct part_writer *part, enum chunk_kind kind,
 				const struct profile *profile, struct written *written);
 // Removes from `entries` those that were written.
 struct error *part_write_entries(struct part_writer *part, entry_vec *entries);
-struct error *part_write_end(struct part_writer *part);
+struct error *part_write_end(struct part_writer *part, enum chunk_kind kind);
+uint64_t part_size(struct part_writer *part);
 
 // These read an open part.
 
@@ -80,6 +82,6 @@ bool part_read_header(int fd, uint64_t offset, struct chunk_header *ret);
 // The contents of the chunk whose header is at the offset. False if they are damaged.
 bool part_read_contents(int fd, uint64_t offset, const struct chunk_header *header, ZSTD_DCtx *zstd,
 			byte_vec *ret);
-// The times of a part that was closed; false for any other.
-bool part_read_times(int fd, struct time_range *ret);
+// The last header of a part that was closed; false for any other.
+bool part_read_end(int fd, struct chunk_header *ret);
 bool part_has_writer(int fd);

@@ -60,6 +60,9 @@ enum metric_flag {
 	METRIC_NANOSECONDS = 1 << 4, // the unit of its weights; otherwise events
 	METRIC_UNAVAILABLE = 1 << 5, // cannot be measured there, so it has no value and not 0
 	METRIC_AUXILIARY = 1 << 6,   // is no event, but is worked out from the samples of some
+	METRIC_UNSAMPLED = 1 << 7,   // is measured whole, and its entries are no samples
+	METRIC_HIDDEN = 1 << 8,	     // only marks the entries of a view
+	METRIC_FILTERED = 1 << 9,    // the hardware dropped some kinds of sample unseen
 };
 
 struct metric {
@@ -83,6 +86,19 @@ struct metric {
 #define METRIC_ACCESSES "memory-accesses"
 #define METRIC_LATENCY "memory-latency"
 
+// Those of scheduling.
+#define METRIC_SCHEDULING "scheduling"
+#define METRIC_OFF_CPU "off-cpu"
+#define METRIC_ASLEEP "off-cpu-sleep"
+#define METRIC_PREEMPTED "off-cpu-preempted"
+#define METRIC_RUN_TIME "on-cpu"
+#define METRIC_SLEEPS "voluntary-switches"
+#define METRIC_PREEMPTIONS "preemptions"
+#define METRIC_MIGRATIONS "thread-migrations"
+#define METRIC_TASK_TO_TASK "task-to-task"
+#define METRIC_TASK_TO_IDLE "task-to-idle"
+#define METRIC_IDLE_TO_TASK "idle-to-task"
+
 // A list of metrics.
 struct shape {
 	uint32_t rest; // shape
@@ -103,6 +119,7 @@ struct fact {
 #define FACT_MHZ "mhz"
 #define FACT_CORES "cores"
 #define FACT_STACK_COPY "stack-copy"
+#define FACT_MERGE "merge"	 // "images" or "kernel": what reports do not divide by application
 #define FACT_SEPARATE "separate" // "thread" or "cpu": how reports divide by default
 
 struct function {
@@ -134,6 +151,7 @@ struct entry {
 	uint32_t values[ENTRY_VALUES];
 	uint64_t address;	    // of the data, for a memory access; 0 if unknown
 	union memory_traits access; // its latency is in LATENCY_SLOT
+	uint32_t unused;
 };
 
 typedef VEC(struct entry) entry_vec;

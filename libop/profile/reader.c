@@ -45,7 +45,7 @@ static void note_damage(struct reader *reader, const struct reader_part *part, u
 			const char *loss)
 {
 	autofree char *text =
-		xasprintf("%s is damaged at byte %" PRIu64 "; %s.", part->path, offset, loss);
+		format_text("%s is damaged at byte %" PRIu64 "; %s.", part->path, offset, loss);
 	if (!strings_contain(&reader->damage, text))
 		vec_push(&reader->damage, take(text));
 }
@@ -87,7 +87,7 @@ static void load_part(struct reader *reader, struct reader_part *part)
 			       !decode_chunk(reader, part, &chunk, NULL)))
 			return note_damage(reader, part, chunk.offset,
 					   "what was recorded after that is missing");
-		if (chunk.header.kind == CHUNK_END)
+		if (chunk.header.kind >= CHUNK_END)
 			return;
 		if (chunk.header.kind == CHUNK_ENTRIES &&
 		    time_ranges_meet(chunk.header.times, reader->times))
@@ -116,9 +116,9 @@ struct error *reader_add_part(struct reader *reader, const char *path)
 		return NULL;
 	}
 	TRY(part_check_header(fd, path));
-	struct time_range times;
+	struct chunk_header end;
 	bool selective = reader->times.first_us || reader->times.last_us != UINT64_MAX;
-	if (selective && part_read_times(fd, &times) && !time_ranges_meet(times, reader->times))
+	if (selective && part_read_end(fd, &end) && !time_ranges_meet(end.times, reader->times))
 		return NULL;
 	struct reader_part *part = xcalloc(1, sizeof(*part));
 	part->path = xstrdup(path);
@@ -138,7 +138,7 @@ struct error *reader_add_session(struct reader *reader, const char *directory)
 			"%s holds OProfile's own sample files, which oplens cannot read; record again with operf",
 			directory);
 	vec_each (name, &names) {
-		autofree char *path = xasprintf("%s/%s", directory, *name);
+		autofree char *path = format_text("%s/%s", directory, *name);
 		if (ends_with(path, PART_SUFFIX))
 			TRY(reader_add_part(reader, path));
 	}

@@ -12,6 +12,7 @@
 #include "libop/base/text.h"
 
 #define PENDING ".new"
+#define LOCK ".lock"
 #define DIRECTORY_FLAGS (O_RDONLY | O_DIRECTORY | O_CLOEXEC)
 
 struct ownership ownership_of_invoker(void)
@@ -73,11 +74,10 @@ static bool remove_tree(int parent, const char *name)
 }
 
 // Opens a plain file of the session directory, and never another through a link to it.
-static int open_own_file(const struct session *session, const char *name, int flags)
+static int open_own_file(const struct session *session, const char *name, int flags, mode_t mode)
 {
 	flags |= O_WRONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK;
-	autoclose int fd = openat(session->samples, name, flags | O_CREAT | O_EXCL,
-				  session->ownership.private ? 0600 : 0666);
+	autoclose int fd = openat(session->samples, name, flags | O_CREAT | O_EXCL, mode);
 	if (fd >= 0)
 		give(fd, &session->ownership);
 	else if (errno == EEXIST)
@@ -97,20 +97,37 @@ static struct error *unwritable(const char *path)
 			    "; choose another place with --session-dir");
 }
 
+// Not on the directory itself, which any reader could lock.
+static struct error *take_lock(struct session *session, const char *directory)
+{
+	for (;;) {
+		autoclose int fd = open_own_file(session, LOCK, 0, 0622);
+		struct stat status;
+		if (fd < 0 && errno != ENOENT)
+			return unwritable(session->samples_path);
+		if (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK)
+			return error_new(
+				"another profiler is writing to %s; wait for it, or choose another place with --session-dir",
+				directory);
+		// The last writer may have removed the file meanwhile.
+		if (fstat(fd < 0 ? session->samples : fd, &status) < 0 ||
+		    (fd < 0 && !status.st_nlink))
+			return unwritable(session->samples_path);
+		if (fd >= 0 && status.st_nlink) {
+			session->lock = take_fd(&fd);
+			return NULL;
+		}
+	}
+}
+
 static struct error *session_prepare(struct session *session, const char *directory)
 {
-	autoclose int top = make_directories(directory, &session->ownership);
-	if (top < 0)
+	session->top = make_directories(directory, &session->ownership);
+	if (session->top < 0)
 		return unwritable(directory);
-	session->samples = make_directory(top, "samples", O_NOFOLLOW, &session->ownership);
-	session->lock = session->samples < 0 ? -1 : fcntl(session->samples, F_DUPFD_CLOEXEC, 0);
-	if (session->lock < 0)
-		return unwritable(session->samples_path);
-	if (flock(session->lock, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK)
-		return error_new(
-			"another profiler is writing to %s; wait for it, or choose another place with --session-dir",
-			directory);
-	return NULL;
+	session->samples = make_directory(session->top, "samples", O_NOFOLLOW, &session->ownership);
+	return session->samples < 0 ? unwritable(session->samples_path)
+				    : take_lock(session, directory);
 }
 
 static struct error *session_begin(struct session *session, bool append)
@@ -130,8 +147,9 @@ struct error *session_open(const char *directory, bool append, struct ownership 
 {
 	struct session *session = xmalloc(sizeof(*session));
 	*session = (struct session){
-		.samples_path = xasprintf("%s/samples", directory),
-		.path = xasprintf("%s/samples/current", directory),
+		.samples_path = format_text("%s/samples", directory),
+		.path = format_text("%s/samples/current", directory),
+		.top = -1,
 		.samples = -1,
 		.directory = -1,
 		.lock = -1,
@@ -153,8 +171,11 @@ void session_close(struct session *session)
 		return;
 	if (session->pending)
 		remove_tree(session->samples, PENDING);
+	if (session->lock >= 0)
+		unlinkat(session->samples, LOCK, 0);
 	close_indirect(&session->directory);
 	close_indirect(&session->samples);
+	close_indirect(&session->top);
 	close_indirect(&session->lock);
 	free(session->samples_path);
 	free(session->path);
@@ -181,9 +202,52 @@ struct error *session_commit(struct session *session)
 struct error *session_create_part(struct session *session, int level, struct part_writer **ret)
 {
 	autofree char *name =
-		xasprintf("%" PRIu64 "-%d" PART_SUFFIX, clock_ns(CLOCK_REALTIME), getpid());
+		format_text("%" PRIu64 "-%d" PART_SUFFIX, clock_ns(CLOCK_REALTIME), getpid());
 	return part_create(session->directory, session->path, name, &session->ownership, level,
 			   ret);
+}
+
+void session_list_parts(const struct session *session, string_vec *names)
+{
+	autostrings string_vec all = {0};
+	file_list(&all, "/proc/self/fd/%d", session->directory);
+	vec_each (name, &all)
+		if (ends_with(*name, PART_SUFFIX))
+			vec_push(names, take(*name));
+}
+
+struct error *session_check_name(const struct session *session, const char *name)
+{
+	if (name && (!*name || *name == '.' || strpbrk(name, "/,") || strlen(name) > NAME_MAX))
+		return error_new(
+			"a session's name may not be empty, begin with a dot, or hold a slash or a comma");
+	if (name && faccessat(session->samples, name, F_OK, AT_SYMLINK_NOFOLLOW) == 0)
+		return error_new("%s/%s exists already; choose another name", session->samples_path,
+				 name);
+	return NULL;
+}
+
+struct error *session_renew(struct session *session, const char *name)
+{
+	autostrings string_vec parts = {0};
+	session_list_parts(session, &parts);
+	if (name && !parts.count)
+		return NULL;
+	if (name ? renameat(session->samples, "current", session->samples, name) < 0
+		 : !remove_tree(session->samples, "current"))
+		return error_os(errno, "%s %s", name ? "rename" : "erase", session->path);
+	close(take_fd(&session->directory));
+	return session_begin(session, true);
+}
+
+void session_mark(const struct session *session, const char *name, const char *text)
+{
+	unlinkat(session->top, name, 0);
+	autoclose int fd =
+		text ? openat(session->top, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644)
+		     : -1;
+	if (fd >= 0)
+		file_write_at(fd, text, strlen(text), 0);
 }
 
 struct error *session_open_log(const struct session *session, const char *name, int mode,
@@ -191,7 +255,7 @@ struct error *session_open_log(const struct session *session, const char *name, 
 {
 	if (mode == O_TRUNC)
 		unlinkat(session->samples, name, 0);
-	int fd = open_own_file(session, name, O_APPEND);
+	int fd = open_own_file(session, name, O_APPEND, session->ownership.private ? 0600 : 0666);
 	*ret = fd < 0 ? NULL : fdopen(fd, "a");
 	return *ret ? NULL : error_os(errno, "write %s/%s", session->samples_path, name);
 }

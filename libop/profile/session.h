@@ -12,8 +12,9 @@
 #define SESSION_SYSTEM_DIR "/var/lib/oprofile"
 
 struct session {
-	char *samples_path, *path; // DIR/samples, and the session that is being written
-	int samples, directory, lock;
+	char *samples_path, *path;   // DIR/samples, and the session that is being written
+	int top, samples, directory; // DIR, DIR/samples, and the session
+	int lock;
 	struct ownership ownership;
 	bool pending; // it is not `current` yet
 };
@@ -32,6 +33,13 @@ void session_close(struct session *session);
 // Makes the new session `current`, and the one that was, `previous`.
 struct error *session_commit(struct session *session);
 struct error *session_create_part(struct session *session, int level, struct part_writer **ret);
+void session_list_parts(const struct session *session, string_vec *names);
+// Whether the session can be saved under that name. NULL passes.
+struct error *session_check_name(const struct session *session, const char *name);
+// Begins an empty `current`. What it held is saved under the name, or erased if that is NULL.
+struct error *session_renew(struct session *session, const char *name);
+// Replaces a small file in DIR that scripts look at, or removes it if the text is NULL.
+void session_mark(const struct session *session, const char *name, const char *text);
 // Opens a file beside the sessions for writing; `mode` is O_APPEND or O_TRUNC.
 struct error *session_open_log(const struct session *session, const char *name, int mode,
 			       FILE **ret);

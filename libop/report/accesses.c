@@ -41,21 +41,25 @@ static void add_to_row(struct accesses *accesses, uint32_t id, const struct entr
 	struct access_row *row = intern_row(&accesses->table, id);
 	union memory_traits traits = entry->access;
 	uint64_t count = entry->count;
+	uint64_t weight = entry->weight, latency = entry->values[LATENCY_SLOT - 1];
 	row->samples += count;
-	row->weight += entry->weight;
 	row->loads += count * traits.load;
 	row->stores += count * traits.store;
-	row->remote += count * traits.remote;
 	row->locked += count * traits.locked;
 	row->modified += count * (traits.snoop == SNOOP_MODIFIED);
-	row->levels[traits.level] += count;
-	row->tlb[traits.tlb < TLB_RESULTS ? traits.tlb : TLB_UNKNOWN] += count;
-	if (!traits.has_latency || !count)
+	row->weight += weight;
+	row->load_weight += weight * traits.load;
+	row->store_weight += weight * traits.store;
+	row->remote_weight += weight * traits.remote;
+	row->levels[traits.load][traits.level] += weight;
+	row->tlb[traits.tlb < TLB_RESULTS ? traits.tlb : TLB_UNKNOWN] += weight;
+	if (!traits.has_latency)
 		return;
-	uint64_t key = map_key(id, entry->values[LATENCY_SLOT - 1]);
-	row->latency += count * entry->values[LATENCY_SLOT - 1];
 	row->timed += count;
-	count_latency(accesses, key, count);
+	row->latency += count * latency;
+	row->timed_weight += weight;
+	row->latency_weight += weight * latency;
+	count_latency(accesses, map_key(id, latency), weight);
 }
 
 static void take_entry(void *context, const struct entry *entry)
@@ -74,22 +78,11 @@ static void take_entry(void *context, const struct entry *entry)
 
 static void add_up(struct accesses *accesses)
 {
-	struct access_row *total = &accesses->total;
-	vec_each (item, &accesses->rows) {
-		const struct access_row *row = *item;
-		total->samples += row->samples;
-		total->weight += row->weight;
-		total->loads += row->loads;
-		total->stores += row->stores;
-		total->latency += row->latency;
-		total->timed += row->timed;
-		total->remote += row->remote;
-		total->modified += row->modified;
-		total->locked += row->locked;
-		for (enum memory_level level = 0; level < LEVELS; level++)
-			total->levels[level] += row->levels[level];
-		for (enum memory_tlb result = 0; result < TLB_RESULTS; result++)
-			total->tlb[result] += row->tlb[result];
+	vec_each (row, &accesses->rows) {
+		for (size_t at = offsetof(struct access_row, samples);
+		     at <= offsetof(struct access_row, latency_weight); at += sizeof(uint64_t))
+			*(uint64_t *)((char *)&accesses->total + at) +=
+				*(const uint64_t *)((const char *)*row + at);
 	}
 }
 
@@ -114,7 +107,7 @@ static void find_percentiles(struct accesses *accesses)
 		if (bin > bins.at && bin[-1].key >> 32 != id)
 			below = 0;
 		for (size_t i = 0; i < PERCENTILES; i++)
-			if (below * 100 < row->timed * access_percentiles[i])
+			if (below * 100 < row->timed_weight * access_percentiles[i])
 				row->percentiles[i] = (uint32_t)bin->key;
 		below += bin->value;
 	}
@@ -125,7 +118,8 @@ static int heavier_first(const void *left, const void *right, void *unused)
 	const struct access_row *a = *(struct access_row *const *)left,
 				*b = *(struct access_row *const *)right;
 	(void)unused;
-	return a->latency != b->latency ? compare_u64(b->latency, a->latency)
+	return a->latency_weight != b->latency_weight
+		       ? compare_u64(b->latency_weight, a->latency_weight)
 	       : a->weight != b->weight ? compare_u64(b->weight, a->weight)
 					: compare_u64(a->key, b->key);
 }

@@ -11,10 +11,13 @@ extern const unsigned access_percentiles[PERCENTILES];
 
 struct access_row {
 	uint64_t key; // 1 more than a level, a function, a location or a node of the tree
-	uint64_t samples, weight, loads, stores;
-	uint64_t latency, timed; // summed cycles, and the samples that have any
-	uint64_t remote, modified, locked;
-	uint64_t levels[LEVELS], tlb[TLB_RESULTS];
+	// Counts of samples, and their summed cycles.
+	uint64_t samples, loads, stores, timed, latency, modified, locked;
+	// Sums of periods, by which every share, mean and percentile goes.
+	uint64_t weight, load_weight, store_weight, timed_weight, remote_weight;
+	uint64_t levels[2][LEVELS]; // of other accesses, and of loads
+	uint64_t tlb[TLB_RESULTS];
+	uint64_t latency_weight; // of periods times cycles; the last of the sums
 	uint32_t percentiles[PERCENTILES];
 };
 
@@ -26,7 +29,7 @@ struct accesses {
 	id_vec row_of; // by what entries are grouped from: a level or a node of the profile
 	struct access_row total;
 	VEC(struct access_row *) rows; // heaviest first: by latency, and then by weight
-	struct map latencies;	       // row << 32 | cycles, to samples
+	struct map latencies;	       // row << 32 | cycles, to weight
 	struct map_slot waiting[16];   // to be added to that, once their slots are in the cache
 	size_t next_waiting;
 };

@@ -10,7 +10,7 @@ enum image_match {
 	IS_EXCLUDED = 8,
 	IS_EXCLUDED_LIBRARY = 16
 };
-enum verdict { UNDECIDED, PASSES, FAILS };
+enum verdict { DECIDED = 1, INCLUDED = 2, EXCLUDED = 4 };
 
 static bool allows_path(const string_vec *globs, const char *path)
 {
@@ -26,9 +26,25 @@ static uint8_t match_image(const struct selection *selection, const char *path)
 	       (globs_match_path(&selection->excluded_libraries, path) ? IS_EXCLUDED_LIBRARY : 0);
 }
 
-static bool allows_name(const string_vec *globs, const struct profile *profile, uint32_t name)
+// The kernel cuts a process's name short; its program's name is whole.
+static bool allows_process(const string_vec *globs, const struct profile *profile,
+			   const struct task *task)
 {
-	return !globs->count || globs_match(globs, profile_string(profile, name));
+	const char *name = profile_string(profile, task->process_name);
+	const char *program =
+		lbasename(profile_string(profile, profile_image(profile, task->application)->path));
+	return !globs->count || globs_match(globs, name) ||
+	       (*name && starts_with(program, name) && globs_match(globs, program));
+}
+
+// A control group holds those below it. It may be named by its path, or by the last part of that.
+static bool allows_cgroup(const string_vec *globs, const char *path)
+{
+	autofree char *above = xstrdup(path);
+	for (char *slash; globs->count && (slash = strrchr(above, '/')); *slash = 0)
+		if (globs_match_path(globs, above) || globs_match(globs, above + 1))
+			return true;
+	return !globs->count || (*path && globs_match(globs, "/"));
 }
 
 static bool match_task(const struct selection *selection, const struct profile *profile,
@@ -36,10 +52,58 @@ static bool match_task(const struct selection *selection, const struct profile *
 {
 	return numbers_allow(&selection->tgids, task->pid) &&
 	       numbers_allow(&selection->tids, task->tid) &&
-	       allows_name(&selection->processes, profile, task->process_name);
+	       allows_process(&selection->processes, profile, task) &&
+	       allows_cgroup(&selection->cgroups, profile_string(profile, task->cgroup));
 }
 
-void filter_init(struct filter *filter, const struct selection *selection, struct labels *labels)
+// A function answers to its mangled, demangled and plain names.
+static bool is_listed(struct labels *labels, const string_vec *names, uint32_t function)
+{
+	return names->count &&
+	       (strings_contain(
+			names, profile_string(labels->profile,
+					      profile_function(labels->profile, function)->name)) ||
+		strings_contain(names, label_symbol(labels, function)) ||
+		strings_contain(names, label_plain(labels, function)));
+}
+
+static enum verdict verdict_on(struct filter *filter, uint32_t function)
+{
+	const struct selection *selection = filter->selection;
+	uint8_t *verdict = &filter->functions.at[function];
+	if (!*verdict) {
+		bool included = !selection->symbols.count ||
+				is_listed(filter->labels, &selection->symbols, function);
+		*verdict = DECIDED | (included ? INCLUDED : 0) |
+			   (is_listed(filter->labels, &selection->excluded_symbols, function)
+				    ? EXCLUDED
+				    : 0);
+	}
+	return *verdict;
+}
+
+bool filter_allows_function(struct filter *filter, uint32_t function)
+{
+	return verdict_on(filter, function) == (DECIDED | INCLUDED);
+}
+
+static void find_included_nodes(struct filter *filter)
+{
+	const struct profile *profile = filter->labels->profile;
+	vec_push(&filter->included_nodes, false);
+	for (uint32_t id = 1; id < profile_count(profile, TABLE_NODE); id++) {
+		const struct node *node = profile_node(profile, id);
+		bool included = filter->included_nodes.at[node->parent];
+		for (uint32_t at = profile_frame_location(profile, node->frame); at && !included;
+		     at = profile_location(profile, at)->caller)
+			included = verdict_on(filter, profile_location(profile, at)->function) &
+				   INCLUDED;
+		vec_push(&filter->included_nodes, included);
+	}
+}
+
+void filter_init(struct filter *filter, const struct selection *selection, struct labels *labels,
+		 bool whole_stacks)
 {
 	const struct profile *profile = labels->profile;
 	*filter = (struct filter){.selection = selection, .labels = labels};
@@ -58,6 +122,8 @@ void filter_init(struct filter *filter, const struct selection *selection, struc
 	vec_each (level, &selection->levels)
 		filter->levels |= 1U << level_named(*level);
 	vec_extend(&filter->functions, profile_count(profile, TABLE_FUNCTION));
+	if (whole_stacks && selection->symbols.count)
+		find_included_nodes(filter);
 }
 
 void filter_deinit(struct filter *filter)
@@ -66,32 +132,14 @@ void filter_deinit(struct filter *filter)
 	vec_free(&filter->images);
 	vec_free(&filter->functions);
 	vec_free(&filter->cpus);
+	vec_free(&filter->included_nodes);
 }
 
-// A function answers to its mangled, demangled and plain names.
-static bool is_listed(struct labels *labels, const string_vec *names, uint32_t function)
+static bool symbols_pass(struct filter *filter, uint32_t node, uint32_t function)
 {
-	return names->count &&
-	       (strings_contain(
-			names, profile_string(labels->profile,
-					      profile_function(labels->profile, function)->name)) ||
-		strings_contain(names, label_symbol(labels, function)) ||
-		strings_contain(names, label_plain(labels, function)));
-}
-
-static bool function_passes(struct filter *filter, uint32_t function)
-{
-	const struct selection *selection = filter->selection;
-	uint8_t *verdict = &filter->functions.at[function];
-	if (*verdict == UNDECIDED) {
-		bool included = !selection->symbols.count ||
-				is_listed(filter->labels, &selection->symbols, function);
-		*verdict = included && !is_listed(filter->labels, &selection->excluded_symbols,
-						  function)
-				   ? PASSES
-				   : FAILS;
-	}
-	return *verdict == PASSES;
+	if (!filter->included_nodes.count)
+		return filter_allows_function(filter, function);
+	return filter->included_nodes.at[node] && !(verdict_on(filter, function) & EXCLUDED);
 }
 
 bool filter_passes(struct filter *filter, const struct entry *entry)
@@ -112,5 +160,5 @@ bool filter_passes(struct filter *filter, const struct entry *entry)
 	return ((own | outer) & IS_NAMED) && (outer & IS_APPLICATION) && (own & IS_LIBRARY) &&
 	       !((own | outer) & IS_EXCLUDED) && !(own & IS_EXCLUDED_LIBRARY) &&
 	       (!filter->selection->exclude_dependent || image == application) &&
-	       function_passes(filter, profile_frame_function(profile, frame));
+	       symbols_pass(filter, entry->node, profile_frame_function(profile, frame));
 }

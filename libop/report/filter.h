@@ -9,13 +9,16 @@
 struct filter {
 	const struct selection *selection;
 	struct labels *labels;
-	bool by_code;	 // the sampled instruction matters
-	uint32_t levels; // a bit for each; 0 for any sample
+	bool by_code;		 // the sampled instruction matters
+	uint32_t levels;	 // a bit for each; 0 for any sample
+	byte_vec included_nodes; // unless it is empty: whether a context holds an included symbol
 	byte_vec tasks, images, functions, cpus;
 };
 
-void filter_init(struct filter *filter, const struct selection *selection, struct labels *labels);
+void filter_init(struct filter *filter, const struct selection *selection, struct labels *labels,
+		 bool whole_stacks);
 void filter_deinit(struct filter *filter);
+bool filter_allows_function(struct filter *filter, uint32_t function);
 bool filter_passes(struct filter *filter, const struct entry *entry);
 
 // The image that an entry is filed under: its program, or else the image that was sampled.

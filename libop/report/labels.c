@@ -24,7 +24,7 @@ static char *make_label(const struct labels *labels, uint32_t id, bool plain)
 	if (image->kind == IMAGE_ANONYMOUS)
 		return xstrdup("[anon]");
 	return image->kind == IMAGE_KERNEL ? xstrdup("[kernel]")
-					   : xasprintf("[%s]", lbasename(path));
+					   : format_text("[%s]", lbasename(path));
 }
 
 static const char *cached_label(const struct labels *labels, string_vec *cache, uint32_t function)
@@ -93,5 +93,5 @@ enum memory_level level_named(const char *name)
 
 char *label_line(const struct labels *labels, uint32_t file, uint32_t line)
 {
-	return file ? xasprintf("%s:%u", label_path(labels, file), line) : NULL;
+	return file ? format_text("%s:%u", label_path(labels, file), line) : NULL;
 }

@@ -8,7 +8,7 @@
 // What the entries of one shape come to, and which of the shown series they count in.
 struct shape_plan {
 	struct amount sums[1 + ENTRY_VALUES]; // by slot
-	bool planned, is_counter;
+	bool planned, is_counter, is_unsampled;
 	VEC(struct use { uint32_t series, slot; }) uses;
 };
 
@@ -62,8 +62,13 @@ static void find_series(struct scan *scan, const struct selection *selection)
 			map_put(&known, key, query->series.count);
 		}
 		scan->metric_series.at[id] = map_get(&known, key);
-		query->series.at[scan->metric_series.at[id] - 1].metric.flags |=
-			metric->flags & (METRIC_PRIMARY | METRIC_UNAVAILABLE);
+		struct series *series = &query->series.at[scan->metric_series.at[id] - 1];
+		series->metric.flags |=
+			metric->flags & (METRIC_PRIMARY | METRIC_UNAVAILABLE | METRIC_FILTERED);
+		series->mixed |= series->metric.count != metric->count ||
+				 series->metric.frequency_hz != metric->frequency_hz ||
+				 ((series->metric.flags ^ metric->flags) &
+				  (METRIC_USER_ONLY | METRIC_KERNEL_ONLY));
 	}
 }
 
@@ -83,6 +88,7 @@ static struct error *choose_series(struct scan *scan, const struct selection *se
 {
 	struct query *query = scan->query;
 	const char *unavailable = NULL;
+	bool refused = false;
 	vec_extend(&scan->shown_at, query->series.count);
 	for (int loosely = 0; loosely < 2 && !query->shown.count; loosely++) {
 		for (uint32_t i = 0; i < query->series.count; i++) {
@@ -96,6 +102,10 @@ static struct error *choose_series(struct scan *scan, const struct selection *se
 				continue;
 			if (series->metric.flags & METRIC_UNAVAILABLE) {
 				unavailable = series->name;
+				vec_each (wanted, &selection->events)
+					refused |= !strcasecmp(*wanted, unavailable);
+				if (refused)
+					break;
 				continue;
 			}
 			vec_push(&query->shown, i);
@@ -106,7 +116,8 @@ static struct error *choose_series(struct scan *scan, const struct selection *se
 		query->options.every_sample && !selection->events.count && query->shown.count;
 	bool narrowed =
 		selection->events.count || selection->counts.count || selection->unit_masks.count;
-	if (query->shown.count || (!narrowed && (!unavailable || query->options.every_sample)))
+	if ((query->shown.count && !refused) ||
+	    (!narrowed && (!unavailable || query->options.every_sample)))
 		return NULL;
 	return unavailable
 		       ? error_new(
@@ -124,7 +135,10 @@ static struct shape_plan *plan_of(struct scan *scan, uint32_t id)
 		uint32_t series = scan->metric_series.at[shape->metric];
 		plan->is_counter |=
 			(profile_metric(profile, shape->metric)->flags & METRIC_COUNTER) != 0;
-		if (scan->every_sample && !plan->is_counter && !plan->uses.count)
+		plan->is_unsampled |=
+			(profile_metric(profile, shape->metric)->flags & METRIC_UNSAMPLED) != 0;
+		if (scan->every_sample && !plan->is_counter && !plan->is_unsampled &&
+		    !plan->uses.count)
 			vec_push(&plan->uses, {0, 0});
 		else if (!scan->every_sample && series && scan->shown_at.at[series - 1])
 			vec_push(&plan->uses, {scan->shown_at.at[series - 1] - 1, shape->slot});
@@ -147,11 +161,18 @@ static void add_to_cell(struct query *query, const struct entry *entry, uint32_t
 				   [AXIS_PROCESS] = task->pid,
 				   [AXIS_THREAD] = task->tid,
 				   [AXIS_CPU] = entry->cpu - 1};
-	struct cell_key key = {
-		entry->node,
-		query->options.merge_applications ? 0 : entry_application(query->profile, entry),
-		task->process_name,
-		{series, groups[query->options.axis]}};
+	const struct profile *profile = query->profile;
+	bool merged =
+		query->options.merge_applications ||
+		(query->options.merge_kernel &&
+		 profile_image(
+			 profile,
+			 profile_frame(profile, profile_node(profile, entry->node)->frame)->image)
+				 ->kind == IMAGE_KERNEL);
+	struct cell_key key = {entry->node,
+			       merged ? 0 : entry_application(query->profile, entry),
+			       task->process_name,
+			       {series, groups[query->options.axis]}};
 	struct cell *cell = intern_row(&query->cells, intern_add(&query->cells, &key));
 	amounts_add(&cell->amount, &amount, 1);
 }
@@ -170,13 +191,14 @@ static void take_entries(void *context, const struct entry *entries, size_t coun
 		}
 		if (!plan->uses.count)
 			continue;
+		query->any = true;
 		query->samples += entry->count;
 		query->incomplete += scan->node_is_cut.at[entry->node] ? entry->count : 0;
 		query->times.first_us = MIN(query->times.first_us, entry->time_us);
 		query->times.last_us = MAX(query->times.last_us, entry->time_us);
 		vec_each (use, &plan->uses) {
 			struct amount amount = entry_amount(entry, use->slot);
-			if (amount.samples && !query->options.totals_only)
+			if ((amount.samples || amount.weight) && !query->options.totals_only)
 				add_to_cell(query, entry, use->series, amount);
 		}
 	}
@@ -273,7 +295,7 @@ struct error *query_run(struct query *query, struct reader *reader, struct label
 	scan->plans = xcalloc(profile_count(query->profile, TABLE_SHAPE), sizeof(*scan->plans));
 	find_series(scan, selection);
 	TRY(choose_series(scan, selection));
-	filter_init(&scan->filter, selection, labels);
+	filter_init(&scan->filter, selection, labels, options.whole_stacks);
 	mark_cut_nodes(query->profile, &scan->node_is_cut);
 	reader_scan(reader, take_entries, scan);
 	sum_series(scan);
@@ -304,6 +326,11 @@ void query_deinit(struct query *query)
 	intern_deinit(&query->cells);
 }
 
+bool query_allows_function(const struct query *query, uint32_t function)
+{
+	return filter_allows_function(&query->scan->filter, function);
+}
+
 const struct series *query_find(const struct query *query, const char *name)
 {
 	vec_each (series, &query->series)
@@ -324,7 +351,7 @@ char *query_group_label(const struct query *query, uint32_t group)
 					   [AXIS_PROCESS] = "tgid",
 					   [AXIS_THREAD] = "tid",
 					   [AXIS_CPU] = "cpu"};
-	return xasprintf("%s:%d", tags[query->options.axis], (int32_t)group);
+	return format_text("%s:%d", tags[query->options.axis], (int32_t)group);
 }
 
 char *query_column_label(const struct query *query, size_t column)
@@ -333,6 +360,6 @@ char *query_column_label(const struct query *query, size_t column)
 	const struct series *series = query_shown(query, of.series);
 	if (query->options.axis != AXIS_NONE && query->shown.count == 1)
 		return query_group_label(query, of.group);
-	return series->metric.count ? xasprintf("%s:%" PRIu64, series->name, series->metric.count)
+	return series->metric.count ? format_text("%s:%" PRIu64, series->name, series->metric.count)
 				    : xstrdup(series->name);
 }

@@ -29,6 +29,7 @@ static inline double percent_of(uint64_t part, uint64_t whole)
 struct series {
 	const char *name;
 	struct metric metric; // of the first of them
+	bool mixed;	      // they differ in rate or mode
 	struct amount total;  // of the entries that pass the filter
 };
 
@@ -56,6 +57,8 @@ struct cell {
 struct query_options {
 	enum axis axis;
 	bool merge_unit_masks, merge_applications;
+	bool whole_stacks; // a symbol that is included may be anywhere in a sample's stack
+	bool merge_kernel; // samples in the kernel belong to no application
 	// Unless the selection names events, those that were asked for are shown; or else:
 	const char *series; // this one
 	bool every_sample;  // or each sample once, in the first column
@@ -73,6 +76,7 @@ struct query {
 	VEC(struct query_column) columns;
 	struct intern cells; // from id 1
 	struct time_range times;
+	bool any;		      // entry passed the filter and counts in what is shown
 	uint64_t samples, incomplete; // of the entries that pass the filter
 };
 
@@ -96,6 +100,8 @@ static inline const struct cell *query_cell(const struct query *query, uint32_t 
 	return intern_row(&query->cells, id);
 }
 
+// Whether the selection's lists of symbols let a function be shown.
+bool query_allows_function(const struct query *query, uint32_t function);
 // The series of that name, or NULL.
 const struct series *query_find(const struct query *query, const char *name);
 // The total of a counter, whatever the selection.

@@ -29,6 +29,7 @@ static const struct tag {
 	{"tid:", offsetof(struct selection, tids), VALUE_NUMBER},
 	{"cpu:", offsetof(struct selection, cpus), VALUE_NUMBER},
 	{"process:", offsetof(struct selection, processes), VALUE_TEXT},
+	{"cgroup:", offsetof(struct selection, cgroups), VALUE_TEXT},
 	{"level:", offsetof(struct selection, levels), VALUE_LEVEL},
 };
 
@@ -94,6 +95,10 @@ static void add_path(string_vec *list, const char *path)
 
 struct error *selection_add(struct selection *selection, const char *word)
 {
+	if (equal(word, "{") || equal(word, "}") || equal(word, "{}") ||
+	    starts_with(word, "archive:"))
+		return error_new(
+			"this oplens has neither differential profiles nor archives; a session needs no archive, since it holds its own names");
 	const struct tag *tag = tags;
 	for (size_t i = 1; i < ARRAY_SIZE(tags); i++)
 		if (strncasecmp(word, tags[i].name, strlen(tags[i].name)) == 0)
@@ -137,7 +142,7 @@ struct error *selection_read(const struct selection *selection, const char *dire
 		strings_add(&read, "%s", name);
 		autofree char *path = *name == '/' || *name == '.'
 					      ? xstrdup(name)
-					      : xasprintf("%s/samples/%s", directory, name);
+					      : format_text("%s/samples/%s", directory, name);
 		struct error *error = reader_add_session(reader, path);
 		if (error && error->errnum == ENOENT) {
 			error_free(error);

@@ -10,9 +10,9 @@ struct selection {
 	string_vec any_images, applications, libraries, excluded_images,
 		excluded_libraries; // globs
 	string_vec events, counts, unit_masks;
-	string_vec tgids, tids, cpus; // numbers and ranges
-	string_vec processes;	      // globs
-	string_vec levels;	      // of memory
+	string_vec tgids, tids, cpus;  // numbers and ranges
+	string_vec processes, cgroups; // globs
+	string_vec levels;	       // of memory
 	string_vec symbols, excluded_symbols;
 	bool exclude_dependent;
 	struct time_range times;

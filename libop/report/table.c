@@ -113,6 +113,14 @@ void table_number(struct table *table, const char *name, uint64_t value)
 		fprintf(out, "%" PRIu64, value);
 }
 
+void table_optional(struct table *table, const char *name, bool present, uint64_t value)
+{
+	if (present)
+		table_number(table, name, value);
+	else
+		table_text(table, name, NULL);
+}
+
 void table_real(struct table *table, const char *name, double value)
 {
 	FILE *out = begin_field(table, name);

@@ -32,6 +32,7 @@ void table_close(struct table *table);
 
 void table_text(struct table *table, const char *name, const char *value); // NULL for null
 void table_number(struct table *table, const char *name, uint64_t value);
+void table_optional(struct table *table, const char *name, bool present, uint64_t value); // or null
 void table_real(struct table *table, const char *name, double value);
 void table_flag(struct table *table, const char *name, bool value);
 void table_address(struct table *table, const char *name, uint64_t value); // as text: "0x1f"

@@ -127,8 +127,21 @@ static uint32_t root_label(const struct tree_builder *builder, const struct cell
 	return strtab_add(&query->profile->strings, label);
 }
 
+double tree_percent(const struct tree *tree, uint32_t id)
+{
+	const struct amount *amounts =
+		tree->inverted ? tree_self(tree, id) : tree_node(tree, id)->amounts;
+	double most = 0;
+	for (size_t i = 0; i < tree->width; i++)
+		most = MAX(most,
+			   percent_of(amounts[i].weight, tree_node(tree, 0)->amounts[i].weight));
+	return most;
+}
+
 uint64_t tree_weight(const struct tree *tree, uint32_t id)
 {
+	if (tree->width > 1)
+		return (uint64_t)(tree_percent(tree, id) * 1e9);
 	return tree->inverted ? tree_self(tree, id)->weight : tree_node(tree, id)->amounts->weight;
 }
 
@@ -251,11 +264,11 @@ void tree_invert(struct tree *tree, const struct tree *from, double least_percen
 	autovec VEC(struct climber { uint32_t sampled, from, to; }) climbers = {0};
 	for (uint32_t id = 1; id < from->nodes.count; id++)
 		for (size_t i = 0; i < from->width && tree_function(from, id); i++)
-			if (tree_self(from, id)[i].samples) {
+			if (tree_self(from, id)[i].weight) {
 				vec_push(&climbers, {id, id, 0});
 				break;
 			}
-	uint64_t total = tree_node(from, 0)->amounts->weight;
+
 	while (climbers.count) {
 		vec_each (climber, &climbers) {
 			const struct tree_node *source = tree_node(from, climber->from);
@@ -272,7 +285,7 @@ void tree_invert(struct tree *tree, const struct tree *from, double least_percen
 		size_t kept = 0;
 		vec_each (climber, &climbers)
 			if (tree_function(from, climber->from) &&
-			    percent_of(tree_weight(tree, climber->to), total) >= least_percent)
+			    tree_percent(tree, climber->to) >= least_percent)
 				climbers.at[kept++] = *climber;
 		climbers.count = kept;
 	}

@@ -66,7 +66,10 @@ static inline uint32_t tree_function(const struct tree *tree, uint32_t id)
 
 // The plain name of a node's function, or the name of its process.
 const char *tree_label(const struct tree *tree, uint32_t id);
-// The amount by which nodes are ranked: inclusive, or in an inverted tree their own.
+// What nodes are ranked by: their inclusive share, or in an inverted tree their own; of whichever
+// series they have most of.
+double tree_percent(const struct tree *tree, uint32_t id);
+// The same as a sort key.
 uint64_t tree_weight(const struct tree *tree, uint32_t id);
 
 /*

@@ -33,8 +33,8 @@ static void list_nodes(const struct tree *tree, struct pruning pruning, lines *s
 	shown->count = 0;
 	vec_each (id, &tree->order) {
 		uint32_t depth = tree_node(tree, *id)->depth;
-		uint64_t weight = tree_weight(tree, *id);
-		if (!weight || share(tree, weight) < pruning.percent ||
+		double percent = tree_percent(tree, *id);
+		if (!percent || percent < pruning.percent ||
 		    (tree->inverted && pruning.compact && depth >= CALLERS_DEPTH))
 			continue;
 		if (depth < path.count)
@@ -152,8 +152,8 @@ static void write_name(const struct view *view, const struct tree *tree, const s
 	size_t room = MAX((long)view->width - (long)(used + strlen(marks)), 40);
 	// The end of a C++ name says the most, so the middle is what goes.
 	autofree char *fitted = view->width && strlen(name) > room
-					? xasprintf("%.*s...%s", (int)(room / 2 - 3), name,
-						    name + strlen(name) - room / 2)
+					? format_text("%.*s...%s", (int)(room / 2 - 3), name,
+						      name + strlen(name) - room / 2)
 					: xstrdup(name);
 	view_put(view, fitted);
 	view_put(view, marks);
@@ -197,7 +197,7 @@ static void write_heading(const struct view *view, const struct tree *tree)
 	view_write_notes(view);
 	fputc('\n', view->out);
 	for (size_t i = 0; query->shown.count > 1 && i < query->shown.count; i++) {
-		autofree char *title = xasprintf("%14.14s  ", query_shown(query, i)->name);
+		autofree char *title = format_text("%14.14s  ", query_shown(query, i)->name);
 		view_put(view, title);
 	}
 	fputs(query->shown.count > 1 ? "\n" : "", view->out);

@@ -61,9 +61,11 @@ static void write_event_line(const struct view *view, const struct query *query,
 	// Sampled by frequency, the count is whatever the kernel made it on average.
 	uint64_t count = metric->count ? metric->count
 				       : series->total.weight / MAX(series->total.samples, 1);
-	autofree char *line = xasprintf(
-		"Counted %s events (%s%s) with a unit mask of 0x%02" PRIx64 " (%s) count %" PRIu64,
+	autofree char *line = format_text(
+		"Counted %s events (%s%s%s) with a unit mask of 0x%02" PRIx64
+		" (%s) count %" PRIu64,
 		series->name, profile_string(query->profile, metric->description), modes,
+		metric->count || !metric->frequency_hz ? "" : "; the count is a mean",
 		metric->unit_mask, metric->unit_mask ? "multiple flags" : "No unit mask", count);
 	view_put(view, line);
 	fputc('\n', view->out);
@@ -139,6 +141,18 @@ void view_notes(const struct query *query, string_vec *notes)
 			notes,
 			"In %.1f%% of samples the stack may be of another function than the sampled instruction; their contexts have [skid] there.",
 			percent_of(skidded, query_counter(query, COUNTER_SAMPLES)));
+	uint64_t guessed = query_counter(query, COUNTER_GUESSED);
+	if (guessed * 100 > query_counter(query, COUNTER_SAMPLES))
+		strings_add(
+			notes,
+			"%.0f%% of stacks rest on frame pointers, which can pass over a caller.",
+			percent_of(guessed, query_counter(query, COUNTER_SAMPLES)));
+	for (size_t i = 0; i < query->shown.count; i++)
+		if (query_shown(query, i)->mixed)
+			strings_add(
+				notes,
+				"%s was recorded at several rates or in several modes. Shares allow for the rates; counts of samples do not.",
+				query_shown(query, i)->name);
 	if (malformed)
 		strings_add(notes, "%" PRIu64 " malformed records were left out.", malformed);
 	const char *note;

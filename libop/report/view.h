@@ -34,6 +34,7 @@ void view_callers(const struct view *view, const struct query *query);
 
 void view_memory(const struct view *view, const struct query *query);
 void view_sharing(const struct view *view, const struct query *query);
+void view_schedule(const struct view *view, const struct query *query);
 void view_ibs(const struct view *view, const struct query *query);
 
 void view_folded(const struct view *view, const struct query *query);

@@ -88,7 +88,8 @@ static void write_text(const struct view *view, const struct query *query, struc
 	write_rule(view);
 	autofree struct amount *running = xcalloc(query->columns.count, sizeof(*running));
 	vec_each (row, &arcs->symbols.rows) {
-		if (!row_reaches(*row, query, view->threshold))
+		if (!row_reaches(*row, query, view->threshold) ||
+		    !query_allows_function(query, (*row)->key.function))
 			continue;
 		write_neighbours(&layout, &callers, (*row)->key);
 		layout_write_line(&layout, (struct layout_line){.key = (*row)->key,

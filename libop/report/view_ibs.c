@@ -61,7 +61,8 @@ static void add_series(const struct query *query, enum ibs_event event, struct a
 			continue;
 		amounts_add(sum, &series->total, 1);
 		result->recorded = true;
-		result->available &= !(series->metric.flags & METRIC_UNAVAILABLE);
+		result->available &=
+			!(series->metric.flags & (METRIC_UNAVAILABLE | METRIC_FILTERED));
 	}
 }
 

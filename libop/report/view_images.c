@@ -13,7 +13,7 @@ static void write_titles(const struct view *view, const struct query *query, con
 	for (size_t i = 0; i < query->columns.count; i++) {
 		autofree char *label = query_column_label(query, i);
 		autofree char *fitted =
-			xasprintf(strlen(label) > 17 ? "%.14s...|" : "%17s|", label);
+			format_text(strlen(label) > 17 ? "%.14s...|" : "%17s|", label);
 		view_put(view, fitted);
 	}
 	fprintf(view->out, "\n%s", indent);

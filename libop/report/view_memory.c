@@ -8,27 +8,41 @@ enum { LEVELS_IN_TEXT = 3, CONTEXT_ROOM = 70 };
 
 static uint64_t tlb_known(const struct access_row *row)
 {
-	return row->samples - row->tlb[TLB_UNKNOWN];
+	return row->weight - row->tlb[TLB_UNKNOWN];
+}
+
+static double mean_latency(const struct access_row *row)
+{
+	return percent_of(row->latency_weight, row->timed_weight) / 100;
+}
+
+// PEBS samples loads and stores apart, and only slow loads, so the two are not mixed.
+static double level_percent(const struct access_row *row, enum memory_level level)
+{
+	return percent_of(row->levels[row->loads > 0][level],
+			  row->loads ? row->load_weight : row->weight);
 }
 
 static bool reaches(const struct view *view, const struct accesses *accesses,
 		    const struct access_row *row)
 {
 	return MAX(percent_of(row->weight, accesses->total.weight),
-		   percent_of(row->latency, accesses->total.latency)) >= view->threshold;
+		   percent_of(row->latency_weight, accesses->total.latency_weight)) >=
+	       view->threshold;
 }
 
 static void write_figures(const struct view *view, const struct accesses *accesses,
 			  const struct access_row *row)
 {
 	FILE *out = view->out;
-	fprintf(out, "%6.1f%% %8" PRIu64 " %8" PRIu64,
-		percent_of(row->weight, accesses->total.weight), row->loads, row->stores);
+	fprintf(out, "%8" PRIu64 " %5.1f%% %8" PRIu64 " %5.1f%%", row->loads,
+		percent_of(row->load_weight, accesses->total.load_weight), row->stores,
+		percent_of(row->store_weight, accesses->total.store_weight));
 	if (row->timed)
 		fprintf(out, " %10" PRIu64 " %5.1f%% %6.1f %5u %5u %5u", row->latency,
-			percent_of(row->latency, accesses->total.latency),
-			(double)row->latency / (double)row->timed, row->percentiles[0],
-			row->percentiles[1], row->percentiles[2]);
+			percent_of(row->latency_weight, accesses->total.latency_weight),
+			mean_latency(row), row->percentiles[0], row->percentiles[1],
+			row->percentiles[2]);
 	else
 		fprintf(out, " %10s %6s %6s %5s %5s %5s", "-", "-", "-", "-", "-", "-");
 	if (tlb_known(row))
@@ -43,13 +57,14 @@ static void write_main_levels(const struct view *view, const struct access_row *
 	for (int i = 0; i < LEVELS_IN_TEXT; i++) {
 		enum memory_level most = LEVELS;
 		for (enum memory_level level = 0; level < LEVELS; level++)
-			if (row->levels[level] && !(written >> level & 1) &&
-			    (most == LEVELS || row->levels[level] > row->levels[most]))
+			if (!(written >> level & 1) &&
+			    level_percent(row, level) >
+				    (most == LEVELS ? 0 : level_percent(row, most)))
 				most = level;
 		if (most == LEVELS)
 			break;
 		fprintf(view->out, "%s%s %.0f%%", i ? ", " : "  (", label_level(most),
-			percent_of(row->levels[most], row->samples));
+			level_percent(row, most));
 		written |= 1U << most;
 	}
 	fputs(written ? ")" : "", view->out);
@@ -62,9 +77,9 @@ static void write_name(const struct view *view, const struct accesses *accesses,
 	uint32_t id = row->key - 1;
 	if (view->grouping == GROUP_LEVEL) {
 		fputs(label_level(id), view->out);
-		if (row->remote)
+		if (row->remote_weight)
 			fprintf(view->out, "  (%.0f%% from another node)",
-				percent_of(row->remote, row->samples));
+				percent_of(row->remote_weight, row->weight));
 		return;
 	}
 	if (view->grouping == GROUP_CONTEXT) {
@@ -123,7 +138,7 @@ static void write_text(const struct view *view, struct accesses *accesses)
 			accesses->total.samples);
 		view_write_notes(view);
 		fprintf(view->out,
-			"\n  share    loads   stores    latency  share   mean   p50   p90   p99 TLB miss  %s\n",
+			"\n   loads  share   stores  share    latency  share   mean   p50   p90   p99 TLB miss  %s\n",
 			titles[view->grouping]);
 	}
 	if (view->grouping == GROUP_LEVEL)
@@ -173,8 +188,9 @@ static void write_name_fields(struct table *table, const struct accesses *access
 static void write_figure_fields(struct table *table, const struct accesses *accesses,
 				const struct access_row *row)
 {
-	static const char *const tlb_fields[TLB_RESULTS] = {"tlb_unknown", "tlb_l1", "tlb_l2",
-							    "tlb_hit", "tlb_miss"};
+	static const char *const tlb_fields[TLB_RESULTS] = {"tlb_unknown_percent", "tlb_l1_percent",
+							    "tlb_l2_percent", "tlb_hit_percent",
+							    "tlb_miss_percent"};
 	table_number(table, "samples", row->samples);
 	table_real(table, "percent", percent_of(row->weight, accesses->total.weight));
 	table_number(table, "loads", row->loads);
@@ -183,24 +199,30 @@ static void write_figure_fields(struct table *table, const struct accesses *acce
 	table_number(table, "timed", row->timed);
 	for (size_t i = 0; i <= PERCENTILES; i++) {
 		autofree char *name =
-			i ? xasprintf("p%u", access_percentiles[i - 1]) : xstrdup("mean");
+			i ? format_text("p%u", access_percentiles[i - 1]) : xstrdup("mean");
 		if (!row->timed)
 			table_text(table, name, NULL);
 		else if (i)
 			table_number(table, name, row->percentiles[i - 1]);
 		else
-			table_real(table, name, (double)row->latency / (double)row->timed);
+			table_real(table, name, mean_latency(row));
 	}
-	table_number(table, "remote", row->remote);
+	table_real(table, "load_percent",
+		   percent_of(row->load_weight, accesses->total.load_weight));
+	table_real(table, "store_percent",
+		   percent_of(row->store_weight, accesses->total.store_weight));
+	table_real(table, "latency_percent",
+		   percent_of(row->latency_weight, accesses->total.latency_weight));
+	table_real(table, "remote_percent", percent_of(row->remote_weight, row->weight));
 	table_number(table, "hitm", row->modified);
 	table_number(table, "locked", row->locked);
 	for (enum memory_tlb result = 0; result < TLB_RESULTS; result++)
-		table_number(table, tlb_fields[result], row->tlb[result]);
+		table_real(table, tlb_fields[result], percent_of(row->tlb[result], row->weight));
 	for (enum memory_level level = 0; accesses->grouping != GROUP_LEVEL && level < LEVELS;
 	     level++) {
-		autofree char *name = concat("level:", label_level(level), NULL);
-		if (accesses->total.levels[level])
-			table_number(table, name, row->levels[level]);
+		autofree char *name = concat("percent:", label_level(level), NULL);
+		if (accesses->total.levels[0][level] || accesses->total.levels[1][level])
+			table_real(table, name, level_percent(row, level));
 	}
 }
 

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 /* What was recorded, and how far it can be trusted. */
 #include <inttypes.h>
-#include <time.h>
 
 #include "libop/base/text.h"
+#include "libop/base/units.h"
 #include "libop/report/view.h"
 
 enum { CAUSES_IN_TEXT = 8 };
@@ -77,7 +77,7 @@ static void write_event(const struct view *view, const struct series *series)
 	else
 		fprintf(view->out, "%12" PRIu64 "  ", series->total.samples);
 	view_put(view, series->name);
-	if (!(metric->flags & METRIC_PRIMARY)) {
+	if (!(metric->flags & (METRIC_PRIMARY | METRIC_NANOSECONDS))) {
 		fputc('\n', view->out);
 		return;
 	}
@@ -104,10 +104,7 @@ static void write_text(const struct view *view, const struct query *query, const
 	if (query->samples && !is_dated(query)) {
 		fprintf(out, "Time:       %.2f s\n", duration_s(query));
 	} else if (query->samples) {
-		char text[64] = "";
-		struct tm local;
-		if (localtime_r(&(time_t){(time_t)(query->times.first_us / 1000000)}, &local))
-			strftime(text, sizeof(text), "%F %T %Z", &local);
+		autofree char *text = format_moment(query->times.first_us);
 		fprintf(out, "Time:       %.2f s from %s\n", duration_s(query), text);
 	}
 	fprintf(out, "Samples:    %" PRIu64 "\n", query_counter(query, COUNTER_SAMPLES));
@@ -126,15 +123,15 @@ static void write_text(const struct view *view, const struct query *query, const
 		percent_of(query->incomplete, query->samples));
 	for (size_t i = 0; i < MIN(causes->count, CAUSES_IN_TEXT); i++) {
 		autofree char *line =
-			xasprintf("%12" PRIu64 "  %s, at %s", causes->at[i]->amounts->samples,
-				  cause_text(query, causes->at[i]),
-				  label_plain(query->labels, causes->at[i]->key.function));
+			format_text("%12" PRIu64 "  %s, at %s", causes->at[i]->amounts->samples,
+				    cause_text(query, causes->at[i]),
+				    label_plain(query->labels, causes->at[i]->key.function));
 		view_put(view, line);
 		fputc('\n', out);
 	}
 	fputs("Events:\n", out);
 	vec_each (series, &query->series)
-		if (!(series->metric.flags & METRIC_COUNTER))
+		if (!(series->metric.flags & (METRIC_COUNTER | METRIC_HIDDEN)))
 			write_event(view, series);
 	view_write_notes(view);
 }
@@ -144,19 +141,15 @@ static void write_event_rows(struct table *table, const struct query *query, boo
 	(auxiliary ? table_open_list : table_open_rows)(table, auxiliary ? "metrics" : "events");
 	vec_each (series, &query->series) {
 		const struct metric *metric = &series->metric;
-		if ((metric->flags & METRIC_COUNTER) ||
+		if ((metric->flags & (METRIC_COUNTER | METRIC_HIDDEN)) ||
 		    auxiliary != ((metric->flags & METRIC_AUXILIARY) != 0))
 			continue;
 		table_open_object(table, NULL);
 		table_text(table, "name", series->name);
-		if (metric->flags & METRIC_UNAVAILABLE) {
-			table_text(table, "samples", NULL);
-			table_text(table, "weight", NULL);
-		} else {
-			table_number(table, "samples", series->total.samples);
-			table_number(table, "weight", series->total.weight);
-		}
-		table_flag(table, "available", !(metric->flags & METRIC_UNAVAILABLE));
+		bool available = !(metric->flags & METRIC_UNAVAILABLE);
+		table_optional(table, "samples", available, series->total.samples);
+		table_optional(table, "weight", available, series->total.weight);
+		table_flag(table, "available", available);
 		table_text(table, "unit",
 			   metric->flags & METRIC_NANOSECONDS ? "nanoseconds" : "events");
 		table_number(table, "count", metric->count);

@@ -57,9 +57,7 @@ static void write_tree(const struct view *view, const struct tree *tree)
 		return tree_write_text(view, tree);
 	autovec VEC(struct { uint64_t lightness, id; }) rows = {0};
 	vec_each (id, &tree->order)
-		if (tree_function(tree, *id) &&
-		    percent_of(tree_weight(tree, *id), tree_node(tree, 0)->amounts->weight) >=
-			    view->threshold)
+		if (tree_function(tree, *id) && tree_percent(tree, *id) >= view->threshold)
 			vec_push(&rows, {~tree_weight(tree, *id), *id});
 	vec_sort_by_key(&rows);
 	struct table table;

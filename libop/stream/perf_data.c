@@ -318,8 +318,8 @@ static struct error *read_window(struct perf_data *data, struct window *window)
 		struct perf_event_header head = record_header(record);
 		if (head.size < sizeof(head) || !head.type || head.type >= RECORD_TYPES) {
 			autofree char *what =
-				xasprintf("there is no valid record near byte %" PRIu64,
-					  data->position - (data->input.end - data->input.start));
+				format_text("there is no valid record near byte %" PRIu64,
+					    data->position - (data->input.end - data->input.start));
 			return damaged(data, what);
 		}
 		if (left < head.size)

@@ -217,6 +217,9 @@ static void parse_body(struct cursor *cursor, struct record *record)
 		optional(cursor, record->type == PERF_RECORD_LOST); // the id
 		record->lost = cursor_u64(cursor);
 		break;
+	case PERF_RECORD_SWITCH_CPU_WIDE:
+		record->other_tid = cursor_u64(cursor) >> 32;
+		break;
 	case PERF_RECORD_CGROUP:
 		record->cgroup.id = cursor_u64(cursor);
 		record->cgroup.path = cursor_string(cursor);

@@ -24,8 +24,9 @@ struct stream_event {
 	struct perf_event_attr attr;
 	uint32_t index; // of the user's event; several attrs may serve one
 	enum moment moment;
-	bool silent;  // its samples mean nothing
-	bool foreign; // its registers are another architecture's
+	bool at_switch; // its samples are the stacks of threads that are being switched out
+	bool silent;	// its samples mean nothing
+	bool foreign;	// its registers are another architecture's
 };
 
 struct sample {
@@ -62,6 +63,7 @@ struct record {
 			uint64_t id;
 			const char *path;
 		} cgroup;
+		uint32_t other_tid; // of a switch: the thread that comes next, or came before
 		const char *comm;
 		uint64_t lost;
 	};

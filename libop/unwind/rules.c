@@ -6,6 +6,7 @@
 #include "libop/base/map.h"
 #include "libop/image/elf_symbols.h"
 #include "libop/image/fde_index.h"
+#include "libop/image/guard.h"
 
 enum { ENTRY_CODE_BYTES = 80, SYSCALL_WRAPPER_BYTES = 128 };
 
@@ -54,6 +55,7 @@ void rules_destroy(struct rules *rules)
 static struct elf_file *open_file(struct rules *rules)
 {
 	if (!rules->opened && !image_changed(rules->image)) {
+		GUARD(rules->image);
 		rules->file = elf_file_open(rules->image->fd, false);
 		if (rules->file)
 			rules->eh_frame = elf_file_eh_frame(rules->file);
@@ -162,6 +164,7 @@ static struct rule frame_pointer_rule(const struct arch *arch, uint64_t function
 {
 	struct rule rule = {.kind = RULE_GUESS,
 			    .function = function,
+			    .unproven = !function,
 			    .cfa_register = arch->fp,
 			    .cfa_offset = 2 * arch->word};
 	for (int i = 0; i < arch->saved_count; i++)
@@ -208,12 +211,16 @@ static struct rule rule_from_code(struct rules *rules, const struct arch *arch, 
 			       : 0;
 	if (setup && address >= symbol->start + setup)
 		return frame_pointer_rule(arch, symbol->start);
-	return (struct rule){.kind = RULE_NONE};
+	// The interpreters of JIT compilers keep frame pointers in ways of their own.
+	struct rule rule = frame_pointer_rule(arch, symbol->start);
+	rule.unproven = true;
+	return rule;
 }
 
 static struct rule make_rule(struct rules *rules, const struct arch *arch, uint64_t address,
 			     bool exact)
 {
+	GUARD(rules->image);
 	if (rules->image->kind == IMAGE_ANONYMOUS)
 		return frame_pointer_rule(arch, 0);
 	if (!open_file(rules) || rules->file->arch != arch)
@@ -260,6 +267,7 @@ uint64_t rules_function(struct rules *rules, uint64_t address)
 	uint64_t known = map_get(&rules->functions, address);
 	if (known || !open_file(rules))
 		return known ? known - 1 : 0;
+	GUARD(rules->image);
 	if (!rules->functions.count)
 		fde_index_load(rules->file, &rules->fdes);
 	bool covers;
@@ -285,17 +293,31 @@ struct effect rules_effect(struct rules *rules, uint64_t address)
 	return found.effect;
 }
 
+static enum call_kind call_before(const struct elf_file *file, uint64_t return_address,
+				  uint64_t *target)
+{
+	uint8_t code[ARCH_LONGEST_CALL];
+	if (!elf_file_read(file, return_address - 1, sizeof(code) - 1, code, sizeof(code)))
+		return CALL_NONE;
+	return arch_call_before(file->arch, code, return_address, target);
+}
+
+bool rules_calls_directly(struct rules *rules, uint64_t return_address, uint64_t address)
+{
+	uint64_t target = 0, start = rules_function(rules, address);
+	return start && rules->file->arch &&
+	       call_before(rules->file, return_address, &target) == CALL_DIRECT && target == start;
+}
+
 bool rules_confirm_guess(struct rules *caller, uint64_t return_address, struct rules *callee,
 			 uint64_t address, const struct rule *guess)
 {
+	GUARD(caller->image);
 	const struct elf_file *file = open_file(caller);
-	uint8_t code[ARCH_LONGEST_CALL];
 	uint64_t target = 0;
 	if (!file || !file->arch)
 		return caller->image->kind == IMAGE_ANONYMOUS;
-	if (!elf_file_read(file, return_address - 1, sizeof(code) - 1, code, sizeof(code)))
-		return false;
-	enum call_kind call = arch_call_before(file->arch, code, return_address, &target);
+	enum call_kind call = call_before(file, return_address, &target);
 	if (guess->cfa_register == file->arch->sp)
 		return call == CALL_DIRECT && caller == callee &&
 		       address - target < SYSCALL_WRAPPER_BYTES;
@@ -308,8 +330,8 @@ bool rules_confirm_guess(struct rules *caller, uint64_t return_address, struct r
 	struct stub stub;
 	if (caller != callee)
 		return callee->image->kind == IMAGE_FILE && elf_stub_at(file, target, &stub);
-	if (guess->function)
+	if (!guess->unproven || target == guess->function)
 		return target == guess->function || elf_stub_at(file, target, &stub);
 	autofree Dwarf_Frame *described = find_cfi(caller, target);
-	return target <= address && !described;
+	return (guess->function || target <= address) && !described;
 }

@@ -26,7 +26,8 @@ struct rule {
 	int32_t cfa_offset;
 	int16_t saved[ARCH_SAVED]; // offsets from the CFA; 0 for an unchanged register
 	uint8_t kind, cfa_register;
-	bool signal; // the next frame was interrupted, and made no call
+	bool unproven; // RULE_GUESS: the code is not seen to set up a frame pointer
+	bool signal;   // the next frame was interrupted, and made no call
 };
 
 struct rules;
@@ -49,6 +50,9 @@ const struct rule *rules_find_in_file(struct rules *rules, uint64_t address, boo
 uint64_t rules_function(struct rules *rules, uint64_t address);
 // The effect of the instruction at an address.
 struct effect rules_effect(struct rules *rules, uint64_t address);
+
+// Whether the call before a return address is a direct one to the function at `address`.
+bool rules_calls_directly(struct rules *rules, uint64_t return_address, uint64_t address);
 
 /*
  * Whether the call before a return address in `caller` can have led to `address` in `callee`,

@@ -235,8 +235,27 @@ enum walk_end walk_chain(const address_space *space, struct chain chain, struct 
 	return WALK_CHAIN_ENDS;
 }
 
-enum walk_end walk_stack(const address_space *space, const struct walk_input *input,
-			 struct walk *walk)
+/*
+ * Whether the sampled code may have no frame of its own, so that the frame pointer is its caller's:
+ * if it has a symbol, for want of a prologue; otherwise, if a return address is on top of the
+ * stack.
+ */
+static bool may_lack_frame(const address_space *space, const struct walk_input *input,
+			   const struct rule *guess)
+{
+	const struct arch *arch = input->arch;
+	if (!guess->unproven || guess->function)
+		return guess->unproven;
+	uint64_t sp = input->registers.value[arch->sp], word;
+	for (uint64_t at = sp; at < MIN(sp + 2 * arch->word, input->registers.value[arch->fp]);
+	     at += arch->word)
+		if (stack_read(&input->stack, at, arch->word, &word) && space_find(space, word))
+			return true;
+	return false;
+}
+
+static enum walk_end walk_frames(const address_space *space, const struct walk_input *input,
+				 struct walk *walk)
 {
 	struct walker walker = {.input = input, .arch = input->arch, .registers = input->registers};
 	const struct mapping *mapping = NULL;
@@ -259,6 +278,8 @@ enum walk_end walk_stack(const address_space *space, const struct walk_input *in
 						 callee->address, &rule))
 				return WALK_NO_RULE;
 			walk->guessed |= rule.cfa_register == walker.arch->fp;
+			if (depth == 1 && may_lack_frame(space, input, &rule))
+				vec_push(&walk->frames, {NULL, WALK_GAP});
 		}
 		rule = *rules_find(module->rules, walker.arch, address, exact);
 		if (rule.kind == RULE_NOT_CALLED)
@@ -270,4 +291,26 @@ enum walk_end walk_stack(const address_space *space, const struct walk_input *in
 			return end;
 	}
 	return WALK_BAD_FRAME;
+}
+
+enum walk_end walk_stack(const address_space *space, const struct walk_input *input,
+			 struct walk *walk)
+{
+	size_t first = walk->frames.count;
+	enum walk_end end = walk_frames(space, input, walk);
+	/*
+	 * A walk that runs into rubbish went astray somewhere before, as while an exception is
+	 * being delivered. Only frames up to the last call that provably leads to its callee are
+	 * kept.
+	 */
+	while ((end == WALK_BAD_FRAME || end == WALK_UNMAPPED) && walk->frames.count > first + 1) {
+		const struct walk_frame *caller = &walk->frames.at[walk->frames.count - 1],
+					*callee = caller - 1;
+		if (caller->module && caller->module == callee->module &&
+		    rules_calls_directly(caller->module->rules, caller->address + 1,
+					 callee->address))
+			break;
+		walk->frames.count--;
+	}
+	return end;
 }

@@ -1,0 +1,131 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+#include "daemon/requests.h"
+
+#include <inttypes.h>
+#include <signal.h>
+#include <sys/signalfd.h>
+
+#include "libop/base/clock.h"
+
+// Any user may ask for a dump, but not fill the disk with small chunks that way.
+#define GUEST_DUMP_NS NS_PER_S
+
+struct server {
+	struct service *service;
+	struct control *control;
+	uint64_t guest_dump_ns;
+	bool ending;
+};
+
+int requests_take_signals(void)
+{
+	static const int numbers[] = {SIGINT, SIGTERM, SIGHUP, SIGUSR1, SIGUSR2};
+	sigset_t set;
+	sigemptyset(&set);
+	for (size_t i = 0; i < ARRAY_SIZE(numbers); i++)
+		sigaddset(&set, numbers[i]);
+	sigprocmask(SIG_SETMASK, &set, NULL);
+	signal(SIGPIPE, SIG_IGN);
+	signal(SIGXFSZ, SIG_IGN);
+	return signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
+}
+
+static void read_signals(struct server *server, int signals)
+{
+	struct service *service = server->service;
+	for (struct signalfd_siginfo info; read(signals, &info, sizeof(info)) == sizeof(info);) {
+		struct error *error = NULL;
+		if (info.ssi_signo == SIGUSR1)
+			error = service_start(service);
+		else if (info.ssi_signo == SIGUSR2)
+			error = service_stop(service);
+		else if (info.ssi_signo == SIGHUP)
+			error = service_reopen(service);
+		else
+			server->ending = true;
+		if (error)
+			service_log(service, "%s", error->message);
+		error_free(error);
+	}
+}
+
+// One field on each line: process id, state, session directory, first event, obstacle.
+static char *describe(const struct service *service)
+{
+	const struct event *event = service->collector->events.at;
+	autofree char *count = event->count ? format_text("%" PRIu64, event->count) : xstrdup("");
+	return format_text("%d\n%s\n%s\n%s:%s:%" PRIu64 ":%d:%d\n%s", getpid(),
+			   service->collector->sampling ? "running" : "paused",
+			   service->settings->texts[SET_SESSION_DIR], event->name, count,
+			   event->unit_mask, event->kernel, event->user,
+			   service->obstacle ? service->obstacle : "");
+}
+
+static struct error *obey(struct server *server, const char *request, char **reply)
+{
+	struct service *service = server->service;
+	if (equal(request, "status"))
+		*reply = describe(service);
+	else if (equal(request, "start"))
+		return service_start(service);
+	else if (equal(request, "stop"))
+		return service_stop(service);
+	else if (equal(request, "dump"))
+		return service_dump(service);
+	else if (equal(request, "reset"))
+		return service_renew(service, NULL);
+	else if (starts_with(request, "save "))
+		return service_renew(service, request + strlen("save "));
+	else
+		return error_new(
+			"the daemon does not know that request; it may be of another version");
+	return NULL;
+}
+
+static void answer(struct server *server)
+{
+	struct control *control = server->control;
+	bool guests_due = monotonic_ns() - server->guest_dump_ns >= GUEST_DUMP_NS, dumped = false;
+	for (size_t i = 0; i < control->count;) {
+		struct control_client *client = &control->clients[i];
+		bool guest_dump =
+			client->request && !client->privileged && equal(client->request, "dump");
+		bool ends =
+			client->request && client->privileged && equal(client->request, "shutdown");
+		server->ending |= ends;
+		if (!client->request || ends || (guest_dump && !guests_due)) {
+			i++;
+			continue;
+		}
+		autofree char *reply = NULL;
+		struct error *error = NULL;
+		if (!client->privileged && !guest_dump)
+			error = error_new("only root may ask that of the daemon");
+		else if (!guest_dump || !dumped)
+			error = obey(server, client->request, &reply);
+		if (guest_dump) {
+			dumped = !error;
+			server->guest_dump_ns = monotonic_ns();
+		}
+		control_reply(control, client, error, reply ? reply : "");
+	}
+}
+
+void requests_serve(struct service *service, struct control *control, int signals)
+{
+	struct server server = {.service = service, .control = control};
+	while (!server.ending) {
+		struct pollfd waits[CONTROL_CLIENTS + 3] = {
+			{.fd = signals, .events = POLLIN},
+			{.fd = collector_fd(service->collector), .events = POLLIN}};
+		size_t count = 2 + control_waits(control, waits + 2);
+		poll(waits, count, collector_timeout_ms(service->collector));
+		service_step(service);
+		if (waits[0].revents)
+			read_signals(&server, signals);
+		if (waits[2].revents || control->count) {
+			control_receive(control);
+			answer(&server);
+		}
+	}
+}

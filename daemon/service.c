@@ -1,0 +1,273 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+#include "daemon/service.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdarg.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+
+#include "libop/base/clock.h"
+#include "libop/base/file.h"
+#include "libop/base/privilege.h"
+#include "libop/base/text.h"
+#include "libop/base/units.h"
+#include "libop/event/access.h"
+
+#define PART_NS (600 * NS_PER_S) // a report on some minutes then reads little else
+#define ROUND_NS (60 * NS_PER_S)
+enum { SPARE_DISK = 4 << 20 };
+
+struct collector_options service_options(const struct settings *settings)
+{
+	const uint64_t *numbers = settings->numbers;
+	return (struct collector_options){
+		.target.kind = TARGET_SYSTEM,
+		.events = settings->events,
+		.frequency_hz = numbers[SET_FREQUENCY],
+		.memory = numbers[SET_MEMORY],
+		.off_cpu = numbers[SET_OFF_CPU],
+		.vmlinux = numbers[SET_VMLINUX] ? settings->texts[SET_VMLINUX] : NULL,
+		.images = settings->texts[SET_IMAGE_FILTER],
+		.command = "the whole system",
+		.separate_thread = numbers[SET_SEPARATE_THREAD],
+		.separate_cpu = numbers[SET_SEPARATE_CPU],
+		.merge = numbers[SET_SEPARATE_KERNEL] ? NULL
+			 : numbers[SET_SEPARATE_LIB]  ? "kernel"
+						      : "images",
+		.paused = true,
+	};
+}
+
+void service_log(struct service *service, const char *format, ...)
+{
+	va_list arguments;
+	va_start(arguments, format);
+	autofree char *text = format_text_list(format, arguments);
+	va_end(arguments);
+	autofree char *when = format_moment(clock_ns(CLOCK_REALTIME) / NS_PER_US),
+		      *safe = text_escape(text, ESCAPE_TERMINAL);
+	fprintf(service->log ? service->log : stderr, "%s: %s\n", when, safe);
+	fflush(service->log);
+}
+
+// To sample, to read any process's files and the kernel's symbols, and to run on time.
+static void drop_privilege(const struct service *service)
+{
+	uint64_t kept = PRIVILEGE(CAP_PERFMON) | PRIVILEGE(CAP_IPC_LOCK) |
+			PRIVILEGE(CAP_SYS_PTRACE) | PRIVILEGE(CAP_DAC_READ_SEARCH) |
+			PRIVILEGE(CAP_CHECKPOINT_RESTORE) | PRIVILEGE(CAP_SYSLOG) |
+			PRIVILEGE(CAP_SYS_NICE);
+	privilege_try(kept);
+	// Older kernels, and Debian's strictest setting, know only the catch-all for sampling.
+	struct perf_event_attr dummy = perf_dummy_attr();
+	if (!perf_can_open(&dummy, -1, sched_getcpu()))
+		kept |= PRIVILEGE(CAP_SYS_ADMIN);
+	const struct session *session = service->session;
+	if (faccessat(session->top, ".", W_OK, AT_EACCESS) < 0 ||
+	    faccessat(session->samples, ".", W_OK, AT_EACCESS) < 0 ||
+	    faccessat(session->directory, ".", W_OK, AT_EACCESS) < 0)
+		kept |= PRIVILEGE(CAP_DAC_OVERRIDE);
+	privilege_keep(kept);
+}
+
+struct error *service_open(struct service *service, const struct settings *settings, bool verbose,
+			   const string_vec *shunned)
+{
+	*service = (struct service){.settings = settings,
+				    .options = service_options(settings),
+				    .part_ns = monotonic_ns()};
+	TRY(collector_create(&service->options, &service->collector));
+	TRY(session_open(settings->texts[SET_SESSION_DIR], true,
+			 (struct ownership){.uid = -1, .private = true}, &service->session));
+	// On a full disk it does without, and says why it is paused.
+	error_free(session_open_log(service->session, "oprofiled.log", O_APPEND, &service->log));
+	if (verbose)
+		service->options.log = service->collector->search.log = service->log;
+	vec_each (key, shunned)
+		strings_add(&service->collector->search.shunned, "%s", *key);
+	access_raise_limits();
+	drop_privilege(service);
+	TRY(collector_start(service->collector, &service->options, service->session));
+	TRY(collector_open_logs(service->collector));
+	service->keeper = (struct keeper){.session = service->session,
+					  .keep_us = settings->numbers[SET_KEEP],
+					  .compact_after_us = settings->numbers[SET_COMPACT_AFTER]};
+	autofree char *pid = format_text("%d\n", getpid());
+	session_mark(service->session, "lock", pid);
+	service_log(service, "started as process %d", getpid());
+	vec_each (note, &service->collector->notes)
+		service_log(service, "%s", *note);
+	return NULL;
+}
+
+struct error *service_close(struct service *service)
+{
+	struct error *error = NULL;
+	keeper_deinit(&service->keeper);
+	if (service->collector && service->collector->started_ns) {
+		collector_pause(service->collector);
+		error = collector_sync(service->collector, true);
+		const uint64_t *counts = service->collector->recorder->counts;
+		service_log(service, "stopped");
+		if (service->log)
+			fprintf(service->log,
+				"Nr. samples: %" PRIu64 "\nNr. records lost: %" PRIu64 "\n\n",
+				counts[COUNT_SAMPLES], counts[COUNT_LOST]);
+		session_mark(service->session, "lock", NULL);
+	}
+	collector_destroy(service->collector);
+	session_close(service->session);
+	fclose_indirect(&service->log);
+	free(service->obstacle);
+	return error;
+}
+
+static uint64_t open_part_bytes(const struct service *service)
+{
+	struct part_writer *part = service->collector->recorder->sink.part;
+	return part ? part_size(part) : 0;
+}
+
+static void measure(struct service *service)
+{
+	autostrings string_vec names = {0};
+	session_list_parts(service->session, &names);
+	uint64_t total = 0, open = open_part_bytes(service);
+	struct stat status;
+	vec_each (name, &names)
+		if (fstatat(service->session->directory, *name, &status, AT_SYMLINK_NOFOLLOW) == 0)
+			total += status.st_size;
+	service->closed_bytes = total - MIN(total, open);
+	service->measured_epoch = service->collector->recorder->sink.epoch;
+}
+
+static char *find_obstacle(struct service *service)
+{
+	const struct settings *settings = service->settings;
+	if (service->obstacle ||
+	    service->measured_epoch != service->collector->recorder->sink.epoch)
+		measure(service);
+	uint64_t budget = settings->numbers[SET_DISK_BUDGET];
+	if (budget && service->closed_bytes + open_part_bytes(service) >= budget)
+		return format_text(
+			"the session has used up its disk budget of %s; --reset or --save makes room, and --keep or --disk-budget does for the next start",
+			settings->texts[SET_DISK_BUDGET]);
+	struct statvfs disk;
+	if (fstatvfs(service->session->directory, &disk) == 0 && disk.f_blocks &&
+	    disk.f_bavail * disk.f_frsize < MIN(SPARE_DISK, disk.f_blocks * disk.f_frsize / 16))
+		return format_text(
+			"the disk that holds %s is full; sampling resumes when there is room",
+			settings->texts[SET_SESSION_DIR]);
+	return NULL;
+}
+
+// Takes the failure, which may be NULL.
+static void reconsider(struct service *service, struct error *failure)
+{
+	char *obstacle = failure ? xstrdup(failure->message) : find_obstacle(service);
+	error_free(failure);
+	if (obstacle && !service->obstacle)
+		service_log(service, "paused: %s", obstacle);
+	if (!obstacle && service->obstacle)
+		service_log(service, "there is room again");
+	free(service->obstacle);
+	service->obstacle = obstacle;
+
+	if (service->wanted && !obstacle)
+		collector_resume(service->collector);
+	else
+		collector_pause(service->collector);
+}
+
+// Retention and compaction go by whole parts, so short settings need short parts.
+static uint64_t at_most(const struct service *service, uint64_t interval_ns)
+{
+	uint64_t limits_us[] = {service->keeper.keep_us, service->keeper.compact_after_us};
+	for (size_t i = 0; i < ARRAY_SIZE(limits_us); i++)
+		if (limits_us[i] && limits_us[i] / 4 < interval_ns / NS_PER_US)
+			interval_ns = limits_us[i] / 4 * NS_PER_US;
+	return interval_ns;
+}
+
+static void tend_keeper(struct service *service, uint64_t now_ns)
+{
+	struct keeper *keeper = &service->keeper;
+	bool was_running = keeper->running;
+	if (!keeper_is_idle(keeper, false))
+		return;
+	if (was_running)
+		measure(service);
+	vec_each (item, &keeper->news)
+		service_log(service, "%s", *item);
+	strings_free(&keeper->news);
+	if (service->kept_ns && now_ns - service->kept_ns < at_most(service, ROUND_NS))
+		return;
+	service->kept_ns = now_ns;
+	keeper_start(keeper);
+}
+
+void service_step(struct service *service)
+{
+	uint64_t due_ns = service->collector->flush_ns;
+	struct error *failure = collector_step(service->collector);
+	uint64_t now_ns = monotonic_ns();
+	if (!failure && service->collector->flush_ns == due_ns)
+		return;
+	if (!failure && now_ns - service->part_ns >= at_most(service, PART_NS)) {
+		service->part_ns = now_ns;
+		failure = collector_end_part(service->collector);
+	}
+	tend_keeper(service, now_ns);
+	reconsider(service, failure);
+}
+
+struct error *service_start(struct service *service)
+{
+	service->wanted = true;
+	reconsider(service, NULL);
+	return service->obstacle ? error_new("the daemon is paused: %s", service->obstacle) : NULL;
+}
+
+struct error *service_stop(struct service *service)
+{
+	service->wanted = false;
+	collector_pause(service->collector);
+	return service_dump(service);
+}
+
+struct error *service_dump(struct service *service)
+{
+	TRY(collector_sync(service->collector, false));
+	session_mark(service->session, "complete_dump", "1\n");
+	return NULL;
+}
+
+struct error *service_reopen(struct service *service)
+{
+	autofclose FILE *fresh = NULL;
+	TRY(session_open_log(service->session, "oprofiled.log", O_APPEND, &fresh));
+	// The stream stays, since another thread may be logging to it.
+	if (service->log)
+		dup3(fileno(fresh), fileno(service->log), O_CLOEXEC);
+	else
+		service->log = take(fresh);
+	return collector_sync(service->collector, true);
+}
+
+struct error *service_renew(struct service *service, const char *name)
+{
+	TRY(session_check_name(service->session, name));
+	keeper_is_idle(&service->keeper, true);
+	struct error *error = collector_sync(service->collector, true);
+	if (error && name)
+		return error;
+	// Erasing is how a full disk gets room, so what could not be written goes too.
+	error_free(error);
+	if (error)
+		recorder_discard(service->collector->recorder);
+	TRY(session_renew(service->session, name));
+	service->measured_epoch = 0;
+	reconsider(service, NULL);
+	return NULL;
+}

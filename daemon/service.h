@@ -1,0 +1,42 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/* The daemon: a system-wide collector that pauses, resumes, and keeps within its disk budget. */
+#pragma once
+
+#include "daemon/collector.h"
+#include "daemon/keeper.h"
+#include "daemon/settings.h"
+
+struct service {
+	const struct settings *settings;
+	struct collector_options options;
+	struct collector *collector;
+	struct session *session;
+	struct keeper keeper;
+	FILE *log;
+	bool wanted;		   // the user wants it to sample
+	char *obstacle;		   // why it does not all the same, or NULL
+	uint64_t part_ns, kept_ns; // when it last began a part, and a round of the keeper
+	uint64_t closed_bytes;	   // of the parts before the present one
+	uint32_t measured_epoch;
+};
+
+// The options of a collector for these settings, which they borrow from.
+struct collector_options service_options(const struct settings *settings);
+
+// Gets ready, paused. Borrows the settings. On failure the caller still closes the service.
+struct error *service_open(struct service *service, const struct settings *settings, bool verbose,
+			   const string_vec *shunned);
+struct error *service_close(struct service *service);
+void service_log(struct service *service, const char *format, ...) printf_like(2, 3);
+// Call it as for collector_step.
+void service_step(struct service *service);
+
+// Fails, and stays wanting to, if something is in the way.
+struct error *service_start(struct service *service);
+struct error *service_stop(struct service *service);
+// Returns once a report can see every sample so far.
+struct error *service_dump(struct service *service);
+// Opens the log anew, and begins a new part.
+struct error *service_reopen(struct service *service);
+// Begins an empty session. The last is kept under that name, or erased if it is NULL.
+struct error *service_renew(struct service *service, const char *name);
