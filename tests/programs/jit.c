@@ -7,9 +7,12 @@
 
 #include "spin.h"
 
-// push %rbp; mov %rsp,%rbp; 1: dec %rdi; jnz 1b; pop %rbp; ret
+#ifdef FRAMELESS // 1: dec %rdi; jnz 1b; ret
+static const unsigned char loop[] = {0x48, 0xff, 0xcf, 0x75, 0xfb, 0xc3};
+#else // the same, between push %rbp; mov %rsp,%rbp and pop %rbp
 static const unsigned char loop[] = {0x55, 0x48, 0x89, 0xe5, 0x48, 0xff,
 				     0xcf, 0x75, 0xfb, 0x5d, 0xc3};
+#endif
 
 KEEP static void run(void *code)
 {

@@ -86,7 +86,7 @@ class Lab:
         return [str(word) for word in (*self.prefix, *command)]
 
     def run(self, *command, status=0, **options):
-        options = {"cwd": self.path, "env": self.env, "timeout": 120, **options}
+        options = {"cwd": self.path, "env": self.env, "timeout": 60, **options}
         done = subprocess.run(self.words(command), capture_output=True, text=True, **options)
         assert "Sanitizer" not in done.stderr and "runtime error" not in done.stderr, done.stderr
         assert status is None or done.returncode == status, done.stderr

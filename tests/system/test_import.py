@@ -224,6 +224,27 @@ def test_percentiles(lab):
     assert "no IBS samples" in lab.fails("opreport", "--ibs")
 
 
+def test_memory_figures_go_by_period(lab):
+    near, far = (10, synthetic.LOAD | synthetic.L1, 9000), (
+        400,
+        synthetic.LOAD | synthetic.RAM,
+        1000,
+    )
+    synthetic.write(
+        lab.path / "p.data",
+        (synthetic.memory_sample(synthetic.BASE, 1, 5, 64, *how) for how in (near, far)),
+    )
+    lab.run("opimport", "p.data")
+    (row,) = lab.json("--memory=function")["rows"]
+    assert [row[field] for field in ("latency", "mean", "p90", "p99", "percent:RAM")] == [
+        410,
+        49,
+        10,
+        400,
+        10,
+    ]
+
+
 def test_sharing_is_told_apart(lab):
     load, store, hitm = (
         synthetic.LOAD | synthetic.L1,

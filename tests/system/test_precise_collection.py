@@ -215,6 +215,15 @@ def test_skid_is_unwound_from_the_interrupt_and_shown(lab, machine):
     assert summary["skidded"] == pytest.approx(summary["samples"] / 4, abs=2)
 
 
+def test_filtered_samples_give_no_ratios(lab):
+    operf(lab, "zen4", NEW, "-e", "ibs_op/l3missonly=1/", lab.build("shares"))
+    overview = lab.json("--ibs")
+    assert "passed its filter" in str(overview["notes"]) and not any(
+        row["available"] for row in overview["rows"]
+    )
+    assert "unavailable" in lab.fails("opreport", "event:IBS_OP_RESYNC,IBS_OP_ALL")
+
+
 def test_high_rates_cut_stacks_and_keep_registers(lab):
     message, (attr,) = operf(lab, "zen4", NEW, "-e", "IBS_OP_ALL:100000", "true")
     assert "shrunk" in message and attr["sample_type"] & 1 << 10 and attr["stack"] < 60000

@@ -91,6 +91,11 @@ def test_sorting_and_symbol_filters(two):
     assert symbols(two, "-s", "symbol") == sorted(symbols(two))
     assert symbols(two, "-t", "10") == symbols(two, "-i", "spin, work") == ["work", "spin"]
     assert "work" not in symbols(two, "-e", "work")
+    assert (
+        two.stacks("-i", "b").share(";main;a;b") == 100
+        and two.report("-c", "-n", "-i", "b").count("[self]") == 1
+    )
+    assert "differential" in two.fails("opreport", "-l", "{", "shares", "}", "{", "}")
 
 
 def test_specifications(two):

@@ -1,5 +1,6 @@
 """Whole stacks, and honest ends to those that cannot be."""
 
+import os
 import subprocess
 
 import pytest
@@ -108,6 +109,21 @@ def test_frame_pointers_reach_past_a_huge_frame(lab):
         lab.build("stacks", "-fno-omit-frame-pointer", "-fno-shrink-wrap", "-O0"), "huge"
     )
     assert stacks.share(";main;huge;spin") > 85
+
+
+def test_exceptions_invent_no_callers(lab):
+    stacks = lab.profile("-F", 4000, lab.build("throws.cc", compiler="g++"))
+    assert stacks.share(";main;") > 85
+    assert not stacks.weight(r"\[incomplete\];.+;main(;|$)")
+
+
+def test_frameless_generated_code_shows_a_gap(lab):
+    program = lab.build("jit", "-DFRAMELESS", "-O0", "-fno-omit-frame-pointer")
+    os.unlink(lab.run("operf", program).stdout.strip())
+    assert (
+        lab.stacks().share(r"(\[missing frames\]|\[incomplete\]);first loop", among="first loop")
+        == 100
+    )
 
 
 def test_fibers_end_at_their_entry(lab):

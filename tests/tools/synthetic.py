@@ -26,9 +26,11 @@ def string(text: str) -> bytes:
     return struct.pack("<I", len(padded(text, 64))) + padded(text, 64)
 
 
-def memory_sample(ip: int, tid: int, time: int, address: int, latency: int, source: int) -> bytes:
+def memory_sample(
+    ip: int, tid: int, time: int, address: int, latency: int, source: int, period: int = 1000
+) -> bytes:
     return struct.pack(
-        "<IHHQIIQQQQQQ", 9, 2, 72, ip, PID, tid, time, address, 0, 1000, latency, source
+        "<IHHQIIQQQQQQ", 9, 2, 72, ip, PID, tid, time, address, 0, period, latency, source
     )
 
 

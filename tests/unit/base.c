@@ -31,7 +31,7 @@ START_TEST(interning_gives_dense_stable_ids)
 	strtab_init(&strings);
 	for (int pass = 0; pass < 2; pass++) {
 		for (uint32_t i = 1; i < 2000; i++) {
-			autofree char *text = xasprintf("name %u", i);
+			autofree char *text = format_text("name %u", i);
 			ck_assert_uint_eq(strtab_add(&strings, text), i);
 		}
 	}

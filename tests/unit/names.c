@@ -32,7 +32,7 @@ START_TEST(long_names_demangle)
 {
 	char word[4097] = {0};
 	memset(word, 'x', sizeof(word) - 1);
-	autofree char *name = xasprintf("_ZN4mill4096%sEv", word),
+	autofree char *name = format_text("_ZN4mill4096%sEv", word),
 		      *text = demangle(name, DEMANGLE_PLAIN);
 	ck_assert(starts_with(text, "mill::"));
 	ck_assert_str_eq(text + strlen("mill::"), word);
@@ -70,7 +70,7 @@ START_TEST(jit_maps_read_as_they_are_typed)
 	ck_assert_str_eq(name_at(&map.symbols, 0x2000), "LazyCompile: é f");
 	ck_assert_uint_eq(map.symbols.count, 2);
 	jit_map_parse(&map, second);
-	ck_assert_str_eq(name_at(&map.symbols, 0x101f), "new");
+	ck_assert_str_eq(name_at(&map.symbols, 0x101f), "new [or old]");
 	ck_assert_str_eq(name_at(&map.symbols, 0x1000), "");
 }
 
