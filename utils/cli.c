@@ -9,7 +9,7 @@
 #include "libop/base/text.h"
 
 static error_t parse_version(int key, char *argument,
-			     struct argp_state *state) // NOLINT(readability-non-const-parameter)
+			     struct argp_state *state)
 {
 	(void)argument;
 	if (key == ARGP_KEY_INIT)

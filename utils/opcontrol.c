@@ -84,7 +84,7 @@ struct options {
 };
 
 static error_t parse_option(int key, char *argument,
-			    struct argp_state *state) // NOLINT(readability-non-const-parameter)
+			    struct argp_state *state)
 {
 	struct options *options = state->input;
 	bool is_letter = key > 0 && key < 128;

@@ -20,7 +20,7 @@ static const struct argp_option option_list[] = {
 };
 
 static error_t parse_option(int key, char *argument,
-			    struct argp_state *state) // NOLINT(readability-non-const-parameter)
+			    struct argp_state *state)
 {
 	struct options *options = state->input;
 	(void)argument;

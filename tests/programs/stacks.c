@@ -65,7 +65,7 @@ KEEP static void vforks(void)
 {
 	*(volatile char *)alloca(number + 1) = 0;
 	for (double end = cpu_ms() + 150; cpu_ms() < end; wait(NULL))
-		if (vfork() == 0) // NOLINT(clang-analyzer-security.insecureAPI.vfork)
+		if (vfork() == 0)
 			_exit(0);
 }
 

@@ -1,11 +1,17 @@
 """Fixtures, and the closing line."""
 
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
 import pytest
 from lab import Lab
+
+
+# A shell ignores these in what it starts in the background, and children would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 
 
 @pytest.fixture
