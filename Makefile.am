@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-AM_CPPFLAGS = -I$(srcdir) -D_GNU_SOURCE -DHAVE_DECL_BASENAME=1
+AM_CPPFLAGS = -I$(srcdir) -D_GNU_SOURCE -DHAVE_DECL_BASENAME=1 -DPKGLIBDIR='"$(pkglibdir)"'
 AM_CFLAGS = -std=gnu11 -pthread $(WARNINGS)
 AM_LDFLAGS = -Wl,--as-needed
 LDADD = libcli.a libcollect.a libop.a libibs.a \
@@ -12,6 +12,16 @@ ophelp_SOURCES = utils/ophelp.c
 opimport_SOURCES = utils/opimport.c
 opcontrol_SOURCES = utils/opcontrol.c
 oprofiled_SOURCES = utils/oprofiled.c
+
+# It is loaded into other programs, so it needs libc alone, and takes no sanitizer.
+agent_sources = daemon/agent/hooks.c daemon/agent/lane.c daemon/agent/walk.c
+agent_headers = daemon/agent/agent.h daemon/agent/protocol.h
+agentdir = $(pkglibdir)
+nodist_agent_DATA = oplens-agent.so
+oplens-agent.so: $(agent_sources) $(agent_headers)
+	$(AM_V_CCLD)$(filter-out -fsanitize% -flto%,$(CC) $(AM_CPPFLAGS) $(CPPFLAGS) $(AM_CFLAGS) \
+		$(CFLAGS) $(LDFLAGS)) -shared -fPIC -fvisibility=hidden -fno-builtin \
+		-fno-omit-frame-pointer -mprfchw -Wl,-z,now -o $@ $(filter %.c,$^) -ldl
 
 unitdir = $(prefix)/lib/systemd/system
 nodist_unit_DATA = oprofiled.service
@@ -30,8 +40,8 @@ doc/man/%.1: % doc/man/%.h2m
 		--version-string=$(VERSION) --include=$(srcdir)/doc/man/$*.h2m --output=$@ ./$*
 
 dist_doc_DATA = README.md CHANGELOG.md $(wildcard $(srcdir)/doc/*.md)
-EXTRA_DIST = bootstrap daemon/oprofiled.service.in doc/man tests/bench tests/programs tests/system tests/tools
-CLEANFILES = $(man1_MANS) $(nodist_unit_DATA) $(nodist_doc_DATA)
+EXTRA_DIST = $(agent_sources) $(agent_headers) bootstrap daemon/oprofiled.service.in doc/man tests/bench tests/programs tests/system tests/tools
+CLEANFILES = $(man1_MANS) $(nodist_agent_DATA) $(nodist_unit_DATA) $(nodist_doc_DATA)
 
 nodist_doc_DATA = doc/ibs-events.md
 doc/ibs-events.md: events/ibs.def
@@ -93,10 +103,19 @@ libop_a_SOURCES = \
 	events/oprofile.def \
 	libop/arch/x86.c \
 	libop/arch/x86.h \
+	libop/arch/x86_access.c \
+	libop/arch/x86_access.h \
+	libop/arch/x86_decode.h \
+	libop/arch/x86_listing.c \
+	libop/arch/x86_listing.h \
+	libop/attribute/allocations.c \
+	libop/attribute/allocations.h \
 	libop/attribute/cgroups.c \
 	libop/attribute/cgroups.h \
 	libop/attribute/context.c \
 	libop/attribute/context.h \
+	libop/attribute/heap.c \
+	libop/attribute/heap.h \
 	libop/attribute/ibs_log.c \
 	libop/attribute/ibs_log.h \
 	libop/attribute/ibs_unit.c \
@@ -107,6 +126,8 @@ libop_a_SOURCES = \
 	libop/attribute/modules.h \
 	libop/attribute/namer.c \
 	libop/attribute/namer.h \
+	libop/attribute/objects.c \
+	libop/attribute/objects.h \
 	libop/attribute/recorder.c \
 	libop/attribute/recorder.h \
 	libop/attribute/schedule.c \
@@ -115,6 +136,8 @@ libop_a_SOURCES = \
 	libop/attribute/sink.h \
 	libop/attribute/tasks.c \
 	libop/attribute/tasks.h \
+	libop/attribute/timer_access.c \
+	libop/attribute/timer_access.h \
 	libop/base/alloc.c \
 	libop/base/alloc.h \
 	libop/base/bytes.h \
@@ -185,6 +208,8 @@ libop_a_SOURCES = \
 	libop/image/source.h \
 	libop/image/symtab.c \
 	libop/image/symtab.h \
+	libop/image/variables.c \
+	libop/image/variables.h \
 	libop/profile/codec.c \
 	libop/profile/codec.h \
 	libop/profile/compact.c \
@@ -221,6 +246,8 @@ libop_a_SOURCES = \
 	libop/report/symbol_layout.h \
 	libop/report/table.c \
 	libop/report/table.h \
+	libop/report/things.c \
+	libop/report/things.h \
 	libop/report/tree.c \
 	libop/report/tree.h \
 	libop/report/tree_text.c \
@@ -228,6 +255,7 @@ libop_a_SOURCES = \
 	libop/report/view.c \
 	libop/report/view.h \
 	libop/report/view_callgraph.c \
+	libop/report/view_data.c \
 	libop/report/view_ibs.c \
 	libop/report/view_images.c \
 	libop/report/view_memory.c \
@@ -264,6 +292,8 @@ libcollect_a_SOURCES = \
 	daemon/counters.h \
 	daemon/drain.c \
 	daemon/drain.h \
+	daemon/feed.c \
+	daemon/feed.h \
 	daemon/keeper.c \
 	daemon/keeper.h \
 	daemon/requests.c \
@@ -295,6 +325,7 @@ libcli_a_SOURCES = \
 
 tests_unit_run_SOURCES = \
 	tests/unit/base.c \
+	tests/unit/data.c \
 	tests/unit/expression.c \
 	tests/unit/ibs.c \
 	tests/unit/main.c \

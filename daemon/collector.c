@@ -40,14 +40,56 @@ static void add_switch_event(struct collector *collector)
 	vec_push(&collector->events, parsed.at[--parsed.count]);
 }
 
+static struct event *find_software_event(struct collector *collector, uint64_t config)
+{
+	vec_each (event, &collector->events)
+		if (event->encodings.at->attr.type == PERF_TYPE_SOFTWARE &&
+		    event->encodings.at->attr.config == config)
+			return event;
+	return NULL;
+}
+
+// Without IBS or PEBS, the timer's samples are decoded, and page faults give addresses too.
+static struct error *add_memory_events(struct collector *collector, unsigned least_latency)
+{
+	
+	event_vec *events = &collector->events;
+	if (least_latency || hardware_samples_memory(&collector->machine))
+		return hardware_add_memory_events(&collector->machine, least_latency, events,
+						  &collector->notes);
+	if (!find_software_event(collector, PERF_COUNT_SW_CPU_CLOCK))
+		TRY(events_parse(&collector->machine, "cpu-clock", true, events));
+	find_software_event(collector, PERF_COUNT_SW_CPU_CLOCK)->decoded = true;
+	if (find_software_event(collector, PERF_COUNT_SW_PAGE_FAULTS))
+		return NULL;
+	TRY(events_parse(&collector->machine, "page-faults:127:0:0:1", true, events));
+	struct event *faults = &events->at[events->count - 1];
+	faults->secondary = true;
+	
+	faults->rate = (double)faults->count * DEFAULT_FREQUENCY_HZ / 4;
+	return NULL;
+}
+
+static bool has_addresses(const struct event *event)
+{
+	return event->decoded || event->unit == UNIT_IBS_OP ||
+	       (event->encodings.at->attr.sample_type & PERF_SAMPLE_ADDR);
+}
+
 static struct error *prepare_events(struct collector *collector,
 				    const struct collector_options *options)
 {
 	vec_each (list, &options->events)
 		TRY(events_parse(&collector->machine, *list, true, &collector->events));
 	if (options->memory)
-		TRY(hardware_add_memory_events(&collector->machine, options->least_latency,
-					       &collector->events, &collector->notes));
+		TRY(add_memory_events(collector, options->least_latency));
+	struct event *faults = find_software_event(collector, PERF_COUNT_SW_PAGE_FAULTS);
+	if (options->memory && faults)
+		faults->encodings.at->attr.sample_type |= PERF_SAMPLE_ADDR;
+	if (options->memory && !options->feed)
+		strings_add(
+			&collector->notes,
+			"Heap blocks count as unknown: they are told apart only in a command that 'operf --memory' starts.");
 	if (!collector->events.count)
 		events_add_default(&collector->machine, &collector->events);
 	autovec id_vec cpus = {0};
@@ -126,7 +168,13 @@ static void declare_events(struct collector *collector)
 							.description = event->description,
 							.metric = metric,
 							.unit = event->unit,
-							.asked = event->derived};
+							.asked = event->derived,
+							.secondary = event->secondary,
+							.decoded = event->decoded,
+							.has_addresses = has_addresses(event)};
+		if (event->decoded)
+			profile_add_fact(&collector->recorder->sink.profile, FACT_MEMORY_SOURCE,
+					 "timer");
 		if (event->unit != UNIT_PLAIN)
 			declaration.cpu = hardware_ibs_cpu(&collector->machine);
 		if (event->unit == UNIT_IBS_OP)
@@ -194,6 +242,8 @@ static void read_running_processes(struct collector *collector, uint64_t since_n
 		uint32_t pid = strtoul(*name, NULL, 10);
 		if (pid)
 			tasks_read_process(&collector->recorder->tasks, pid);
+		if (pid && collector->recorder->objects)
+			objects_read_process(collector->recorder->objects, pid);
 		if (pid && collector->recorder->schedule)
 			schedule_adopt(collector->recorder->schedule, pid, since_ns);
 	}
@@ -230,6 +280,8 @@ struct error *collector_start(struct collector *collector, const struct collecto
 		TRY(modules_map_kernel(&tasks->modules, options->vmlinux, &tasks->kernel));
 	struct target target = options->target;
 	target.switches = options->off_cpu;
+	vec_each (event, &collector->events)
+		target.data_mappings |= has_addresses(event);
 	TRY(counters_open(&collector->counters, &collector->machine, &collector->events, target,
 			  &collector->notes));
 	if (options->log)
@@ -242,6 +294,12 @@ struct error *collector_start(struct collector *collector, const struct collecto
 		collector->recorder->schedule = schedule_create(
 			tasks, &collector->recorder->contexts, target.kind == TARGET_SYSTEM);
 	TRY(drain_start(&collector->drain, &collector->counters));
+	collector->feed = options->feed;
+	if (collector->feed) {
+		collector->recorder->objects->retire = feed_retire;
+		collector->recorder->objects->retire_context = collector->feed;
+		TRY(feed_listen(collector->feed, collector->drain.ready));
+	}
 	if (!options->paused)
 		collector_resume(collector);
 	collector->started_ns = monotonic_ns();
@@ -307,6 +365,8 @@ static bool is_unwanted(const struct collector *collector, const struct record *
 static void deliver(void *context, const struct record *record)
 {
 	struct collector *collector = context;
+	if (record && collector->feed)
+		feed_advance(collector->feed, collector->recorder, record->time_ns);
 	if (!record || !(is_unwanted(collector, record) ||
 			 (collector->counters.may_repeat && is_repeat(collector, record))))
 		recorder_take(collector->recorder, record);
@@ -323,7 +383,11 @@ static uint64_t take_batch(struct collector *collector)
 		vec_push(&collector->queue, *record);
 	recorder_lose(collector->recorder, batch->dropped);
 	drain_release(&collector->drain, batch);
+	if (collector->feed)
+		feed_refresh(collector->feed);
 	order_release(&collector->queue, complete_ns, deliver, collector);
+	if (collector->feed)
+		feed_advance(collector->feed, collector->recorder, complete_ns);
 	collector->recorder->time_ns = complete_ns;
 	return complete_ns;
 }
@@ -352,6 +416,8 @@ static void follow_cpus(struct collector *collector)
 
 struct error *collector_step(struct collector *collector)
 {
+	if (collector->feed && feed_was_called(collector->feed))
+		catch_up(collector);
 	// Under a backlog, what has been taken in is written on time all the same.
 	while (take_batch(collector) && monotonic_ns() < collector->flush_ns)
 		continue;

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "daemon/drain.h"
-#include "libop/attribute/recorder.h"
+#include "daemon/feed.h"
 
 struct collector_options {
 	struct target target;
@@ -11,6 +11,7 @@ struct collector_options {
 	uint32_t frequency_hz; // 0 for the default
 	bool memory;
 	unsigned least_latency; // of the loads that are sampled for that; 0 for the default
+	struct feed *feed;	// from the agent in the command; borrowed, or NULL
 	bool off_cpu;
 	bool paused;	    // until collector_resume
 	const char *images; // record only these, separated by commas; NULL or empty for all
@@ -30,6 +31,7 @@ struct collector {
 	struct counters counters;
 	struct drain drain;
 	struct recorder *recorder;
+	struct feed *feed;
 	order queue;
 	struct map chosen; // for each thread, CPU and event, the one id whose samples count
 	bool sampling;

@@ -84,6 +84,7 @@ static struct perf_event_attr tracking_attr(struct target target)
 	if (target.kind == TARGET_SYSTEM)
 		add_if_known(&attr, changed);
 	attr.context_switch = target.switches;
+	attr.mmap_data = target.data_mappings;
 	return attr;
 }
 
@@ -105,6 +106,7 @@ static void add_tracking(struct counters *counters, const struct perf_event_attr
 			continue;
 		attr->mmap = attr->mmap2 = attr->comm = attr->comm_exec = attr->task = 1;
 		attr->build_id = tracking->build_id;
+		attr->mmap_data = tracking->mmap_data;
 		attr->cgroup = tracking->cgroup;
 		attr->context_switch = tracking->context_switch;
 		return;
@@ -123,9 +125,11 @@ static void add_channels(struct counters *counters, const event_vec *events, str
 	for (size_t i = 0; i < events->count; i++) {
 		const struct event *event = &events->at[i];
 		size_t copy = sizing_stack_copy(counters->ring_size, rates, events->count, i);
-		counters->smallest_copy = MIN(counters->smallest_copy, copy);
 		bytes_a_second += rates[i] * (double)copy;
-		if (copy < STACK_COPY_LIMIT) {
+		if (event->secondary) { // it comes in bursts
+			copy = MIN(copy, counters->ring_size / 64);
+		} else if (copy < STACK_COPY_LIMIT) {
+			counters->smallest_copy = MIN(counters->smallest_copy, copy);
 			autofree char *copy_text = text_from_size(copy),
 				      *ring_text = text_from_size(counters->ring_size);
 			strings_add(

@@ -10,8 +10,8 @@ enum target_kind { TARGET_COMMAND, TARGET_PROCESS, TARGET_SYSTEM };
 
 struct target {
 	enum target_kind kind;
-	pid_t pid;     // a command must not have called exec yet
-	bool switches; // its context switches are wanted too
+	pid_t pid;		      // a command must not have called exec yet
+	bool switches, data_mappings; // records of these are wanted too
 };
 
 // An attr to open on some CPUs.

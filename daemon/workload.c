@@ -27,7 +27,7 @@ static _Noreturn void run_child(int control, char *const *arguments, const struc
 }
 
 struct error *workload_fork(struct workload *workload, char *const *arguments,
-			    const struct passwd *user)
+			    const string_vec *environment, const struct passwd *user)
 {
 	int ends[2];
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
@@ -38,6 +38,8 @@ struct error *workload_fork(struct workload *workload, char *const *arguments,
 		return error_os(errno, "start %s", arguments[0]);
 	if (pid == 0) {
 		close(ours);
+		for (size_t i = 0; environment && i < environment->count; i++)
+			putenv(environment->at[i]);
 		run_child(theirs, arguments, user);
 	}
 	// If our own parent ignored it, the command's status would be thrown away.

@@ -5,6 +5,7 @@
 #include <pwd.h>
 
 #include "libop/base/error.h"
+#include "libop/base/vec.h"
 
 struct workload {
 	pid_t pid;   // 0 once it has been waited for
@@ -13,9 +14,12 @@ struct workload {
 	int status; // as from waitpid
 };
 
-// Call before threads start, or limits or signals change. With `user`, it runs as that user.
+/*
+ * Call before threads start, or limits or signals change. `environment` has settings to add, or is
+ * NULL. With `user`, it runs as that user.
+ */
 struct error *workload_fork(struct workload *workload, char *const *arguments,
-			    const struct passwd *user);
+			    const string_vec *environment, const struct passwd *user);
 // Lets it call exec, and says whether that worked.
 struct error *workload_release(struct workload *workload);
 // Ends it if it was never released.

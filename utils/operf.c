@@ -31,7 +31,9 @@ static const struct argp_option option_list[] = {
 	 0},
 	{"frequency", 'F', "HZ", 0, "Samples a second, for events without a count (default 997)",
 	 0},
-	{"memory", KEY_MEMORY, NULL, 0, "Memory accesses, with AMD's IBS or Intel's PEBS", 0},
+	{"memory", KEY_MEMORY, NULL, 0,
+	 "Memory accesses and their data objects: by AMD's IBS, Intel's PEBS, or else the timer",
+	 0},
 	{"latency", KEY_LATENCY, "CYCLES", 0,
 	 "The same, but of loads only those that take longer than this", 0},
 	{"off-cpu", KEY_OFF_CPU, NULL, 0, "Time spent waiting too, and scheduling statistics", 0},
@@ -226,8 +228,10 @@ enum { EXIT_SET_UP = 1, EXIT_RECORDER = 2 };
 static int record(struct options *options, struct recording *recording)
 {
 	if (options->command) {
-		if (cli_report(
-			    workload_fork(&recording->workload, options->command, options->user)))
+		struct feed **feed = &options->collect.feed;
+		if ((options->collect.memory && cli_report(feed_create(feed))) ||
+		    cli_report(workload_fork(&recording->workload, options->command,
+					     *feed ? &(*feed)->environment : NULL, options->user)))
 			return EXIT_SET_UP;
 		options->collect.target.pid = recording->workload.pid;
 	}
@@ -262,6 +266,7 @@ int main(int argc, char **argv)
 	int status = record(&options, &recording);
 
 	workload_abandon(&recording.workload);
+	feed_destroy(options.collect.feed);
 	collector_destroy(recording.collector);
 	session_close(recording.session);
 	strings_free(&options.collect.events);

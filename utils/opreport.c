@@ -13,6 +13,7 @@ enum view_kind {
 	VIEW_CALLERS,
 	VIEW_FOLDED,
 	VIEW_MEMORY,
+	VIEW_DATA,
 	VIEW_SHARING,
 	VIEW_IBS,
 	VIEW_SCHEDULE
@@ -37,6 +38,11 @@ static const struct view_entry {
 	[VIEW_FOLDED] = {"--format=folded", view_folded, .query.whole_stacks = true},
 	[VIEW_MEMORY] = {"--memory", view_memory,
 			 .query = {.series = METRIC_ACCESSES, .totals_only = true}, NO_ACCESSES},
+	[VIEW_DATA] = {"--data", view_data,
+		       .query = {.series = METRIC_ACCESSES,
+				 .totals_only = true,
+				 .whole_stacks = true},
+		       NO_ACCESSES},
 	[VIEW_SHARING] = {"--sharing", view_sharing,
 			  .query = {.series = METRIC_ACCESSES, .totals_only = true}, NO_ACCESSES},
 	[VIEW_SCHEDULE] = {"--schedule", view_schedule,
@@ -82,6 +88,8 @@ static const struct argp_option option_list[] = {
 	 "The call tree; with =callers, from the sampled functions up", 0},
 	{"memory", KEY_MEMORY, "BY", OPTION_ARG_OPTIONAL,
 	 "Memory accesses and their latency, by level (default), function, line or context", 0},
+	{"data", KEY_VIEW + VIEW_DATA, NULL, 0, "Memory accesses by variable and allocation site",
+	 0},
 	{"schedule", KEY_VIEW + VIEW_SCHEDULE, NULL, 0,
 	 "Switches, migrations, and running and waiting time, by CPU and thread", 0},
 	{"sharing", KEY_VIEW + VIEW_SHARING, NULL, 0, "Cache lines that threads contend for", 0},
@@ -94,7 +102,8 @@ static const struct argp_option option_list[] = {
 	{"exclude-symbols", 'e', "NAMES", 0, "Leave out samples in these functions", 0},
 	{"exclude-dependent", 'x', NULL, 0, "Leave out libraries and the kernel", 0},
 	{"merge", 'm', "LIST", 0, "Sum over cpu, tid, tgid, unitmask, lib or all", 0},
-	{"separate", KEY_SEPARATE, "WHAT", 0, "Keep each process, thread or cpu apart", 0},
+	{"separate", KEY_SEPARATE, "WHAT", 0,
+	 "Keep each process, thread, cpu or (data) object apart", 0},
 	{NULL, 0, NULL, 0, "Output:", 3},
 	{"format", KEY_FORMAT, "FORMAT", 0, "text, csv, json, or folded stacks for flame graphs",
 	 0},
@@ -186,8 +195,8 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 			cli_choices("--merge", argument, "cpu, tid, tgid, unitmask, lib, all");
 		break;
 	case KEY_SEPARATE:
-		options->axis =
-			AXIS_PROCESS + cli_choice("--separate", argument, "process, thread, cpu");
+		options->axis = AXIS_PROCESS +
+				cli_choice("--separate", argument, "process, thread, cpu, object");
 		break;
 	case KEY_FORMAT:
 		options->view.format = cli_choice("--format", argument, "text, csv, json, folded");
@@ -234,6 +243,12 @@ static struct error *settle_options(struct options *options)
 		return error_new("--callgraph and --details are two views; choose one");
 	if (view->details)
 		set_view(options, VIEW_SYMBOLS);
+	// Stacks by data are those of the accesses, each under its object.
+	if (options->kind == VIEW_DATA && view->format == FORMAT_FOLDED) {
+		options->kind = VIEW_TREE;
+		options->axis = AXIS_OBJECT;
+		options->memory = true;
+	}
 	if (options->memory)
 		settle_memory(options);
 	if (view->format == FORMAT_FOLDED && options->kind != VIEW_IMAGES &&
@@ -302,7 +317,10 @@ static struct error *run_query(struct options *options, struct query *query)
 		TRY(recorded_axis(options, &how.axis));
 	TRY(query_run(query, &reading->reader, &reading->labels, &reading->selection, how));
 	bool has_ibs = query_find(query, "IBS_OP_ALL") || query_find(query, "IBS_FETCH_ALL");
-	if (options->kind == VIEW_IBS ? !has_ibs : how.series && !query_find(query, how.series))
+	bool other_event = options->kind == VIEW_DATA && reading->selection.events.count;
+	if (options->kind == VIEW_IBS
+		    ? !has_ibs
+		    : how.series && !other_event && !query_find(query, how.series))
 		return error_new("the session has no %s", views[options->kind].lacking);
 	for (size_t i = 1; has_columns && query->shown.count > 1 && i < query->columns.count; i++)
 		if (query->columns.at[i].of.group != query->columns.at[0].of.group)
@@ -352,7 +370,7 @@ int main(int argc, char **argv)
 		.args_doc = "[SPECIFICATION...]",
 		.doc = "Show where the samples of a session fell.\v"
 		       "A specification is any of: a path or glob of an image, image:, lib-image:, image-exclude:, lib-image-exclude:, "
-		       "session:, session-exclude:, event:, count:, unit-mask:, tgid:, tid:, cpu:, process:, cgroup: and level:, each followed by a comma-separated list.",
+		       "session:, session-exclude:, event:, count:, unit-mask:, tgid:, tid:, cpu:, process:, cgroup:, object: and level:, each followed by a comma-separated list.",
 		.children = children,
 	};
 	struct options options = {0};

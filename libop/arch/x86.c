@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include "libop/arch/x86.h"
 
-#include <Zydis/Zydis.h>
 #include <elf.h>
 #include <linux/perf_event.h>
 
+#include "libop/arch/x86_decode.h"
 #include "libop/base/bytes.h"
+
+enum { PERF_FLAGS = 9 };
 
 // perf's order: ax bx cx dx si di bp sp ip, seven flag and segment registers, r8 to r15.
 const struct arch arch_64 = {
@@ -40,12 +42,14 @@ const struct arch *arch_of_elf(unsigned machine, unsigned class)
 const struct arch *arch_read_registers(uint64_t abi, uint64_t mask, const uint8_t *values,
 				       struct registers *ret)
 {
-	ret->known = 0;
+	ret->known = ret->flags = 0;
 	if (abi == PERF_SAMPLE_REGS_ABI_NONE)
 		return NULL;
 	const struct arch *arch = abi == PERF_SAMPLE_REGS_ABI_32 ? &arch_32 : &arch_64;
 	for (; mask; mask &= mask - 1, values += 8) {
 		size_t bit = __builtin_ctzll(mask);
+		if (bit == PERF_FLAGS)
+			ret->flags = load_uint(values, 8);
 		if (bit >= ARRAY_SIZE(arch->from_perf) || arch->from_perf[bit] < 0)
 			continue;
 		uint64_t value = load_uint(values, 8);
@@ -53,22 +57,6 @@ const struct arch *arch_read_registers(uint64_t abi, uint64_t mask, const uint8_
 		ret->known |= 1U << arch->from_perf[bit];
 	}
 	return arch;
-}
-
-struct instruction {
-	ZydisDecodedInstruction is;
-	ZydisDecodedOperand operands[ZYDIS_MAX_OPERAND_COUNT];
-};
-
-static bool decode(const struct arch *arch, const uint8_t *code, size_t size,
-		   struct instruction *ret)
-{
-	ZydisDecoder decoder;
-	if (arch->word == 8)
-		ZydisDecoderInit(&decoder, ZYDIS_MACHINE_MODE_LONG_64, ZYDIS_STACK_WIDTH_64);
-	else
-		ZydisDecoderInit(&decoder, ZYDIS_MACHINE_MODE_LEGACY_32, ZYDIS_STACK_WIDTH_32);
-	return ZYAN_SUCCESS(ZydisDecoderDecodeFull(&decoder, code, size, &ret->is, ret->operands));
 }
 
 // The address that the first operand names, or 0 if it depends on a register.

@@ -22,12 +22,13 @@ struct arch {
 
 extern const struct arch arch_64, arch_32;
 
-// The general registers, as a mask for sample_regs_user.
-#define ARCH_SAMPLED_REGISTERS UINT64_C(0xff01ff)
+// The general registers and the flags, as a mask for sample_regs_user.
+#define ARCH_SAMPLED_REGISTERS UINT64_C(0xff03ff)
 
 struct registers {
 	uint64_t value[ARCH_REGISTERS];
 	uint32_t known; // a bit for each
+	uint32_t flags;
 };
 
 // NULL unless it is an x86 machine.

@@ -131,8 +131,10 @@ static enum walk_end add_user_frames(struct context_builder *builder, struct sta
 									  : WALK_NO_COPY;
 }
 
-static uint32_t add_frame(struct sink *sink, uint32_t parent, const struct walk_frame *frame)
+uint32_t context_child(struct context_builder *builder, uint32_t parent,
+		       const struct walk_frame *frame)
 {
+	struct sink *sink = builder->sink;
 	if (!frame->module && frame->address == WALK_GAP)
 		return sink_marker(sink, parent, IMAGE_MARKER, GAP_LABEL);
 	return sink_node(sink, parent, frame->module, frame->address);
@@ -156,14 +158,14 @@ static uint32_t add_nodes(struct context_builder *builder, uint32_t root, size_t
 		    builder->last.at[depth].image != image) {
 			builder->last.count = depth;
 			vec_push(&builder->last,
-				 {frame->address, image, add_frame(sink, node, frame)});
+				 {frame->address, image, context_child(builder, node, frame)});
 		}
 		node = builder->last.at[depth].node;
 	}
 	return node;
 }
 
-static uint32_t root_for(struct context_builder *builder, enum walk_end end)
+uint32_t context_root(struct context_builder *builder, enum walk_end end)
 {
 	if (builder->roots_epoch != builder->sink->epoch)
 		memset(builder->roots, 0, sizeof(builder->roots));
@@ -177,7 +179,7 @@ static uint32_t root_for(struct context_builder *builder, enum walk_end end)
 static enum walk_end walk_sample(struct context_builder *builder, struct stack *stack)
 {
 	struct walk *walk = &builder->walk;
-	walk->frames.count = 0;
+	walk->frames.count = walk->reach = 0;
 	walk->guessed = false;
 	stack->in_kernel =
 		(stack->record->misc & PERF_RECORD_MISC_CPUMODE_MASK) == PERF_RECORD_MISC_KERNEL;
@@ -217,19 +219,20 @@ uint32_t held_context_node(struct context_builder *builder, const struct held_co
 	builder->walk.frames.count = 0;
 	vec_each (frame, &held->frames)
 		vec_push(&builder->walk.frames, *frame);
-	return add_nodes(builder, root_for(builder, held->end), 0);
+	return add_nodes(builder, context_root(builder, held->end), 0);
 }
 
 struct context context_of_sample(struct context_builder *builder, const address_space *user,
-				 const struct record *record)
+				 const struct record *record, uint64_t ip)
 {
 	const struct walk *walk = &builder->walk;
 	unsigned mode = record->misc & PERF_RECORD_MISC_CPUMODE_MASK;
+	builder->walk.frames.count = 0;
 	if (mode != PERF_RECORD_MISC_KERNEL && mode != PERF_RECORD_MISC_USER)
 		return (struct context){.node = sink_marker(builder->sink, 0, IMAGE_MARKER,
 							    mode ? "[guest]" : "[unknown]")};
 	struct stack stack = {.record = record, .user = user};
-	uint32_t root = root_for(builder, walk_sample(builder, &stack));
+	uint32_t root = context_root(builder, walk_sample(builder, &stack));
 
 	// The sampled instruction takes the place of the innermost frame, if that is its function.
 	bool one_moment = record->event->moment == MOMENT_SAME;
@@ -243,6 +246,7 @@ struct context context_of_sample(struct context_builder *builder, const address_
 	if (walk->frames.count && !fits)
 		context.node = sink_marker(builder->sink, context.node, IMAGE_MARKER,
 					   one_moment ? GAP_LABEL : SKID_LABEL);
-	context.node = add_frame(builder->sink, context.node, &stack.sampled);
+	stack.sampled.address += ip - record->sample.ip;
+	context.node = context_child(builder, context.node, &stack.sampled);
 	return context;
 }

@@ -48,5 +48,11 @@ void context_hold(struct context_builder *builder, const address_space *user,
 void held_context_release(struct held_context *held);
 uint32_t held_context_node(struct context_builder *builder, const struct held_context *held);
 
+// The node under which stacks that ended so begin.
+uint32_t context_root(struct context_builder *builder, enum walk_end end);
+uint32_t context_child(struct context_builder *builder, uint32_t parent,
+		       const struct walk_frame *frame);
+
+// `ip` is the instruction that gets the sample. The frames are left in the builder's walk.
 struct context context_of_sample(struct context_builder *builder, const address_space *user,
-				 const struct record *record);
+				 const struct record *record, uint64_t ip);

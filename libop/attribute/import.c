@@ -86,6 +86,8 @@ static void declare_event(struct import *import, struct perf_event *event)
 						.unit = unit_of(import, event),
 						.cpu = recorded_cpu(header),
 						.shown_if_sampled = true};
+	declaration.has_addresses = !stream->foreign && (declaration.unit == UNIT_IBS_OP ||
+							 (attr->sample_type & PERF_SAMPLE_ADDR));
 	struct metric *metric = &declaration.metric;
 	metric->count = attr->freq ? 0 : attr->sample_period;
 	metric->unit_mask = declaration.unit == UNIT_IBS_OP && (attr->config & IBS_COUNTS_OPS);

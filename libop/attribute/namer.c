@@ -86,6 +86,7 @@ static uint32_t add_locations(struct profile *names, uint32_t image_id,
 		struct function function = {
 			.image = image_id, .line = frame->declared.line, .inlined = caller != 0};
 		function.start = caller ? 0 : resolved->start;
+		function.size = resolved->size;
 		function.name = strtab_add(&names->strings, !caller	      ? resolved->name
 							    : frame->function ? frame->function
 									      : "[inlined]");
@@ -94,7 +95,8 @@ static uint32_t add_locations(struct profile *names, uint32_t image_id,
 					    .function =
 						    profile_add(names, TABLE_FUNCTION, &function),
 					    .line = frame->at.line};
-		location.file = add_file(names, &frame->at);
+		location.file = resolved->field ? strtab_add(&names->strings, resolved->field)
+						: add_file(names, &frame->at);
 		caller = profile_add(names, TABLE_LOCATION, &location);
 	}
 	return caller;
@@ -115,7 +117,9 @@ static void name_frames(struct namer *namer, const struct unnamed_frame *frames,
 	resolver_refresh(resolver, last);
 	autovec VEC(struct naming) found = {0};
 	for (const struct unnamed_frame *frame = frames; frame < frames + count; frame++) {
-		const struct resolved *resolved = resolver_lookup(resolver, frame->address);
+		const struct resolved *resolved =
+			(frame->data ? resolver_lookup_data : resolver_lookup)(resolver,
+									       frame->address);
 		uint32_t location =
 			resolved->name ? add_locations(&namer->names, frame->image_id, resolved)
 				       : frame->location;
@@ -123,7 +127,7 @@ static void name_frames(struct namer *namer, const struct unnamed_frame *frames,
 			vec_push(&found, {frame->frame, location});
 		if (image->kind == IMAGE_ANONYMOUS && image->jit_pid && !last)
 			vec_push(&namer->awaited, {frame->address, image_ref(image), frame->frame,
-						   frame->image_id, location});
+						   frame->image_id, location, false});
 	}
 	if (image_changed(image)) {
 		add_note(namer, image,
@@ -173,7 +177,6 @@ static void run_job(struct namer *namer, struct job *job)
 		error = part_write_end(job->part, CHUNK_END);
 	report(namer, error);
 	if (job->last) {
-
 		part_destroy(job->part);
 		profile_deinit(&namer->names);
 		profile_init(&namer->names);

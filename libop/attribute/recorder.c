@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include "libop/attribute/recorder.h"
 
+#include "libop/attribute/timer_access.h"
 #include "libop/base/clock.h"
 #include "libop/stream/data_source.h"
 
@@ -54,6 +55,7 @@ void recorder_destroy(struct recorder *recorder)
 		return;
 	sink_deinit(&recorder->sink);
 	schedule_destroy(recorder->schedule);
+	objects_destroy(recorder->objects);
 	strings_free(&recorder->only_images);
 	context_builder_deinit(&recorder->contexts);
 	tasks_deinit(&recorder->tasks);
@@ -69,9 +71,12 @@ void recorder_destroy(struct recorder *recorder)
 void recorder_add_event(struct recorder *recorder, const struct event_declaration *declared)
 {
 	struct sink *sink = &recorder->sink;
-	struct recorded_event event = {.shown = !declared->shown_if_sampled};
+	struct recorded_event event = {.shown = !declared->shown_if_sampled,
+				       .decoded = declared->decoded};
+	if (declared->has_addresses && !recorder->objects)
+		recorder->objects = objects_create(&recorder->tasks, &recorder->contexts);
 	struct metric metric = declared->metric;
-	metric.flags |= event.shown ? METRIC_PRIMARY : 0;
+	metric.flags |= event.shown && !declared->secondary ? METRIC_PRIMARY : 0;
 	if (declared->unit != UNIT_PLAIN) {
 		event.ibs = ibs_unit_create(sink, declared->unit == UNIT_IBS_FETCH, declared->cpu,
 					    declared->asked, metric);
@@ -92,19 +97,24 @@ static void show_event(struct sink *sink, struct recorded_event *event)
 }
 
 static void add_access(struct recorder *recorder, struct entry *entry,
-		       const struct memory_access *access)
+		       const struct memory_access *access, bool decoded)
 {
 	struct sink *sink = &recorder->sink;
 	uint32_t shape = map_get(&recorder->access_shapes, entry->shape);
 	if (!shape) {
-		struct metric metric = {.flags = METRIC_AUXILIARY};
-		shape = sink_shape(
-			sink, entry->shape,
-			sink_metric(sink, METRIC_ACCESSES, "Sampled loads and stores", metric), 0);
-		shape = sink_shape(
-			sink, shape,
-			sink_metric(sink, METRIC_LATENCY, "Cycles that they waited", metric),
-			LATENCY_SLOT);
+		struct metric metric = {.flags = METRIC_AUXILIARY |
+						 (decoded ? METRIC_NANOSECONDS : 0)};
+		shape = sink_shape(sink, entry->shape,
+				   sink_metric(sink, METRIC_ACCESSES,
+					       decoded ? "Time at loads and stores"
+						       : "Sampled loads and stores",
+					       metric),
+				   0);
+		if (!decoded)
+			shape = sink_shape(sink, shape,
+					   sink_metric(sink, METRIC_LATENCY,
+						       "Cycles that they waited", metric),
+					   LATENCY_SLOT);
 		map_put(&recorder->access_shapes, entry->shape, shape);
 	}
 	entry->shape = shape;
@@ -160,7 +170,9 @@ static bool measure_sample(struct recorder *recorder, const struct record *recor
 		*measured = (struct ibs_sample){.access = data_source_access(&record->sample)};
 	}
 	if (measured->access.traits.bits)
-		add_access(recorder, entry, &measured->access);
+		add_access(recorder, entry, &measured->access, false);
+	else if (record->event->attr.type == PERF_TYPE_SOFTWARE)
+		entry->address = record->sample.address; // of a page fault
 	return true;
 }
 
@@ -193,8 +205,15 @@ static void take_sample(struct recorder *recorder, const struct record *record)
 	if (record->event->silent || !measure_sample(recorder, record, &entry, &measured))
 		return;
 	struct thread *thread = tasks_thread(&recorder->tasks, record);
+	struct timer_access waited = {.ip = record->sample.ip, .evidence = entry.address};
+	if (recorder->events.at[record->event->index].decoded &&
+	    timer_access_of(&thread->process->space, record, &waited))
+		add_access(recorder, &entry, &waited.access, true);
 	struct context context =
-		context_of_sample(&recorder->contexts, &thread->process->space, record);
+		context_of_sample(&recorder->contexts, &thread->process->space, record, waited.ip);
+	if (recorder->objects)
+		entry.object = objects_find(recorder->objects, thread, &recorder->contexts.walk,
+					    waited.evidence);
 	recorder->counts[COUNT_GUESSED] += context.guessed;
 	recorder->counts[COUNT_SKIDDED] += context.skidded;
 	entry.node = context.node;
@@ -234,12 +253,16 @@ void recorder_take(void *context, const struct record *record)
 		break;
 	case PERF_RECORD_MMAP:
 	case PERF_RECORD_MMAP2:
+		if (recorder->objects)
+			objects_take(recorder->objects, record);
 		tasks_apply(&recorder->tasks, record);
 		name_application(recorder, record->pid);
 		break;
 	case PERF_RECORD_COMM:
 	case PERF_RECORD_FORK:
 	case PERF_RECORD_EXIT:
+		if (recorder->objects)
+			objects_take(recorder->objects, record);
 		tasks_apply(&recorder->tasks, record);
 		__attribute__((fallthrough));
 	case PERF_RECORD_SWITCH:
@@ -269,6 +292,8 @@ static void prepare_to_write(struct recorder *recorder, bool last)
 {
 	if (recorder->schedule)
 		schedule_settle(recorder->schedule, recorder->time_ns, SETTLE_SOME);
+	if (recorder->objects)
+		objects_write(recorder->objects, recorder->time_ns, last);
 	vec_each (event, &recorder->events)
 		if (event->ibs)
 			ibs_unit_settle(event->ibs, last);

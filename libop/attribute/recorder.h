@@ -5,6 +5,7 @@
 #include "libop/attribute/context.h"
 #include "libop/attribute/ibs_log.h"
 #include "libop/attribute/ibs_unit.h"
+#include "libop/attribute/objects.h"
 #include "libop/attribute/schedule.h"
 
 enum counter {
@@ -32,11 +33,14 @@ struct event_declaration {
 	struct ibs_cpu cpu;
 	struct ibs_set asked;
 	bool shown_if_sampled; // otherwise it is shown by default even without samples
+	bool secondary;	       // it is shown only when asked for
+	bool decoded;	       // the access that each sample waited for is to be worked out
+	bool has_addresses;    // of data, in some of its samples
 };
 
 struct recorded_event {
 	uint32_t metric, shape;
-	bool shown;
+	bool shown, decoded;
 	struct ibs_unit *ibs; // NULL for any other event
 };
 
@@ -46,6 +50,7 @@ struct recorder {
 	struct context_builder contexts;
 	VEC(struct recorded_event) events; // by the index of a stream_event
 	struct schedule *schedule;	   // owned; NULL unless scheduling is recorded
+	struct objects *objects;	   // owned; NULL unless some event has addresses
 	string_vec only_images; // if any, samples count only in these programs and libraries
 	struct ibs_logs logs;
 	struct map access_shapes; // a shape, to the same with the metrics of a memory access

@@ -91,16 +91,21 @@ uint32_t sink_marker(struct sink *sink, uint32_t parent, enum image_kind kind, c
 	return add_node(sink, parent, profile_add(&sink->profile, TABLE_FRAME, &frame));
 }
 
-uint32_t sink_node(struct sink *sink, uint32_t parent, struct module *module, uint64_t address)
+uint32_t sink_frame(struct sink *sink, struct module *module, uint64_t address, bool data)
 {
-	if (!module)
-		return sink_marker(sink, parent, IMAGE_UNMAPPED, "[unknown]");
-	struct frame frame = {.address = address, .image = sink_image(sink, module)};
+	struct frame frame = {address, sink_image(sink, module), data};
 	uint32_t known = profile_count(&sink->profile, TABLE_FRAME);
 	uint32_t id = profile_add(&sink->profile, TABLE_FRAME, &frame);
 	if (id == known)
-		vec_push(&sink->unnamed, {address, image_ref(module->image), id, frame.image, 0});
-	return add_node(sink, parent, id);
+		vec_push(&sink->unnamed,
+			 {address, image_ref(module->image), id, frame.image, 0, data});
+	return id;
+}
+
+uint32_t sink_node(struct sink *sink, uint32_t parent, struct module *module, uint64_t address)
+{
+	return module ? add_node(sink, parent, sink_frame(sink, module, address, false))
+		      : sink_marker(sink, parent, IMAGE_UNMAPPED, "[unknown]");
 }
 
 // Starts over with the metrics, shapes and facts, under the ids that they had.

@@ -35,6 +35,7 @@ uint32_t sink_metric(struct sink *sink, const char *name, const char *descriptio
 uint32_t sink_shape(struct sink *sink, uint32_t rest, uint32_t metric, uint32_t slot);
 void sink_note(struct sink *sink, const char *format, ...) printf_like(2, 3);
 uint32_t sink_image(struct sink *sink, struct module *module);
+uint32_t sink_frame(struct sink *sink, struct module *module, uint64_t address, bool data);
 // The node under `parent` for an address in a module, or for unmapped code if that is NULL.
 uint32_t sink_node(struct sink *sink, uint32_t parent, struct module *module, uint64_t address);
 // The node under `parent` for an IMAGE_MARKER or an IMAGE_CUT.

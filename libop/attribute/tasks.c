@@ -98,7 +98,7 @@ static struct thread *find_thread(struct tasks *tasks, uint32_t pid, uint32_t ti
 	return *created ? thread_create(tasks, process, tid) : thread;
 }
 
-static bool is_anonymous(const char *path)
+bool path_is_anonymous(const char *path)
 {
 	return (*path != '/' && !equal(path, "[vdso]")) || starts_with(path, "//") ||
 	       starts_with(path, "/anon_hugepage") || starts_with(path, "/dev/zero") ||
@@ -132,7 +132,7 @@ static struct module *map_code(struct tasks *tasks, struct process *process,
 	const char *path = record->mmap.path;
 	struct mapping mapping = {.start = record->mmap.start,
 				  .end = record->mmap.start + record->mmap.size};
-	if (!is_anonymous(path))
+	if (!path_is_anonymous(path))
 		mapping.module =
 			modules_file(&tasks->modules, record,
 				     (struct mapper){process->pid, process->ancestor}, mapped_ns);

@@ -45,6 +45,9 @@ struct tasks {
 	uint32_t losses, losses_swept, sweeps;
 };
 
+// Whether the name of a mapping is no file's.
+bool path_is_anonymous(const char *path);
+
 void tasks_deinit(struct tasks *tasks);
 // Applies a FORK, EXIT, COMM, CGROUP, MMAP or MMAP2 record.
 void tasks_apply(struct tasks *tasks, const struct record *record);

@@ -11,20 +11,24 @@ static void map_grow(struct map *map)
 	free(old.slots);
 }
 
-void map_put(struct map *map, uint64_t key, uint64_t value)
+uint64_t map_put(struct map *map, uint64_t key, uint64_t value)
 {
 	if (map->count * 3 >= map->capacity * 2)
 		map_grow(map);
 	struct map_slot *slot = map_probe(map, key);
-	map->count += !slot->value;
+	uint64_t old = slot->value;
+	map->count += !old;
 	*slot = (struct map_slot){.key = key, .value = value};
+	return old;
 }
 
-void map_remove(struct map *map, uint64_t key)
+uint64_t map_remove(struct map *map, uint64_t key)
 {
-	if (!map_get(map, key))
-		return;
-	size_t mask = map->capacity - 1, hole = map_probe(map, key) - map->slots;
+	const struct map_slot *slot = map->count ? map_probe(map, key) : NULL;
+	uint64_t old = slot ? slot->value : 0;
+	if (!old)
+		return 0;
+	size_t mask = map->capacity - 1, hole = slot - map->slots;
 	// Close the gap, so that no later key is cut off from its home.
 	for (size_t next = (hole + 1) & mask; map->slots[next].value; next = (next + 1) & mask) {
 		size_t home = map_home(map, map->slots[next].key);
@@ -35,6 +39,14 @@ void map_remove(struct map *map, uint64_t key)
 	}
 	map->slots[hole].value = 0;
 	map->count--;
+	return old;
+}
+
+void map_copy(struct map *to, const struct map *from)
+{
+	size_t size = from->capacity * sizeof(*from->slots);
+	*to = *from;
+	to->slots = size ? xmemdup(from->slots, size, size) : NULL;
 }
 
 struct map_slot *map_next(const struct map *map, struct map_slot *slot)

@@ -42,7 +42,8 @@ static inline void *map_get_pointer(const struct map *map, uint64_t key)
 	return map->count ? map_probe(map, key)->pointer : NULL;
 }
 
-void map_put(struct map *map, uint64_t key, uint64_t value);
+// Returns the value that the key had, or 0; as does map_remove.
+uint64_t map_put(struct map *map, uint64_t key, uint64_t value);
 
 static inline void map_put_pointer(struct map *map, uint64_t key, void *pointer)
 {
@@ -66,7 +67,9 @@ static inline void map_add(struct map *map, uint64_t key, uint64_t number)
 		map_put(map, key, number);
 }
 
-void map_remove(struct map *map, uint64_t key);
+uint64_t map_remove(struct map *map, uint64_t key);
+// Into an empty map.
+void map_copy(struct map *to, const struct map *from);
 // The used slot after `slot` (NULL to begin), or NULL. The map must not change meanwhile.
 struct map_slot *map_next(const struct map *map, struct map_slot *slot);
 void map_free(struct map *map);

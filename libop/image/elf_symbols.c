@@ -18,13 +18,14 @@ static Elf_Data *linked_data(const struct elf_file *file, const GElf_Shdr *heade
 }
 
 static void add_symbols(const struct elf_file *file, Elf_Data *symbols, const Elf_Data *strings,
-			symtab *table)
+			bool data, symtab *table)
 {
 	GElf_Sym symbol;
 	for (int i = 1; symbols && gelf_getsym(symbols, i, &symbol); i++) {
 		int type = GELF_ST_TYPE(symbol.st_info), binding = GELF_ST_BIND(symbol.st_info);
 		if (symbol.st_shndx == SHN_UNDEF ||
-		    (type != STT_FUNC && type != STT_GNU_IFUNC && type != STT_NOTYPE))
+		    (data ? type != STT_OBJECT || !symbol.st_size
+			  : type != STT_FUNC && type != STT_GNU_IFUNC && type != STT_NOTYPE))
 			continue;
 		uint64_t size = symbol.st_size;
 		if (!size || type == STT_NOTYPE) {
@@ -56,7 +57,7 @@ static Elf_Data *data_at(const struct elf_file *file, uint64_t address, uint64_t
 }
 
 // Without section headers, the dynamic segment says where the exported symbols are.
-static void add_dynamic_symbols(const struct elf_file *file, symtab *table)
+static void add_dynamic_symbols(const struct elf_file *file, bool data, symtab *table)
 {
 	const GElf_Phdr *segment = elf_file_segment(file, PT_DYNAMIC),
 			*first = elf_file_segment(file, PT_LOAD);
@@ -77,19 +78,30 @@ static void add_dynamic_symbols(const struct elf_file *file, symtab *table)
 			end = MIN(end, entry.d_un.d_ptr);
 	}
 	add_symbols(file, data_at(file, tags[DT_SYMTAB], end - tags[DT_SYMTAB], ELF_T_SYM),
-		    data_at(file, tags[DT_STRTAB], tags[DT_STRSZ], ELF_T_BYTE), table);
+		    data_at(file, tags[DT_STRTAB], tags[DT_STRSZ], ELF_T_BYTE), data, table);
 }
 
-bool elf_symbols_add(const struct elf_file *file, symtab *table)
+static bool add_table(const struct elf_file *file, bool data, symtab *table)
 {
 	GElf_Shdr header;
 	Elf_Scn *full = elf_file_section(file, ".symtab", &header);
 	Elf_Scn *section = full ? full : elf_file_section(file, ".dynsym", &header);
 	if (section)
-		add_symbols(file, elf_getdata(section, NULL), linked_data(file, &header), table);
+		add_symbols(file, elf_getdata(section, NULL), linked_data(file, &header), data,
+			    table);
 	else if (!file->header.e_shnum)
-		add_dynamic_symbols(file, table);
+		add_dynamic_symbols(file, data, table);
 	return full;
+}
+
+bool elf_symbols_add(const struct elf_file *file, symtab *table)
+{
+	return add_table(file, false, table);
+}
+
+bool elf_symbols_add_data(const struct elf_file *file, symtab *table)
+{
+	return add_table(file, true, table);
 }
 
 uint64_t elf_symbols_address(const struct elf_file *file, const char *name)

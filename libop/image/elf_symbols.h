@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* The function symbols of an ELF file, and the stubs of its procedure linkage table. */
+/* The symbols of an ELF file, and the stubs of its procedure linkage table. */
 #pragma once
 
 #include "libop/image/elf_file.h"
@@ -7,6 +7,8 @@
 
 // Adds the file's code symbols, whose names last while it is open. True if it has a full table.
 bool elf_symbols_add(const struct elf_file *file, symtab *table);
+// The same for its variables.
+bool elf_symbols_add_data(const struct elf_file *file, symtab *table);
 // The address of a symbol of any kind in the full table, or 0.
 uint64_t elf_symbols_address(const struct elf_file *file, const char *name);
 

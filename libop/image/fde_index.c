@@ -66,16 +66,16 @@ void fde_index_load(const struct elf_file *file, fde_index *index)
 }
 
 uint64_t fde_index_find(const struct elf_file *file, const fde_index *index, uint64_t address,
-			bool *covers)
+			uint64_t *size)
 {
 	size_t count = vec_count_up_to(index, address);
-	*covers = false;
+	*size = 0;
 	if (!count)
 		return 0;
 	const struct fde_entry *entry = &index->at[count - 1];
 	struct fde_head head;
-	*covers = elf_file_read(file, entry->address, 0, &head, sizeof(head)) &&
-		  fde_start(&head, entry->address) == entry->start &&
-		  address - entry->start < head.size;
+	if (elf_file_read(file, entry->address, 0, &head, sizeof(head)) &&
+	    fde_start(&head, entry->address) == entry->start && address - entry->start < head.size)
+		*size = head.size;
 	return entry->start;
 }

@@ -12,6 +12,6 @@ struct fde_entry {
 typedef VEC(struct fde_entry) fde_index;
 
 void fde_index_load(const struct elf_file *file, fde_index *index);
-// The start of the last function at or before the address, or 0; *covers says if it reaches it.
+// The start of the last function at or before the address, or 0. *size is 0 unless it reaches it.
 uint64_t fde_index_find(const struct elf_file *file, const fde_index *index, uint64_t address,
-			bool *covers);
+			uint64_t *size);

@@ -60,10 +60,16 @@ bool image_adopt(struct image *image, int fd)
 		image->owner = status.st_uid;
 		free(image->build_id);
 		image->build_id = take(file->build_id);
-		vec_each (segment, &file->segments)
-			if (segment->p_type == PT_LOAD && (segment->p_flags & PF_X))
+		vec_each (segment, &file->segments) {
+			if (segment->p_type != PT_LOAD)
+				continue;
+			if (!image->load_end)
+				image->load_start = segment->p_vaddr;
+			image->load_end = segment->p_vaddr + segment->p_memsz;
+			if (segment->p_flags & PF_X)
 				vec_push(&image->segments,
 					 {segment->p_offset, segment->p_filesz, segment->p_vaddr});
+		}
 	}
 	elf_file_close(file);
 	return fits;

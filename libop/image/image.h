@@ -19,6 +19,8 @@ enum image_kind {     // stored in sessions
 	IMAGE_UNMAPPED,
 };
 
+#define AGENT_NAME "oplens-agent.so" // what is loaded into a program to follow its heap
+
 // An executable segment.
 struct image_segment {
 	uint64_t offset, size, address;
@@ -35,8 +37,9 @@ struct image {
 	uint64_t size, mtime_ns, inode;
 	uint32_t owner; // of the file; of the process, for anonymous memory
 	VEC(struct image_segment) segments;
-	uint32_t jit_pid;	 // the process's id in its own namespace; 0 if no map applies
-	uint64_t jit_started_ns; // the real time before which a map is another process's
+	uint64_t load_start, load_end; // of all that is loaded, data included
+	uint32_t jit_pid;	       // the process's id in its own namespace; 0 if no map applies
+	uint64_t jit_started_ns;       // the real time before which a map is another process's
 };
 
 struct image *image_create(enum image_kind kind, const char *path);

@@ -7,6 +7,7 @@
 #include "libop/image/fde_index.h"
 #include "libop/image/guard.h"
 #include "libop/image/jit_map.h"
+#include "libop/image/variables.h"
 
 enum { NAME_LIMIT = 1 << 16 };
 
@@ -15,11 +16,12 @@ struct resolver {
 	const struct debug_search *search;
 	struct kallsyms *kallsyms;
 	struct jit_map jit;
-	bool loaded, fdes_loaded;
+	bool loaded, fdes_loaded, data_loaded;
 	struct elf_file *file, *debug, *mini, *shared;
 	Dwarf *dwarf, *shared_dwarf;
 	struct source *source;
-	symtab symbols;
+	symtab symbols, data_symbols;
+	struct variables variables;
 	fde_index fdes;
 	const char *shortfall;
 	char *made_name;
@@ -52,6 +54,9 @@ void resolver_destroy(struct resolver *resolver)
 	if (resolver->image->kind == IMAGE_ANONYMOUS)
 		jit_map_deinit(&resolver->jit);
 	vec_free(&resolver->symbols);
+	vec_free(&resolver->data_symbols);
+	variables_deinit(&resolver->variables);
+	free(resolver->result.field);
 	vec_free(&resolver->fdes);
 	vec_free(&resolver->result.frames);
 	free(resolver->made_name);
@@ -178,27 +183,54 @@ static void find_function(struct resolver *resolver, uint64_t address)
 	if (!resolver->fdes_loaded)
 		fde_index_load(resolver->file, &resolver->fdes);
 	resolver->fdes_loaded = true;
-	bool covers;
-	uint64_t start = fde_index_find(resolver->file, &resolver->fdes, address, &covers);
+	uint64_t size;
+	uint64_t start = fde_index_find(resolver->file, &resolver->fdes, address, &size);
 	// A symbol without a size reaches no further than the start of the next function.
 	if (symbol && start <= symbol->start)
 		set_symbol(resolver, symbol, "@");
-	else if (covers)
+	else if (size)
 		set_unnamed(resolver, start);
+}
+
+static void begin_lookup(struct resolver *resolver)
+{
+	set_name(resolver, 0, NULL);
+	resolver->result.frames.count = resolver->result.size = 0;
+	free(take(resolver->result.field));
+	if (resolver->image->kind == IMAGE_FILE && !resolver->loaded)
+		load(resolver);
+}
+
+const struct resolved *resolver_lookup_data(struct resolver *resolver, uint64_t address)
+{
+	GUARD(resolver->image);
+	begin_lookup(resolver);
+	if (resolver->file && !resolver->data_loaded) {
+		if (!resolver->debug ||
+		    !elf_symbols_add_data(resolver->debug, &resolver->data_symbols))
+			elf_symbols_add_data(resolver->file, &resolver->data_symbols);
+		symtab_sort(&resolver->data_symbols);
+		resolver->variables.dwarf = resolver->dwarf;
+		resolver->data_loaded = true;
+	}
+	const struct symbol *symbol = symtab_find(&resolver->data_symbols, address);
+	set_symbol(resolver, symbol, "@");
+	resolver->result.size = symbol ? symbol->size : 0;
+	if (symbol && resolver->dwarf && symbol->size > sizeof(uint64_t))
+		resolver->result.field = variables_field(&resolver->variables, symbol->start,
+							 address - symbol->start);
+	return &resolver->result;
 }
 
 const struct resolved *resolver_lookup(struct resolver *resolver, uint64_t address)
 {
 	GUARD(resolver->image);
-	set_name(resolver, 0, NULL);
-	resolver->result.frames.count = 0;
+	begin_lookup(resolver);
 	if (resolver->image->kind == IMAGE_KERNEL && resolver->kallsyms &&
 	    !resolver->image->problem)
 		set_symbol(resolver, kallsyms_find(resolver->kallsyms, address), "");
 	if (resolver->image->kind == IMAGE_ANONYMOUS)
 		set_symbol(resolver, symtab_find(&resolver->jit.symbols, address), "");
-	if (resolver->image->kind == IMAGE_FILE && !resolver->loaded)
-		load(resolver);
 	if (resolver->file)
 		find_function(resolver, address);
 	if (resolver->source && resolver->result.name)

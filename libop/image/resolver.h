@@ -10,6 +10,8 @@ struct resolved {
 	const char *name;     // NULL if no function is known to hold the address
 	uint64_t start;	      // of the function
 	source_frames frames; // innermost first; empty without DWARF
+	uint64_t size;	      // of a variable
+	char *field;	      // see variables_field
 };
 
 struct resolver;
@@ -22,5 +24,7 @@ void resolver_destroy(struct resolver *resolver);
 void resolver_refresh(struct resolver *resolver, bool end);
 // The result lasts until the next call.
 const struct resolved *resolver_lookup(struct resolver *resolver, uint64_t address);
+// The same for an address of data: its variable.
+const struct resolved *resolver_lookup_data(struct resolver *resolver, uint64_t address);
 // What debug information was wanted and missing, as the end of a sentence; or NULL.
 const char *resolver_shortfall(const struct resolver *resolver);

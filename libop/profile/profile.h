@@ -23,6 +23,7 @@ enum table_id { // stored in sessions
 	TABLE_METRIC,
 	TABLE_SHAPE,
 	TABLE_FACT,
+	TABLE_OBJECT,
 	TABLE_FUNCTION,
 	TABLE_LOCATION,
 	TABLE_NAMING,
@@ -39,11 +40,23 @@ struct image_row {
 
 struct frame {
 	uint64_t address;
-	uint32_t image, unused;
+	uint32_t image;
+	uint32_t data; // the address is a variable's, and is named as if that were a function
 };
 
 struct node {
 	uint32_t parent, frame;
+};
+
+enum object_kind { OBJECT_HEAP = 1, OBJECT_STATIC, OBJECT_STACK, OBJECT_FILE, OBJECT_KINDS };
+
+// What an address of data lay in.
+struct object {
+	uint32_t kind;
+	uint32_t node;	// heap: the context of its allocation
+	uint32_t frame; // static: the address; stack: the code of the frame that owns it, if known
+	uint32_t name;	// file: its path
+	uint32_t tid;	// stack
 };
 
 struct task {
@@ -63,6 +76,7 @@ enum metric_flag {
 	METRIC_UNSAMPLED = 1 << 7,   // is measured whole, and its entries are no samples
 	METRIC_HIDDEN = 1 << 8,	     // only marks the entries of a view
 	METRIC_FILTERED = 1 << 9,    // the hardware dropped some kinds of sample unseen
+	METRIC_BYTES = 1 << 10,	     // the unit of its weights
 };
 
 struct metric {
@@ -85,6 +99,14 @@ struct metric {
 // The auxiliary metrics of samples that describe a memory access.
 #define METRIC_ACCESSES "memory-accesses"
 #define METRIC_LATENCY "memory-latency"
+
+
+
+// Those of the heap.
+#define METRIC_HEAP "heap"
+#define METRIC_ALLOCATED "allocated-bytes"
+#define METRIC_LIVE "live-bytes"
+
 
 // Those of scheduling.
 #define METRIC_SCHEDULING "scheduling"
@@ -119,11 +141,13 @@ struct fact {
 #define FACT_MHZ "mhz"
 #define FACT_CORES "cores"
 #define FACT_STACK_COPY "stack-copy"
+#define FACT_MEMORY_SOURCE "memory-source" // "timer" if accesses were worked out from its samples
 #define FACT_MERGE "merge"	 // "images" or "kernel": what reports do not divide by application
 #define FACT_SEPARATE "separate" // "thread" or "cpu": how reports divide by default
 
 struct function {
 	uint64_t start; // 0 for an inlined function
+	uint64_t size;	// of a variable
 	uint32_t image;
 	uint32_t name; // string, mangled; 0 for all the unnamed code of an image
 	uint32_t file, line;
@@ -133,7 +157,7 @@ struct function {
 // A place in a function. If that is inlined, `caller` is the place of the call.
 struct location {
 	uint32_t caller, function;
-	uint32_t file, line;
+	uint32_t file, line; // in a variable, `file` is the path to a field
 };
 
 struct naming {
@@ -151,7 +175,7 @@ struct entry {
 	uint32_t values[ENTRY_VALUES];
 	uint64_t address;	    // of the data, for a memory access; 0 if unknown
 	union memory_traits access; // its latency is in LATENCY_SLOT
-	uint32_t unused;
+	uint32_t object;
 };
 
 typedef VEC(struct entry) entry_vec;
@@ -196,6 +220,7 @@ PROFILE_ACCESSOR(node, node, TABLE_NODE)
 PROFILE_ACCESSOR(task, task, TABLE_TASK)
 PROFILE_ACCESSOR(metric, metric, TABLE_METRIC)
 PROFILE_ACCESSOR(shape, shape, TABLE_SHAPE)
+PROFILE_ACCESSOR(object, object, TABLE_OBJECT)
 PROFILE_ACCESSOR(function, function, TABLE_FUNCTION)
 PROFILE_ACCESSOR(location, location, TABLE_LOCATION)
 

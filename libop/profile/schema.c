@@ -20,6 +20,7 @@ const struct schema schemas[TABLES] = {
 	[TABLE_FRAME] = {sizeof(struct frame), {
 		ID(frame, image, PLAIN, IMAGE),
 		NUMBER(frame, address, DELTA),
+		NUMBER(frame, data, PLAIN),
 	}},
 	[TABLE_NODE] = {sizeof(struct node), {
 		ID(node, parent, DELTA, NODE),
@@ -50,6 +51,13 @@ const struct schema schemas[TABLES] = {
 		STRING(fact, key),
 		STRING(fact, value),
 	}},
+	[TABLE_OBJECT] = {sizeof(struct object), {
+		NUMBER(object, kind, PLAIN),
+		ID(object, node, DELTA, NODE),
+		ID(object, frame, DELTA, FRAME),
+		STRING(object, name),
+		NUMBER(object, tid, DELTA),
+	}},
 	[TABLE_FUNCTION] = {sizeof(struct function), {
 		ID(function, image, PLAIN, IMAGE),
 		ID(function, name, DELTA, STRING),
@@ -57,6 +65,7 @@ const struct schema schemas[TABLES] = {
 		ID(function, file, DELTA, STRING),
 		NUMBER(function, line, PLAIN),
 		NUMBER(function, inlined, PLAIN),
+		NUMBER(function, size, PLAIN),
 	}},
 	[TABLE_LOCATION] = {sizeof(struct location), {
 		ID(location, caller, DELTA, LOCATION),
@@ -82,6 +91,7 @@ const struct schema schemas[TABLES] = {
 		NUMBER(entry, values[3], PLAIN),
 		NUMBER(entry, address, DELTA),
 		NUMBER(entry, access, PLAIN),
+		ID(entry, object, PLAIN, OBJECT),
 	}},
 };
 // clang-format on

@@ -65,6 +65,14 @@ static void add_to_row(struct accesses *accesses, uint32_t id, const struct entr
 static void take_entry(void *context, const struct entry *entry)
 {
 	struct accesses *accesses = context;
+	if (accesses->grouping == GROUP_OBJECT) {
+		uint32_t thing = things_of_entry(accesses->query->things, entry);
+		if (thing)
+			add_to_row(accesses,
+				   intern_add(&accesses->table, &(uint64_t){thing + UINT64_C(1)}),
+				   entry);
+		return;
+	}
 	if (!entry->access.bits)
 		return;
 	uint32_t *row =

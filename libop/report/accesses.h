@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* A query's memory accesses, summed by level or by the code that made them. */
+/* A query's memory accesses, summed by level, by the code that made them, or by their data. */
 #pragma once
 
 #include "libop/base/map.h"
@@ -10,7 +10,7 @@ enum { PERCENTILES = 3 };
 extern const unsigned access_percentiles[PERCENTILES];
 
 struct access_row {
-	uint64_t key; // 1 more than a level, a function, a location or a node of the tree
+	uint64_t key; // 1 more than a level, a function, a location, a node of the tree or a thing
 	// Counts of samples, and their summed cycles.
 	uint64_t samples, loads, stores, timed, latency, modified, locked;
 	// Sums of periods, by which every share, mean and percentile goes.
@@ -36,3 +36,9 @@ struct accesses {
 
 void accesses_sum(struct accesses *accesses, const struct query *query, enum grouping grouping);
 void accesses_deinit(struct accesses *accesses);
+
+// Parts of the memory view that the data view shows too.
+double access_mean_latency(const struct access_row *row);
+void access_write_levels(const struct view *view, const struct access_row *row);
+void access_write_fields(struct table *table, const struct accesses *accesses,
+			 const struct access_row *row);

@@ -107,6 +107,7 @@ void filter_init(struct filter *filter, const struct selection *selection, struc
 {
 	const struct profile *profile = labels->profile;
 	*filter = (struct filter){.selection = selection, .labels = labels};
+	things_init(&filter->things, labels);
 	filter->by_code = selection->any_images.count || selection->applications.count ||
 			  selection->libraries.count || selection->excluded_images.count ||
 			  selection->excluded_libraries.count || selection->exclude_dependent ||
@@ -132,6 +133,9 @@ void filter_deinit(struct filter *filter)
 	vec_free(&filter->images);
 	vec_free(&filter->functions);
 	vec_free(&filter->cpus);
+	vec_free(&filter->objects);
+	if (filter->labels)
+		things_deinit(&filter->things);
 	vec_free(&filter->included_nodes);
 }
 
@@ -142,8 +146,27 @@ static bool symbols_pass(struct filter *filter, uint32_t node, uint32_t function
 	return filter->included_nodes.at[node] && !(verdict_on(filter, function) & EXCLUDED);
 }
 
+// An object answers to its name, its variable or allocating function, its file, and its kind.
+static bool object_passes(struct filter *filter, uint32_t thing)
+{
+	const string_vec *globs = &filter->selection->objects;
+	struct things *things = &filter->things;
+	vec_extend(&filter->objects, thing + 1);
+	uint8_t *verdict = &filter->objects.at[thing];
+	if (!*verdict && thing)
+		*verdict = globs_match(globs, thing_name(things, thing)) ||
+					   globs_match_path(globs, thing_word(things, thing)) ||
+					   globs_match(globs, thing_kind(things, thing))
+				   ? INCLUDED
+				   : EXCLUDED;
+	return *verdict == INCLUDED;
+}
+
 bool filter_passes(struct filter *filter, const struct entry *entry)
 {
+	if (filter->selection->objects.count &&
+	    !object_passes(filter, things_of_entry(&filter->things, entry)))
+		return false;
 	if (!filter->tasks.at[entry->task] ||
 	    (filter->cpus.count &&
 	     (entry->cpu >= filter->cpus.count || !filter->cpus.at[entry->cpu])))

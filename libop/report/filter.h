@@ -3,16 +3,17 @@
 #pragma once
 
 #include "libop/base/bytes.h"
-#include "libop/report/labels.h"
 #include "libop/report/selection.h"
+#include "libop/report/things.h"
 
 struct filter {
 	const struct selection *selection;
 	struct labels *labels;
+	struct things things;
 	bool by_code;		 // the sampled instruction matters
 	uint32_t levels;	 // a bit for each; 0 for any sample
 	byte_vec included_nodes; // unless it is empty: whether a context holds an included symbol
-	byte_vec tasks, images, functions, cpus;
+	byte_vec tasks, images, functions, cpus, objects;
 };
 
 void filter_init(struct filter *filter, const struct selection *selection, struct labels *labels,

@@ -7,6 +7,8 @@
 
 #define INCOMPLETE_LABEL "[incomplete]"
 
+typedef VEC(const char *) name_vec;
+
 struct labels {
 	const struct profile *profile;
 	enum demangle style;

@@ -8,7 +8,7 @@
 // What the entries of one shape come to, and which of the shown series they count in.
 struct shape_plan {
 	struct amount sums[1 + ENTRY_VALUES]; // by slot
-	bool planned, is_counter, is_unsampled;
+	bool planned, is_counter, is_unsampled, is_visited;
 	VEC(struct use { uint32_t series, slot; }) uses;
 };
 
@@ -160,7 +160,10 @@ static void add_to_cell(struct query *query, const struct entry *entry, uint32_t
 	const uint32_t groups[] = {[AXIS_NONE] = 0,
 				   [AXIS_PROCESS] = task->pid,
 				   [AXIS_THREAD] = task->tid,
-				   [AXIS_CPU] = entry->cpu - 1};
+				   [AXIS_CPU] = entry->cpu - 1,
+				   [AXIS_OBJECT] = query->options.axis == AXIS_OBJECT
+							   ? things_of_entry(query->things, entry)
+							   : 0};
 	const struct profile *profile = query->profile;
 	bool merged =
 		query->options.merge_applications ||
@@ -208,16 +211,34 @@ static void visit_entries(void *context, const struct entry *entries, size_t cou
 {
 	struct scan *scan = context;
 	for (const struct entry *entry = entries; entry < entries + count; entry++)
-		if (scan->plans[entry->shape].uses.count && entry->node &&
+		if (scan->plans[entry->shape].is_visited && entry->node &&
 		    filter_passes(&scan->filter, entry))
 			scan->visit(scan->context, entry);
 }
 
+void query_visit_series(const struct query *query, const char *name, entry_fn visit, void *context)
+{
+	const struct profile *profile = query->profile;
+	struct scan *scan = query->scan;
+	for (uint32_t id = 1; id < profile_count(profile, TABLE_SHAPE); id++) {
+		const struct shape *shape = profile_shape(profile, id);
+		scan->plans[id].is_visited =
+			!name ? scan->plans[id].uses.count
+			      : scan->plans[shape->rest].is_visited ||
+					equal(profile_string(
+						      profile,
+						      profile_metric(profile, shape->metric)->name),
+					      name);
+	}
+	scan->visit = visit;
+	scan->context = context;
+	if (!name || query_find(query, name))
+		reader_scan(query->reader, visit_entries, scan);
+}
+
 void query_visit(const struct query *query, entry_fn visit, void *context)
 {
-	query->scan->visit = visit;
-	query->scan->context = context;
-	reader_scan(query->reader, visit_entries, query->scan);
+	query_visit_series(query, NULL, visit, context);
 }
 
 static void sum_series(struct scan *scan)
@@ -296,6 +317,7 @@ struct error *query_run(struct query *query, struct reader *reader, struct label
 	find_series(scan, selection);
 	TRY(choose_series(scan, selection));
 	filter_init(&scan->filter, selection, labels, options.whole_stacks);
+	query->things = &scan->filter.things;
 	mark_cut_nodes(query->profile, &scan->node_is_cut);
 	reader_scan(reader, take_entries, scan);
 	sum_series(scan);
@@ -351,6 +373,8 @@ char *query_group_label(const struct query *query, uint32_t group)
 					   [AXIS_PROCESS] = "tgid",
 					   [AXIS_THREAD] = "tid",
 					   [AXIS_CPU] = "cpu"};
+	if (query->options.axis == AXIS_OBJECT)
+		return concat("object:", group ? thing_name(query->things, group) : "none", NULL);
 	return format_text("%s:%d", tags[query->options.axis], (int32_t)group);
 }
 

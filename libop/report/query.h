@@ -33,11 +33,11 @@ struct series {
 	struct amount total;  // of the entries that pass the filter
 };
 
-enum axis { AXIS_NONE, AXIS_PROCESS, AXIS_THREAD, AXIS_CPU };
+enum axis { AXIS_NONE, AXIS_PROCESS, AXIS_THREAD, AXIS_CPU, AXIS_OBJECT };
 
 struct column_of {
 	uint32_t series; // its position among those shown
-	uint32_t group;	 // the process, thread or CPU
+	uint32_t group;	 // the process, thread, CPU or data object
 };
 
 struct query_column {
@@ -70,6 +70,7 @@ struct query {
 	struct reader *reader;
 	struct profile *profile;
 	struct labels *labels;
+	struct things *things;
 	struct query_options options;
 	VEC(struct series) series; // all there are, counters too
 	id_vec shown;		   // positions in `series`
@@ -89,6 +90,9 @@ typedef void (*entry_fn)(void *context, const struct entry *entry);
 
 // Reads the entries that count in what is shown once more, for a view that needs more than cells.
 void query_visit(const struct query *query, entry_fn visit, void *context);
+
+// The same for the entries of a metric that need not be shown.
+void query_visit_series(const struct query *query, const char *name, entry_fn visit, void *context);
 
 static inline const struct series *query_shown(const struct query *query, size_t position)
 {

@@ -30,6 +30,7 @@ static const struct tag {
 	{"cpu:", offsetof(struct selection, cpus), VALUE_NUMBER},
 	{"process:", offsetof(struct selection, processes), VALUE_TEXT},
 	{"cgroup:", offsetof(struct selection, cgroups), VALUE_TEXT},
+	{"object:", offsetof(struct selection, objects), VALUE_TEXT},
 	{"level:", offsetof(struct selection, levels), VALUE_LEVEL},
 };
 

@@ -12,6 +12,7 @@ struct selection {
 	string_vec events, counts, unit_masks;
 	string_vec tgids, tids, cpus;  // numbers and ranges
 	string_vec processes, cgroups; // globs
+	string_vec objects;	       // globs
 	string_vec levels;	       // of memory
 	string_vec symbols, excluded_symbols;
 	bool exclude_dependent;

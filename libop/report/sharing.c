@@ -77,6 +77,8 @@ static void add_sharer(void *context, const struct entry *entry)
 	struct sharer *sharer = intern_row(&sharing->sharers, intern_add(&sharing->sharers, &key));
 	unsigned width = traits.width_log ? 1U << (traits.width_log - 1) : 1;
 	sharer->task = entry->task;
+	sharer->thing = things_of_entry(sharing->query->things, entry);
+	sharer->field = entry_field(profile, entry);
 	sharer->loads += count * traits.load;
 	sharer->stores += count * traits.store;
 	sharer->modified += modified;

@@ -23,6 +23,7 @@ struct sharer {
 		uint32_t offset, tid, context, frame;
 	} key;
 	uint32_t task;
+	uint32_t thing, field; // its data object; and see entry_field
 	uint64_t loads, stores, modified, latency;
 	uint64_t bytes; // of the line that it touched, a bit for each
 };

@@ -43,8 +43,6 @@ void tree_open(struct tree *tree, const struct query *query, struct tree_options
 // Its node for a node of the profile, under the root for a process's name.
 uint32_t tree_place(struct tree *tree, uint32_t process_name, uint32_t node);
 
-typedef VEC(const char *) name_vec;
-
 // Replaces the names with those of the node's functions, outermost first.
 void tree_context(const struct tree *tree, uint32_t id, name_vec *names);
 

@@ -188,7 +188,10 @@ static void write_heading(const struct view *view, const struct tree *tree)
 	for (size_t i = 0; i < query->shown.count; i++) {
 		const struct series *series = query_shown(query, i);
 		view_put(view, series->name);
-		fprintf(view->out, ": %" PRIu64 " samples", series->total.samples);
+		if (series->metric.flags & METRIC_BYTES)
+			fprintf(view->out, ": %" PRIu64 " bytes", series->total.weight);
+		else
+			fprintf(view->out, ": %" PRIu64 " samples", series->total.samples);
 		if (series->metric.flags & METRIC_NANOSECONDS)
 			fprintf(view->out, ", %.2f s", (double)series->total.weight / 1e9);
 		fputs(series->metric.flags & METRIC_USER_ONLY ? ", user mode only\n" : "\n",

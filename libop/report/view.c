@@ -90,8 +90,8 @@ void view_write_header(const struct view *view, const struct query *query)
 		fputs("Profiling through timer interrupt\n", view->out);
 	for (size_t i = 0; i < query->shown.count; i++)
 		write_event_line(view, query, query_shown(query, i));
-	for (size_t i = 0; query->options.axis != AXIS_NONE && query->shown.count == 1 &&
-			   i < query->columns.count;
+	for (size_t i = 0; query->options.axis != AXIS_NONE && query->options.axis != AXIS_OBJECT &&
+			   query->shown.count == 1 && i < query->columns.count;
 	     i++)
 		fprintf(view->out, "%s %d\n", groups[query->options.axis],
 			(int32_t)query->columns.at[i].of.group);
@@ -160,6 +160,11 @@ void view_notes(const struct query *query, string_vec *notes)
 	     (note = profile_next_fact(query->profile, FACT_NOTE, &position));)
 		strings_add(notes, "%s", note);
 	note_unreadable_images(query, notes);
+}
+
+bool view_by_timer(const struct query *query)
+{
+	return profile_fact(query->profile, FACT_MEMORY_SOURCE);
 }
 
 void view_write_notes(const struct view *view)

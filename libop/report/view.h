@@ -8,7 +8,7 @@
 
 enum format { FORMAT_TEXT, FORMAT_CSV, FORMAT_JSON, FORMAT_FOLDED, FORMATS };
 
-enum grouping { GROUP_LEVEL, GROUP_FUNCTION, GROUP_LINE, GROUP_CONTEXT };
+enum grouping { GROUP_LEVEL, GROUP_FUNCTION, GROUP_LINE, GROUP_CONTEXT, GROUP_OBJECT };
 
 struct view {
 	enum grouping grouping; // of memory accesses
@@ -33,6 +33,7 @@ void view_tree(const struct view *view, const struct query *query);
 void view_callers(const struct view *view, const struct query *query);
 
 void view_memory(const struct view *view, const struct query *query);
+void view_data(const struct view *view, const struct query *query);
 void view_sharing(const struct view *view, const struct query *query);
 void view_schedule(const struct view *view, const struct query *query);
 void view_ibs(const struct view *view, const struct query *query);
@@ -46,6 +47,8 @@ void view_notes(const struct query *query, string_vec *notes);
 
 // The CPU and the events, as OProfile begins its reports.
 void view_write_header(const struct view *view, const struct query *query);
+// Whether memory accesses were worked out from timer samples, and so have no level or latency.
+bool view_by_timer(const struct query *query);
 void view_write_notes(const struct view *view);
 // Begins CSV or JSON output with the view's name, events and notes.
 void view_begin_table(const struct view *view, const struct query *query, const char *name,

@@ -11,7 +11,7 @@ static uint64_t tlb_known(const struct access_row *row)
 	return row->weight - row->tlb[TLB_UNKNOWN];
 }
 
-static double mean_latency(const struct access_row *row)
+double access_mean_latency(const struct access_row *row)
 {
 	return percent_of(row->latency_weight, row->timed_weight) / 100;
 }
@@ -38,10 +38,14 @@ static void write_figures(const struct view *view, const struct accesses *access
 	fprintf(out, "%8" PRIu64 " %5.1f%% %8" PRIu64 " %5.1f%%", row->loads,
 		percent_of(row->load_weight, accesses->total.load_weight), row->stores,
 		percent_of(row->store_weight, accesses->total.store_weight));
+	if (view_by_timer(accesses->query)) {
+		fprintf(out, " %6.1f%%  ", percent_of(row->weight, accesses->total.weight));
+		return;
+	}
 	if (row->timed)
 		fprintf(out, " %10" PRIu64 " %5.1f%% %6.1f %5u %5u %5u", row->latency,
 			percent_of(row->latency_weight, accesses->total.latency_weight),
-			mean_latency(row), row->percentiles[0], row->percentiles[1],
+			access_mean_latency(row), row->percentiles[0], row->percentiles[1],
 			row->percentiles[2]);
 	else
 		fprintf(out, " %10s %6s %6s %5s %5s %5s", "-", "-", "-", "-", "-", "-");
@@ -51,7 +55,7 @@ static void write_figures(const struct view *view, const struct accesses *access
 		fprintf(out, " %8s  ", "-");
 }
 
-static void write_main_levels(const struct view *view, const struct access_row *row)
+void access_write_levels(const struct view *view, const struct access_row *row)
 {
 	uint32_t written = 0;
 	for (int i = 0; i < LEVELS_IN_TEXT; i++) {
@@ -75,18 +79,18 @@ static void write_name(const struct view *view, const struct accesses *accesses,
 {
 	struct labels *labels = accesses->query->labels;
 	uint32_t id = row->key - 1;
-	if (view->grouping == GROUP_LEVEL) {
+	if (accesses->grouping == GROUP_LEVEL) {
 		fputs(label_level(id), view->out);
 		if (row->remote_weight)
 			fprintf(view->out, "  (%.0f%% from another node)",
 				percent_of(row->remote_weight, row->weight));
 		return;
 	}
-	if (view->grouping == GROUP_CONTEXT) {
+	if (accesses->grouping == GROUP_CONTEXT) {
 		autovec name_vec context = {0};
 		tree_context(&accesses->contexts, id, &context);
 		view_put_context(view, &context, CONTEXT_ROOM);
-	} else if (view->grouping == GROUP_LINE) {
+	} else if (accesses->grouping == GROUP_LINE) {
 		const struct location *location = profile_location(labels->profile, id);
 		autofree char *line = label_line(labels, location->file, location->line);
 		autofree char *text = concat(line ? line : "(no line)", " in ",
@@ -95,7 +99,8 @@ static void write_name(const struct view *view, const struct accesses *accesses,
 	} else {
 		view_put(view, label_plain(labels, id));
 	}
-	write_main_levels(view, row);
+	if (!view_by_timer(accesses->query))
+		access_write_levels(view, row);
 }
 
 static int nearer_first(const void *left, const void *right, void *unused)
@@ -133,15 +138,18 @@ static void write_totals(const struct view *view, const struct access_row *total
 static void write_text(const struct view *view, struct accesses *accesses)
 {
 	static const char *const titles[] = {"level", "function", "line", "context"};
+	bool by_timer = view_by_timer(accesses->query);
 	if (!view->no_header) {
-		fprintf(view->out, "%" PRIu64 " sampled memory accesses\n",
-			accesses->total.samples);
+		fprintf(view->out, "%" PRIu64 " %s\n", accesses->total.samples,
+			by_timer
+				? "timer samples at memory accesses. The timer knows their time, but no levels or latencies."
+				: "sampled memory accesses");
 		view_write_notes(view);
-		fprintf(view->out,
-			"\n   loads  share   stores  share    latency  share   mean   p50   p90   p99 TLB miss  %s\n",
-			titles[view->grouping]);
+		fprintf(view->out, "\n   loads  share   stores  share    %s  %s\n",
+			by_timer ? "time" : "latency  share   mean   p50   p90   p99 TLB miss",
+			titles[accesses->grouping]);
 	}
-	if (view->grouping == GROUP_LEVEL)
+	if (accesses->grouping == GROUP_LEVEL)
 		vec_sort(&accesses->rows, nearer_first, NULL);
 	size_t most = view_rows(view, accesses->rows.count, 1), shown = 0;
 	for (size_t i = 0; i < most; i++) {
@@ -157,7 +165,8 @@ static void write_text(const struct view *view, struct accesses *accesses)
 	write_figures(view, accesses, &accesses->total);
 	fputs("all\n", view->out);
 	view_write_omitted(view, shown, accesses->rows.count);
-	write_totals(view, &accesses->total);
+	if (!by_timer)
+		write_totals(view, &accesses->total);
 }
 
 static void write_name_fields(struct table *table, const struct accesses *accesses,
@@ -185,8 +194,8 @@ static void write_name_fields(struct table *table, const struct accesses *access
 	}
 }
 
-static void write_figure_fields(struct table *table, const struct accesses *accesses,
-				const struct access_row *row)
+void access_write_fields(struct table *table, const struct accesses *accesses,
+			 const struct access_row *row)
 {
 	static const char *const tlb_fields[TLB_RESULTS] = {"tlb_unknown_percent", "tlb_l1_percent",
 							    "tlb_l2_percent", "tlb_hit_percent",
@@ -195,6 +204,13 @@ static void write_figure_fields(struct table *table, const struct accesses *acce
 	table_real(table, "percent", percent_of(row->weight, accesses->total.weight));
 	table_number(table, "loads", row->loads);
 	table_number(table, "stores", row->stores);
+	table_real(table, "load_percent",
+		   percent_of(row->load_weight, accesses->total.load_weight));
+	table_real(table, "store_percent",
+		   percent_of(row->store_weight, accesses->total.store_weight));
+	table_number(table, "locked", row->locked);
+	if (view_by_timer(accesses->query))
+		return;
 	table_number(table, "latency", row->latency);
 	table_number(table, "timed", row->timed);
 	for (size_t i = 0; i <= PERCENTILES; i++) {
@@ -205,17 +221,12 @@ static void write_figure_fields(struct table *table, const struct accesses *acce
 		else if (i)
 			table_number(table, name, row->percentiles[i - 1]);
 		else
-			table_real(table, name, mean_latency(row));
+			table_real(table, name, access_mean_latency(row));
 	}
-	table_real(table, "load_percent",
-		   percent_of(row->load_weight, accesses->total.load_weight));
-	table_real(table, "store_percent",
-		   percent_of(row->store_weight, accesses->total.store_weight));
 	table_real(table, "latency_percent",
 		   percent_of(row->latency_weight, accesses->total.latency_weight));
 	table_real(table, "remote_percent", percent_of(row->remote_weight, row->weight));
 	table_number(table, "hitm", row->modified);
-	table_number(table, "locked", row->locked);
 	for (enum memory_tlb result = 0; result < TLB_RESULTS; result++)
 		table_real(table, tlb_fields[result], percent_of(row->tlb[result], row->weight));
 	for (enum memory_level level = 0; accesses->grouping != GROUP_LEVEL && level < LEVELS;
@@ -229,13 +240,15 @@ static void write_figure_fields(struct table *table, const struct accesses *acce
 void view_memory(const struct view *view, const struct query *query)
 {
 	cleanup(accesses_deinit) struct accesses accesses;
-	accesses_sum(&accesses, query, view->grouping);
+	accesses_sum(&accesses, query,
+		     view->grouping == GROUP_LEVEL && view_by_timer(query) ? GROUP_FUNCTION
+									   : view->grouping);
 	if (view->format == FORMAT_TEXT)
 		return write_text(view, &accesses);
 	struct table table;
 	view_begin_table(view, query, "memory", &table);
 	table_open_object(&table, "total");
-	write_figure_fields(&table, &accesses, &accesses.total);
+	access_write_fields(&table, &accesses, &accesses.total);
 	table_close(&table);
 	table_open_rows(&table, "rows");
 	vec_each (row, &accesses.rows) {
@@ -243,7 +256,7 @@ void view_memory(const struct view *view, const struct query *query)
 			continue;
 		table_open_object(&table, NULL);
 		write_name_fields(&table, &accesses, *row);
-		write_figure_fields(&table, &accesses, *row);
+		access_write_fields(&table, &accesses, *row);
 		table_close(&table);
 	}
 	table_end(&table);

@@ -16,6 +16,17 @@ static const struct location *place_of(const struct sharing *sharing, const stru
 	return profile_location(profile, profile_frame_location(profile, sharer->key.frame));
 }
 
+// NULL if it is in no known object.
+static char *object_of(const struct sharing *sharing, const struct sharer *sharer)
+{
+	struct things *things = sharing->query->things;
+	if (sharer->thing <= THING_UNRESOLVED)
+		return NULL;
+	return concat(equal(thing_kind(things, sharer->thing), "heap") ? "block from " : "",
+		      thing_name(things, sharer->thing),
+		      profile_string(sharing->query->profile, sharer->field), NULL);
+}
+
 static void write_sharer(const struct view *view, const struct sharing *sharing,
 			 const struct sharer *sharer)
 {
@@ -24,8 +35,14 @@ static void write_sharer(const struct view *view, const struct sharing *sharing,
 	autofree char *line = label_line(sharing->query->labels, place_of(sharing, sharer)->file,
 					 place_of(sharing, sharer)->line);
 	autofree char *where = line ? concat(line, " in ", NULL) : xstrdup("");
-	fprintf(view->out, "  %6u %8u %7" PRIu64 " %7" PRIu64 " %6" PRIu64 "  ", sharer->key.offset,
-		sharer->key.tid, sharer->loads, sharer->stores, sharer->modified);
+	autofree char *object = object_of(sharing, sharer);
+	fprintf(view->out, "  %6u %8u %7" PRIu64 " %7" PRIu64 " ", sharer->key.offset,
+		sharer->key.tid, sharer->loads, sharer->stores);
+	if (!view_by_timer(sharing->query))
+		fprintf(view->out, "%6" PRIu64 " ", sharer->modified);
+	fputc(' ', view->out);
+	view_put(view, object ? object : "");
+	fputs(object ? ", at " : "", view->out);
 	view_put(view, where);
 	view_put_context(view, &context, CONTEXT_ROOM);
 	fputc('\n', view->out);
@@ -39,12 +56,15 @@ static void write_line(const struct view *view, const struct sharing *sharing,
 		[SHARING_TRUE] = "True sharing",
 		[SHARING_BOTH] = "True and false sharing",
 	};
-	fprintf(view->out,
-		"\n%s of line 0x%" PRIx64 " by %u threads: %.1f%% of accesses, %" PRIu64
-		" HITM (%" PRIu64 " across nodes)\n",
+	fprintf(view->out, "\n%s of line 0x%" PRIx64 " by %u threads: %.1f%% of accesses",
 		verdicts[line->kind], line->address, line->threads,
-		percent_of(line->weight, sharing->weight), line->modified, line->remote);
-	fputs("  offset   thread   loads  stores   HITM  where\n", view->out);
+		percent_of(line->weight, sharing->weight));
+	bool snoops = !view_by_timer(sharing->query);
+	if (snoops)
+		fprintf(view->out, ", %" PRIu64 " HITM (%" PRIu64 " across nodes)", line->modified,
+			line->remote);
+	fprintf(view->out, "\n  offset   thread   loads  stores%s  where\n",
+		snoops ? "   HITM" : "");
 	// Of many, those with at least an even share of the samples are shown.
 	uint64_t least = view->threshold_given || line->sharers.count <= SHARERS_IN_TEXT
 				 ? 0
@@ -70,9 +90,10 @@ static void write_line_fields(struct table *table, const struct sharing *sharing
 	table_number(table, "threads", line->threads);
 	table_number(table, "samples", line->samples);
 	table_real(table, "percent", percent_of(line->weight, sharing->weight));
-	table_number(table, "hitm", line->modified);
-	table_number(table, "remote_hitm", line->remote);
-	table_number(table, "latency", line->latency);
+	bool measured = !view_by_timer(sharing->query);
+	table_optional(table, "hitm", measured, line->modified);
+	table_optional(table, "remote_hitm", measured, line->remote);
+	table_optional(table, "latency", measured, line->latency);
 }
 
 static void write_sharer_fields(struct table *table, const struct sharing *sharing,
@@ -85,7 +106,9 @@ static void write_sharer_fields(struct table *table, const struct sharing *shari
 	table_number(table, "tid", sharer->key.tid);
 	table_number(table, "loads", sharer->loads);
 	table_number(table, "stores", sharer->stores);
-	table_number(table, "hitm_loads", sharer->modified);
+	table_optional(table, "hitm_loads", !view_by_timer(sharing->query), sharer->modified);
+	autofree char *object = object_of(sharing, sharer);
+	table_text(table, "object", object);
 	table_text(table, "file",
 		   place->file ? profile_string(sharing->query->profile, place->file) : NULL);
 	table_number(table, "line", place->line);
@@ -122,9 +145,11 @@ void view_sharing(const struct view *view, const struct query *query)
 		view_begin_table(view, query, "sharing", &table);
 		table_open_rows(&table, "rows");
 	} else if (!view->no_header) {
-		fprintf(view->out,
-			"%zu contended cache lines, of %zu sampled. HITM counts loads that found the line modified in another cache.\n",
-			sharing.lines.count, sharing.candidates.count - 1);
+		fprintf(view->out, "%zu contended cache lines, of %zu sampled. %s.\n",
+			sharing.lines.count, sharing.candidates.count - 1,
+			view_by_timer(query)
+				? "They are found by the timer, from threads and addresses"
+				: "HITM counts loads that found the line modified in another cache");
 		view_write_notes(view);
 	}
 	size_t shown = 0;

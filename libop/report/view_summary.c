@@ -77,6 +77,8 @@ static void write_event(const struct view *view, const struct series *series)
 	else
 		fprintf(view->out, "%12" PRIu64 "  ", series->total.samples);
 	view_put(view, series->name);
+	if (metric->flags & METRIC_BYTES)
+		fprintf(view->out, ", %" PRIu64 " bytes", series->total.weight);
 	if (!(metric->flags & (METRIC_PRIMARY | METRIC_NANOSECONDS))) {
 		fputc('\n', view->out);
 		return;
@@ -151,7 +153,9 @@ static void write_event_rows(struct table *table, const struct query *query, boo
 		table_optional(table, "weight", available, series->total.weight);
 		table_flag(table, "available", available);
 		table_text(table, "unit",
-			   metric->flags & METRIC_NANOSECONDS ? "nanoseconds" : "events");
+			   metric->flags & METRIC_NANOSECONDS ? "nanoseconds"
+			   : metric->flags & METRIC_BYTES     ? "bytes"
+							      : "events");
 		table_number(table, "count", metric->count);
 		table_number(table, "frequency", metric->frequency_hz);
 		table_number(table, "unit_mask", metric->unit_mask);

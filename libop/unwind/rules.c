@@ -270,10 +270,20 @@ uint64_t rules_function(struct rules *rules, uint64_t address)
 	GUARD(rules->image);
 	if (!rules->functions.count)
 		fde_index_load(rules->file, &rules->fdes);
-	bool covers;
-	uint64_t start = fde_index_find(rules->file, &rules->fdes, address, &covers);
-	map_put(&rules->functions, address, covers ? start + 1 : 1);
-	return covers ? start : 0;
+	uint64_t size;
+	uint64_t start = fde_index_find(rules->file, &rules->fdes, address, &size);
+	map_put(&rules->functions, address, size ? start + 1 : 1);
+	return size ? start : 0;
+}
+
+bool rules_function_code(struct rules *rules, uint64_t address, size_t most, byte_vec *code)
+{
+	uint64_t size, start = rules_function(rules, address);
+	GUARD(rules->image);
+	if (!start || !fde_index_find(rules->file, &rules->fdes, address, &size) || size > most)
+		return false;
+	vec_extend(code, size);
+	return elf_file_read(rules->file, start, 0, code->at, size);
 }
 
 struct effect rules_effect(struct rules *rules, uint64_t address)

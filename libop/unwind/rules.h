@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "libop/base/bytes.h"
 #include "libop/image/debug_file.h"
 
 enum rule_kind {
@@ -48,6 +49,8 @@ const struct rule *rules_find_in_file(struct rules *rules, uint64_t address, boo
 				      const struct arch **arch);
 // Where the function at an address starts, by its CFI; or 0.
 uint64_t rules_function(struct rules *rules, uint64_t address);
+// Reads the code of that function, unless it is longer than `most`.
+bool rules_function_code(struct rules *rules, uint64_t address, size_t most, byte_vec *code);
 // The effect of the instruction at an address.
 struct effect rules_effect(struct rules *rules, uint64_t address);
 

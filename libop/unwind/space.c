@@ -7,6 +7,7 @@ struct module *module_create(struct image *image, char *label, const struct debu
 	*module = (struct module){
 		.image = image, .rules = rules_create(image, search), .references = 1};
 	module->label = label ? label : xstrdup(image->path);
+	module->is_agent = equal(lbasename(image->path), AGENT_NAME);
 	return module;
 }
 
@@ -14,6 +15,9 @@ void module_unref(struct module *module)
 {
 	if (!module || --module->references)
 		return;
+	for (struct map_slot *slot = NULL; (slot = map_next(&module->decoded, slot));)
+		free(slot->pointer);
+	map_free(&module->decoded);
 	rules_destroy(module->rules);
 	image_unref(module->image);
 	free(module->label);
@@ -22,6 +26,8 @@ void module_unref(struct module *module)
 
 static struct mapping hold(struct mapping mapping)
 {
+	if (!mapping.module)
+		return mapping;
 	mapping.module->references++;
 	mapping.module->mappings++;
 	return mapping;
@@ -29,7 +35,8 @@ static struct mapping hold(struct mapping mapping)
 
 static void release(struct mapping *mapping)
 {
-	mapping->module->mappings--;
+	if (mapping->module)
+		mapping->module->mappings--;
 	module_unref(mapping->module);
 }
 
@@ -49,14 +56,15 @@ void space_map(address_space *space, struct mapping mapping)
 		pieces[count] = hold(space->at[first]);
 		pieces[count++].end = mapping.start;
 	}
-	pieces[count++] = hold(mapping);
+	if (mapping.module || mapping.bias)
+		pieces[count++] = hold(mapping);
 	if (first < end && space->at[end - 1].end > mapping.end) {
 		pieces[count] = hold(space->at[end - 1]);
 		pieces[count++].start = mapping.end;
 	}
 	for (size_t i = first; i < end; i++)
 		release(&space->at[i]);
-	vec_reserve(space, space->count + count);
+	vec_reserve(space, space->count + count + 1);
 	memmove(space->at + first + count, space->at + end, (space->count - end) * sizeof(mapping));
 	memcpy(space->at + first, pieces, count * sizeof(mapping));
 	space->count += count - (end - first);

@@ -2,6 +2,7 @@
 /* The executable mappings of one process. */
 #pragma once
 
+#include "libop/base/map.h"
 #include "libop/base/sort.h"
 #include "libop/unwind/rules.h"
 
@@ -14,6 +15,8 @@ struct module {
 	uint32_t mappings;     // from mappings alone
 	uint64_t used_ns;      // for the cache that holds it
 	uint32_t id, id_epoch; // for the profile that is being written
+	bool is_agent;
+	struct map decoded;    // what is known of its instructions; each value is one allocation
 };
 
 // Takes the image and the label, which may be NULL for the image's path. Starts with one reference.
@@ -28,7 +31,7 @@ struct mapping {
 
 typedef VEC(struct mapping) address_space; // sorted, without overlaps
 
-// Replaces whatever was mapped there.
+// Replaces whatever was mapped there: with nothing, if the mapping has neither module nor bias.
 void space_map(address_space *space, struct mapping mapping);
 void space_clear(address_space *space);
 

@@ -29,6 +29,7 @@ struct walker {
 	struct registers registers;
 	size_t chained; // return addresses used from the kernel's chain, once past the copy
 	int signals;
+	uint64_t cfa; // of the last compact rule
 };
 
 static bool is_known(const struct registers *registers, unsigned number)
@@ -119,6 +120,7 @@ static enum walk_end step_compact(struct walker *walker, const struct rule *rule
 	if (!is_known(registers, rule->cfa_register))
 		return WALK_BAD_FRAME;
 	uint64_t cfa = registers->value[rule->cfa_register] + rule->cfa_offset;
+	walker->cfa = cfa;
 	if (cfa <= registers->value[arch->sp])
 		return WALK_BAD_FRAME;
 	if (!stack_read(&walker->input->stack, cfa - arch->word, arch->word,
@@ -206,7 +208,8 @@ static enum walk_end step(struct walker *walker, const struct rule *rule)
 struct walk_frame walk_frame_at(const address_space *space, uint64_t address)
 {
 	const struct mapping *mapping = space_find(space, address);
-	return mapping ? (struct walk_frame){mapping->module, address - mapping->bias}
+	return mapping ? (struct walk_frame){.module = mapping->module,
+					     .address = address - mapping->bias}
 		       : (struct walk_frame){0};
 }
 
@@ -225,7 +228,7 @@ enum walk_end walk_chain(const address_space *space, struct chain chain, struct 
 		if (i && (!frame.module || (rule && rule->kind == RULE_NOT_CALLED)))
 			break;
 		if (gap)
-			vec_push(&walk->frames, {NULL, WALK_GAP});
+			vec_push(&walk->frames, {.address = WALK_GAP});
 		vec_push(&walk->frames, frame);
 		walk->guessed |= i > 0;
 		if (rule && rule->kind == RULE_ROOT)
@@ -259,7 +262,7 @@ static enum walk_end walk_frames(const address_space *space, const struct walk_i
 {
 	struct walker walker = {.input = input, .arch = input->arch, .registers = input->registers};
 	const struct mapping *mapping = NULL;
-	struct rule rule = {.kind = RULE_NONE, .signal = true}; // the callee's
+	struct rule rule = {.kind = RULE_NONE, .signal = !input->at_return}; // the callee's
 	for (size_t depth = 0; depth < STACK_COPY_LIMIT / 4; depth++) {
 		uint64_t pc = walker.registers.value[walker.arch->pc];
 		bool exact = rule.signal, guessed = rule.kind == RULE_GUESS;
@@ -279,14 +282,19 @@ static enum walk_end walk_frames(const address_space *space, const struct walk_i
 				return WALK_NO_RULE;
 			walk->guessed |= rule.cfa_register == walker.arch->fp;
 			if (depth == 1 && may_lack_frame(space, input, &rule))
-				vec_push(&walk->frames, {NULL, WALK_GAP});
+				vec_push(&walk->frames, {.address = WALK_GAP});
 		}
 		rule = *rules_find(module->rules, walker.arch, address, exact);
 		if (rule.kind == RULE_NOT_CALLED)
 			return WALK_BAD_FRAME;
 		// A trampoline is returned to without having made a call.
-		vec_push(&walk->frames, {module, address - !(exact || rule.signal)});
+		vec_push(&walk->frames,
+			 {module, address - !(exact || rule.signal), pc, mapping->bias,
+			  walker.chained ? 0 : walker.registers.value[walker.arch->sp]});
 		enum walk_end end = step(&walker, &rule);
+		if (rule.kind == RULE_COMPACT && !walker.chained && end >= WALK_SHORT_COPY &&
+		    end <= WALK_ABSENT_PAGE)
+			walk->reach = walker.cfa;
 		if (end != WALK_ON)
 			return end;
 	}

@@ -44,6 +44,7 @@ struct walk_input {
 	struct registers registers;
 	struct stack_copy stack;
 	bool stack_goes_on; // the copy is as long as was asked for
+	bool at_return;	    // the first address is a return address
 	struct chain chain;
 };
 
@@ -53,10 +54,12 @@ struct walk_input {
 struct walk_frame {
 	struct module *module; // NULL if nothing is mapped there
 	uint64_t address;      // the image's own; for a caller, within its call instruction
+	uint64_t pc, bias, sp; // at run time; 0 unless it was unwound from the copy
 };
 
 struct walk {
 	VEC(struct walk_frame) frames; // innermost first
+	uint64_t reach;		       // where the outermost ends, if CFI puts that past the copy
 	bool guessed;		       // some caller rests on a frame pointer, and not on CFI
 };
 

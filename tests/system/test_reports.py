@@ -210,7 +210,7 @@ def test_empty_and_foreign_sessions(lab):
 
 
 @pytest.mark.parametrize(
-    "command", sorted(p.name for p in BUILD.glob("o*") if os.access(p, os.X_OK) and p.is_file())
+    "command", sorted(p.name for p in BUILD.glob("o*") if p.is_file() and not p.suffix)
 )
 def test_version_and_manual_page(lab, command):
     assert re.fullmatch(

@@ -29,6 +29,7 @@ Suite *suite_of(const char *name, const TTest *const *tests, size_t count)
 int main(void)
 {
 	SRunner *runner = srunner_create(base_suite());
+	srunner_add_suite(runner, data_suite());
 	srunner_add_suite(runner, ibs_suite());
 	srunner_add_suite(runner, names_suite());
 	srunner_add_suite(runner, settings_suite());

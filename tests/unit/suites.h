@@ -22,6 +22,7 @@ Suite *suite_of(const char *name, const TTest *const *tests, size_t count);
 		 sizeof((const TTest *[]){__VA_ARGS__}) / sizeof(TTest *))
 
 Suite *base_suite(void);
+Suite *data_suite(void);
 Suite *ibs_suite(void);
 Suite *names_suite(void);
 Suite *settings_suite(void);

@@ -46,7 +46,7 @@ NOINLINE static void compare_with_libunwind(void)
 		input.registers.value[i] = context.uc_mcontext.gregs[numbers[i]];
 	uint64_t sp = input.registers.value[arch_64.sp];
 	struct iovec local = {copy, sizeof(copy)},
-		     remote = {(void *)sp, sizeof(copy)}; // NOLINT(performance-no-int-to-ptr)
+		     remote = {(void *)sp, sizeof(copy)};
 	ssize_t size = process_vm_readv(getpid(), &local, 1, &remote, 1, 0);
 	ck_assert_int_gt(size, 0);
 	input.stack = (struct stack_copy){copy, sp, size};
@@ -147,7 +147,8 @@ static enum walk_end walk_saved(const char *pc, uint64_t fp, const uint64_t *wor
 				   .stack_goes_on = true};
 	input.registers =
 		(struct registers){{[5] = AT(t_middle_return), [6] = fp, [7] = SP, [16] = AT(pc)},
-				   (1 << ARCH_REGISTERS) - 1};
+				   (1 << ARCH_REGISTERS) - 1,
+				   0};
 	walk->frames.count = 0;
 	return walk_stack(own_space(), &input, walk);
 }

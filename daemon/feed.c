@@ -1,0 +1,410 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+#include "daemon/feed.h"
+
+#include <errno.h>
+#include <linux/futex.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#include "libop/base/file.h"
+#include "libop/base/queue.h"
+
+enum { LOOK_AHEAD = 512 }; // bytes
+enum { REST_US = 1000 }; // between answers to agents, which may call at every allocation
+
+// Beside the command in the build tree, and otherwise where it is installed, even if that has
+// moved.
+static struct error *find_agent(struct feed *feed)
+{
+	autofree char *self = realpath("/proc/self/exe", NULL);
+	int length = self ? (int)(lbasename(self) - self) : 0;
+	autostrings string_vec places = {0};
+	strings_add(&places, "%.*s" AGENT_NAME, length, self ? self : "");
+	strings_add(&places, "%.*s../lib/oplens/" AGENT_NAME, length, self ? self : "");
+	strings_add(&places, PKGLIBDIR "/" AGENT_NAME);
+	vec_each (place, &places) {
+		feed->agent_fd = open(*place, O_RDONLY | O_CLOEXEC);
+		if (feed->agent_fd < 0)
+			continue;
+		// The loader splits its list at spaces and colons.
+		autofree char *path = strpbrk(*place, " :") ? format_text("/proc/%d/fd/%d",
+									  getpid(), feed->agent_fd)
+							    : xstrdup(*place);
+		const char *others = getenv("LD_PRELOAD");
+		strings_add(&feed->environment, "LD_PRELOAD=%s%s%s", path, others ? ":" : "",
+			    others ? others : "");
+		// AddressSanitizer would end a program in which it is not the first library.
+		const char *options = getenv("ASAN_OPTIONS");
+		strings_add(&feed->environment, "ASAN_OPTIONS=verify_asan_link_order=0:%s",
+			    options ? options : "");
+		return NULL;
+	}
+	return error_new("--memory needs %s, which is missing; run 'make install' again",
+			 places.at[places.count - 1]);
+}
+
+static struct error *make_memory(struct feed *feed)
+{
+	struct stat pid_namespace;
+	feed->fd = memfd_create("oplens-agent", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	if (feed->fd < 0 || stat("/proc/self/ns/pid", &pid_namespace) < 0 ||
+	    ftruncate(feed->fd, (AGENT_SLOTS + 1L) * AGENT_SLOT_SIZE) < 0 ||
+	    fcntl(feed->fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) < 0)
+		return error_os(errno, "make memory to share with the program");
+	void *header = mmap(NULL, AGENT_SLOT_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, feed->fd, 0);
+	if (header == MAP_FAILED)
+		return error_os(errno, "map memory to share with the program");
+	feed->header = header;
+	feed->header->magic = AGENT_MAGIC;
+	feed->header->pid_namespace = pid_namespace.st_ino;
+	feed->header->reader = getpid();
+	strings_add(&feed->environment, AGENT_VARIABLE "=/proc/%d/fd/%d", getpid(), feed->fd);
+	return NULL;
+}
+
+struct error *feed_create(struct feed **ret)
+{
+	struct feed *feed = xcalloc(1, sizeof(*feed));
+	feed->fd = feed->agent_fd = -1;
+	struct error *error = find_agent(feed);
+	if (!error)
+		error = make_memory(feed);
+	if (error)
+		feed_destroy(feed);
+	else
+		*ret = feed;
+	return error;
+}
+
+void feed_destroy(struct feed *feed)
+{
+	if (!feed)
+		return;
+	if (feed->header) {
+		feed->header->closed = feed->header->bell = 1;
+		syscall(SYS_futex, &feed->header->bell, FUTEX_WAKE, 1);
+		feed->ending = true;
+		if (feed->listening)
+			pthread_join(feed->listener, NULL);
+		munmap(feed->header, AGENT_SLOT_SIZE);
+	}
+	for (size_t i = 0; i < AGENT_SLOTS; i++)
+		if (feed->slots[i])
+			munmap(feed->slots[i], AGENT_SLOT_SIZE);
+	close_indirect(&feed->fd);
+
+	close_indirect(&feed->agent_fd);
+	strings_free(&feed->environment);
+	vec_free(&feed->waiting);
+	vec_free(&feed->walk.frames);
+	map_free(&feed->rules_slots);
+	free(feed);
+}
+
+// Agents hold no descriptor, so they call through a futex, which poll cannot wait for.
+static void *listen_for_bell(void *context)
+{
+	struct feed *feed = context;
+	while (!feed->ending) {
+		syscall(SYS_futex, &feed->header->bell, FUTEX_WAIT, 0,
+			&(struct timespec){.tv_nsec = 200 * NS_PER_MS});
+		if (!feed->header->bell || feed->header->closed)
+			continue;
+		feed->called = true;
+		eventfd_write(feed->ready, 1);
+		usleep(REST_US);
+		feed->header->bell = feed->header->closed;
+	}
+	return NULL;
+}
+
+struct error *feed_listen(struct feed *feed, int ready)
+{
+	feed->ready = ready;
+	TRY(thread_start(&feed->listener, "oplens-bell", listen_for_bell, feed));
+	feed->listening = true;
+	return NULL;
+}
+
+bool feed_was_called(struct feed *feed)
+{
+	return atomic_exchange(&feed->called, false);
+}
+
+static uint8_t *slot_bytes(struct feed *feed, uint32_t slot)
+{
+	if (!feed->slots[slot]) {
+		void *bytes = mmap(NULL, AGENT_SLOT_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED,
+				   feed->fd, (slot + 1L) * AGENT_SLOT_SIZE);
+		if (bytes == MAP_FAILED)
+			xmalloc_failed(AGENT_SLOT_SIZE);
+		feed->slots[slot] = bytes;
+	}
+	return feed->slots[slot];
+}
+
+static const struct agent_record *next_record(const struct feed *feed,
+					      const struct waiting_lane *lane)
+{
+	return (const void *)(feed->slots[lane->slot] + lane->tail % AGENT_SLOT_SIZE);
+}
+
+// Steps over padding, and sets the size and time of the next record. False if there is none.
+static bool peek(struct feed *feed, struct waiting_lane *lane)
+{
+	for (; lane->tail < lane->head; lane->tail += lane->size) {
+		const struct agent_record *record = next_record(feed, lane);
+		
+		lane->size = *(const volatile uint32_t *)&record->size;
+		bool padding = record->kind == AGENT_PADDING;
+		if (lane->size % 8 ||
+		    lane->size < (padding ? 8 : offsetof(struct agent_record, length)) ||
+		    lane->size > MIN(lane->head - lane->tail,
+				     AGENT_SLOT_SIZE - lane->tail % AGENT_SLOT_SIZE)) {
+			feed->spoilt = true;
+			lane->tail = lane->head;
+			break;
+		}
+		if (!padding) {
+			lane->time_ns = record->time_ns;
+			return true;
+		}
+	}
+	return false;
+}
+
+static void sift_down(struct feed *feed, size_t at)
+{
+	struct waiting_lane *lanes = feed->waiting.at;
+	for (size_t child; (child = 2 * at + 1) < feed->waiting.count; at = child) {
+		child += child + 1 < feed->waiting.count &&
+			 lanes[child + 1].time_ns < lanes[child].time_ns;
+		if (lanes[at].time_ns <= lanes[child].time_ns)
+			break;
+		struct waiting_lane later = lanes[at];
+		lanes[at] = lanes[child];
+		lanes[child] = later;
+	}
+}
+
+static uint32_t slots_in_use(const struct feed *feed)
+{
+	uint32_t count = feed->header->slots_in_use;
+	return MIN(count, AGENT_SLOTS);
+}
+
+void feed_refresh(struct feed *feed)
+{
+	feed->waiting.count = 0;
+	for (uint32_t index = 0, count = slots_in_use(feed); index < count; index++) {
+		struct agent_slot *slot = &feed->header->slots[index];
+		if (slot->state != SLOT_LANE)
+			continue;
+		struct waiting_lane lane = {
+			.tail = slot->tail & ~UINT64_C(7), .head = slot->head, .slot = index};
+		if (lane.head - lane.tail - 1 >= AGENT_SLOT_SIZE)
+			continue;
+		slot_bytes(feed, index);
+		if (peek(feed, &lane))
+			vec_push(&feed->waiting, lane);
+		slot->tail = lane.tail;
+	}
+	for (size_t at = feed->waiting.count / 2; at--;)
+		sift_down(feed, at);
+}
+
+// The one that the process has now: the oldest that has not been retired.
+static struct agent_rule_entry *rules_of(struct feed *feed, uint32_t pid)
+{
+	uint64_t found = map_get(&feed->rules_slots, pid), oldest_ns = UINT64_MAX;
+	for (uint32_t index = 0, count = found ? 0 : slots_in_use(feed); index < count; index++) {
+		const struct agent_slot *slot = &feed->header->slots[index];
+		if (slot->state == SLOT_RULES && slot->pid == pid && slot->claimed_ns < oldest_ns) {
+			oldest_ns = slot->claimed_ns;
+			found = index + 1;
+			map_put(&feed->rules_slots, pid, found);
+		}
+	}
+	return found ? (void *)slot_bytes(feed, found - 1) : NULL;
+}
+
+// Frames that need more than the stack and frame pointers get no rule, and are always sent whole.
+static union agent_rule translate_rule(const struct rule *rule)
+{
+	if (rule->kind == RULE_ROOT || rule->kind == RULE_NONE || rule->kind == RULE_GUESS)
+		return (union agent_rule){.kind = rule->kind == RULE_ROOT ? AGENT_RULE_ROOT
+									  : AGENT_RULE_NONE};
+	if (rule->kind != RULE_COMPACT || rule->signal ||
+	    (rule->cfa_register != arch_64.sp && rule->cfa_register != arch_64.fp))
+		return (union agent_rule){.bits = 0};
+	union agent_rule translated = {.cfa_offset = rule->cfa_offset,
+				       .kind = rule->cfa_register == arch_64.sp ? AGENT_RULE_SP
+										: AGENT_RULE_FP};
+	for (int i = 0; i < arch_64.saved_count; i++)
+		if (arch_64.saved[i] == arch_64.fp)
+			translated.fp_offset = rule->saved[i];
+	return translated;
+}
+
+static void publish(struct agent_rule_entry *table, uint64_t key, union agent_rule rule)
+{
+	uint32_t home = agent_rule_home(key);
+	struct agent_rule_entry *entry = &table[home];
+	for (uint32_t probe = 0; probe < AGENT_RULE_PROBES; probe++) {
+		struct agent_rule_entry *tried = &table[(home + probe) % AGENT_RULES];
+		if (tried->key == key)
+			return;
+		if (!tried->key) {
+			entry = tried;
+			break;
+		}
+	}
+	entry->key = 1; // no rule's key, and not free either
+	entry->rule = rule.bits;
+	entry->key = key;
+}
+
+// Unwinds the stack that came with a record, and publishes the rules that it took.
+static enum walk_end finish_walk(struct feed *feed, uint32_t pid, const address_space *space,
+				 struct cursor bytes)
+{
+	struct walk_input input = {.arch = &arch_64, .at_return = true};
+	uint64_t pc = cursor_u64(&bytes), sp = cursor_u64(&bytes), fp = cursor_u64(&bytes),
+		 generation = cursor_u64(&bytes);
+	input.registers.value[arch_64.pc] = pc;
+	input.registers.value[arch_64.sp] = sp;
+	input.registers.value[arch_64.fp] = fp;
+	input.registers.known = 1U << arch_64.pc | 1U << arch_64.sp | 1U << arch_64.fp;
+	input.stack = (struct stack_copy){bytes.at, sp, cursor_left(&bytes)};
+	input.stack_goes_on = true;
+	size_t first = feed->walk.frames.count;
+	enum walk_end end = walk_stack(space, &input, &feed->walk);
+
+	struct agent_rule_entry *table = rules_of(feed, pid);
+	for (size_t i = first;
+	     table && i < feed->walk.frames.count && feed->walk.frames.at[i].module; i++) {
+		const struct walk_frame *frame = &feed->walk.frames.at[i];
+		if (frame->pc != frame->address + frame->bias + 1) // it was interrupted by a signal
+			break;
+		union agent_rule rule = translate_rule(
+			rules_find(frame->module->rules, &arch_64, frame->address + 1, false));
+		if (!rule.kind)
+			break;
+		publish(table, agent_rule_key(frame->pc, generation), rule);
+	}
+	return end;
+}
+
+static uint32_t site_of(struct feed *feed, struct recorder *recorder, struct memory_map *memory,
+			const struct agent_record *record, size_t size)
+{
+	static const enum walk_end ends[] = {[ENDING_ROOT] = WALK_ROOT,
+					     [ENDING_NO_RULE] = WALK_NO_RULE,
+					     [ENDING_TOO_DEEP] = WALK_SHORT_COPY};
+	struct allocations *allocations = &recorder->objects->allocations;
+	uint64_t hash = record->context;
+	unsigned ending = record->ending;
+	uint32_t site =
+		ending < ENDING_UNWOUND_BY_READER ? map_get(&memory->ledger.known_sites, hash) : 0;
+	if (site || ending == ENDING_KNOWN)
+		return site;
+	const address_space *space =
+		&tasks_thread(&recorder->tasks,
+			      &(struct record){.pid = memory->pid, .tid = memory->pid})
+			 ->process->space;
+	struct cursor bytes = cursor_over(record->frames, size - sizeof(*record));
+	feed->walk.frames.count = 0;
+	for (size_t left = record->frame_count; left && cursor_left(&bytes); left--)
+		vec_push(&feed->walk.frames, walk_frame_at(space, cursor_u64(&bytes) - 1));
+	enum walk_end end = ending < ENDING_UNWOUND_BY_READER
+				    ? ends[ending]
+				    : finish_walk(feed, memory->pid, space, bytes);
+	site = allocations_site(allocations, &memory->ledger, &feed->walk, end);
+	if (ending < ENDING_UNWOUND_BY_READER)
+		map_put(&memory->ledger.known_sites, hash, site);
+	return site;
+}
+
+static void apply(struct feed *feed, struct recorder *recorder, struct memory_map *memory,
+		  const struct waiting_lane *lane)
+{
+	const struct agent_record *record = next_record(feed, lane);
+	struct objects *objects = recorder->objects;
+	enum agent_kind kind = record->kind;
+	if (kind == AGENT_FREE) {
+		feed->freed[lane->slot] = objects_free(objects, memory, record->address);
+	} else if (kind == AGENT_RESTORE) {
+		objects_restore(objects, memory, feed->freed[lane->slot]);
+	} else if (kind == AGENT_UNMAP && lane->size >= offsetof(struct agent_record, context)) {
+		objects_unmap(objects, memory, record->address, record->length);
+	} else if (lane->size >= sizeof(*record)) {
+		struct heap_block block = {record->address, record->length,
+					   site_of(feed, recorder, memory, record, lane->size)};
+		if (kind == AGENT_ALLOCATE)
+			objects_allocate(objects, memory, block);
+		else if (!objects->allocations.sites.at[block.site].within_agent)
+			objects_map(objects, memory, block, kind == AGENT_REMAP);
+	}
+}
+
+static void look_ahead(const struct feed *feed, const struct memory_map *memory, struct waiting_lane *lane)
+{
+	lane->ahead = MAX(lane->ahead, lane->tail);
+	while (lane->ahead < MIN(lane->head, lane->tail + LOOK_AHEAD) && lane->ahead % AGENT_SLOT_SIZE <= AGENT_SLOT_SIZE - sizeof(struct agent_record)) {
+		const struct agent_record *record = (const void *)(feed->slots[lane->slot] + lane->ahead % AGENT_SLOT_SIZE);
+		__builtin_prefetch((const char *)record + 2L * LOOK_AHEAD);
+		map_prefetch(&memory->heap->blocks, record->address);
+		if (record->kind == AGENT_ALLOCATE)
+			map_prefetch(&memory->ledger.known_sites, record->context);
+		lane->ahead += MAX(record->size & ~7U, 8);
+	}
+}
+
+void feed_advance(struct feed *feed, struct recorder *recorder, uint64_t limit_ns)
+{
+	while (feed->waiting.count && feed->waiting.at->time_ns <= limit_ns) {
+		struct waiting_lane *lane = feed->waiting.at;
+		uint64_t until_ns = limit_ns;
+		for (size_t other = 1; other < MIN(feed->waiting.count, 3); other++)
+			until_ns = MIN(until_ns, lane[other].time_ns);
+		struct agent_slot *slot = &feed->header->slots[lane->slot];
+		struct memory_map *memory = objects_process(recorder->objects, slot->pid);
+		bool more;
+		do {
+			look_ahead(feed, memory, lane);
+			apply(feed, recorder, memory, lane);
+			lane->tail += lane->size;
+		} while ((more = peek(feed, lane)) && lane->time_ns <= until_ns);
+		atomic_store_explicit(&slot->tail, lane->tail, memory_order_release);
+		if (!more)
+			*lane = feed->waiting.at[--feed->waiting.count];
+		sift_down(feed, 0);
+	}
+}
+
+enum heap_coverage feed_retire(void *context, uint32_t pid, uint64_t time_ns)
+{
+	struct feed *feed = context;
+	enum heap_coverage coverage = HEAP_UNSEEN;
+	map_remove(&feed->rules_slots, pid);
+	for (uint32_t index = 0, count = slots_in_use(feed); index < count; index++) {
+		struct agent_slot *slot = &feed->header->slots[index];
+		uint32_t state = slot->state;
+		if (state < SLOT_LANE || slot->pid != pid || slot->claimed_ns > time_ns)
+			continue;
+		if (state == SLOT_RULES)
+			coverage = slot->trouble & TROUBLE_OWN_ALLOCATOR ? HEAP_BYPASSED
+				   : slot->trouble || feed->spoilt	 ? HEAP_CUT_SHORT
+									 : HEAP_SEEN;
+		// At the end of the run, the process may still be writing there.
+		if (time_ns == UINT64_MAX)
+			continue;
+		fallocate(feed->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+			  (index + 1L) * AGENT_SLOT_SIZE, AGENT_SLOT_SIZE);
+		slot->head = slot->tail = slot->trouble = 0;
+		slot->state = SLOT_FREE;
+	}
+	return coverage;
+}

@@ -1,0 +1,45 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/* operf's side of the agent: the shared memory, and its records merged in order of time. */
+#pragma once
+
+#include <pthread.h>
+
+#include "daemon/agent/protocol.h"
+#include "libop/attribute/recorder.h"
+
+// A lane that has records waiting.
+struct waiting_lane {
+	uint64_t time_ns; // of its next record
+	uint64_t tail, ahead, head; // the tables have been prefetched for records up to `ahead`
+	uint32_t slot, size; // the size is read once, since the program could change it
+};
+
+struct feed {
+	int fd, agent_fd;
+	int ready; // borrowed
+	struct agent_header *header;
+	uint8_t *slots[AGENT_SLOTS];	      // mapped on demand
+	struct heap_block freed[AGENT_SLOTS]; // the last block of each lane
+	string_vec environment;		      // "NAME=value" for the command
+	pthread_t listener;
+	bool listening;
+	atomic_bool ending, called;
+	bool spoilt;			  // a program wrote over its lane
+	VEC(struct waiting_lane) waiting; // a binary heap by time
+	struct map rules_slots;		  // by process id: the slot, plus 1
+	struct walk walk;
+};
+
+// Finds the agent and makes the memory. It starts no thread, so a fork may follow.
+struct error *feed_create(struct feed **ret);
+void feed_destroy(struct feed *feed);
+// Signals an eventfd, which must outlast the feed, whenever an agent calls.
+struct error *feed_listen(struct feed *feed, int ready);
+// Whether an agent has called since the last time.
+bool feed_was_called(struct feed *feed);
+// Looks for new records. Those up to any time before this call are then known.
+void feed_refresh(struct feed *feed);
+// Passes on the known records up to a time.
+void feed_advance(struct feed *feed, struct recorder *recorder, uint64_t limit_ns);
+// Frees the slots of a process whose program ended at that time, and returns how it was recorded.
+enum heap_coverage feed_retire(void *feed, uint32_t pid, uint64_t time_ns);

@@ -1,0 +1,351 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+#include "libop/attribute/objects.h"
+
+#include "libop/image/proc_maps.h"
+
+enum { RED_ZONE_BYTES = 128, PAGE = 4096 };
+
+// The bias of one of the other mappings: a kind, and a path or a thread.
+static uint64_t other_of(enum object_kind kind, uint32_t id)
+{
+	return map_key(kind, id);
+}
+
+struct objects *objects_create(struct tasks *tasks, struct context_builder *contexts)
+{
+	struct objects *objects = xmalloc(sizeof(*objects));
+	*objects = (struct objects){.tasks = tasks, .sink = contexts->sink};
+	allocations_init(&objects->allocations, contexts);
+	strtab_init(&objects->paths);
+	return objects;
+}
+
+static void memory_destroy(struct memory_map *memory)
+{
+	heap_unref(memory->heap);
+	ledger_deinit(&memory->ledger);
+	space_clear(&memory->regions);
+	space_clear(&memory->others);
+	free(memory);
+}
+
+void objects_destroy(struct objects *objects)
+{
+	if (!objects)
+		return;
+	for (struct map_slot *slot = NULL; (slot = map_next(&objects->processes, slot));)
+		memory_destroy(slot->pointer);
+	map_free(&objects->processes);
+	allocations_deinit(&objects->allocations);
+	strtab_deinit(&objects->paths);
+	free(objects);
+}
+
+struct memory_map *objects_process(struct objects *objects, uint32_t pid)
+{
+	if (objects->recent && objects->recent->pid == pid)
+		return objects->recent;
+	struct memory_map *memory = map_get_pointer(&objects->processes, pid);
+	if (!memory) {
+		memory = xmalloc(sizeof(*memory));
+		*memory = (struct memory_map){.pid = pid, .heap = heap_create()};
+		ledger_init(&memory->ledger, &objects->allocations);
+		map_put_pointer(&objects->processes, pid, memory);
+	}
+	return objects->recent = memory;
+}
+
+static void write_ledger(struct objects *objects, struct memory_map *memory, uint64_t now_ns,
+			 bool end)
+{
+	if (!memory->ledger.sites.count)
+		return;
+	struct thread *leader = tasks_thread(
+		objects->tasks, &(struct record){.pid = memory->pid, .tid = memory->pid});
+	struct entry blank = {.time_us = tasks_time_us(objects->tasks, now_ns),
+			      .task = tasks_row(objects->tasks, objects->sink, leader)};
+	allocations_write(&objects->allocations, &memory->ledger, blank, end);
+}
+
+static void note_coverage(struct objects *objects, const struct memory_map *memory,
+			  uint64_t time_ns)
+{
+	static const char *const causes[] = {
+		[HEAP_UNSEEN] =
+			"the agent could not be loaded into it: it is static, setuid or 32-bit, runs as another user or in another namespace, or lost LD_PRELOAD",
+		[HEAP_BYPASSED] = "its allocator is linked into the program itself",
+		[HEAP_CUT_SHORT] =
+			"the agent had to stop early, and what it says from then on may be out of date",
+	};
+	enum heap_coverage coverage =
+		objects->retire ? objects->retire(objects->retire_context, memory->pid, time_ns)
+				: HEAP_SEEN;
+	const struct process *process = map_get_pointer(&objects->tasks->processes, memory->pid);
+	// A forked process joins only once it allocates.
+	if (coverage != HEAP_SEEN && process && memory->sampled &&
+	    (memory->ran_exec || coverage != HEAP_UNSEEN))
+		sink_note(objects->sink, "The heap of %s is not known by its allocation sites: %s.",
+			  process->name, causes[coverage]);
+}
+
+static void end_process(struct objects *objects, uint32_t pid, uint64_t time_ns)
+{
+	struct memory_map *memory = map_get_pointer(&objects->processes, pid);
+	if (!memory)
+		return;
+	write_ledger(objects, memory, time_ns, true);
+	note_coverage(objects, memory, time_ns);
+	map_remove(&objects->processes, pid);
+	objects->recent = NULL;
+	memory_destroy(memory);
+}
+
+static void take_fork(struct objects *objects, const struct record *record)
+{
+	if (record->pid != record->tid) {
+		struct memory_map *memory = objects_process(objects, record->pid);
+		memory->threads += memory->threads > 0;
+		return;
+	}
+	end_process(objects, record->pid, record->time_ns);
+	const struct memory_map *parent = map_get_pointer(&objects->processes, record->parent.pid);
+	struct memory_map *child = objects_process(objects, record->pid);
+	child->threads = 1;
+	if (!parent || (record->misc & PERF_RECORD_MISC_FORK_EXEC))
+		return;
+	heap_unref(child->heap);
+	child->heap = parent->heap;
+	child->heap->references++;
+	vec_each (region, &parent->regions)
+		vec_push(&child->regions, *region);
+	vec_each (other, &parent->others)
+		vec_push(&child->others, *other);
+}
+
+static void map_other(struct objects *objects, uint32_t pid, uint64_t start, uint64_t size,
+		      const char *path)
+{
+	struct mapping mapping = {.start = start, .end = start + size};
+	if (equal(path, "[stack]")) {
+		mapping.bias = other_of(OBJECT_STACK, pid);
+	} else if (!path_is_anonymous(path) && *path == '/') {
+		mapping.bias = other_of(OBJECT_FILE, strtab_add(&objects->paths, path));
+	}
+	space_map(&objects_process(objects, pid)->others, mapping);
+}
+
+void objects_take(struct objects *objects, const struct record *record)
+{
+	struct memory_map *memory = map_get_pointer(&objects->processes, record->pid);
+	if (record->type == PERF_RECORD_FORK) {
+		take_fork(objects, record);
+	} else if (record->type == PERF_RECORD_EXIT) {
+		if (memory && (memory->threads ? !--memory->threads : record->pid == record->tid))
+			end_process(objects, record->pid, record->time_ns);
+	} else if (record->type == PERF_RECORD_COMM) {
+		if (!(record->misc & PERF_RECORD_MISC_COMM_EXEC))
+			return;
+		end_process(objects, record->pid, record->time_ns);
+		memory = objects_process(objects, record->pid);
+		memory->threads = 1;
+		memory->ran_exec = true;
+	} else if ((record->misc & PERF_RECORD_MISC_CPUMODE_MASK) == PERF_RECORD_MISC_USER) {
+		map_other(objects, record->pid, record->mmap.start, record->mmap.size,
+			  record->mmap.path);
+	}
+}
+
+void objects_read_process(struct objects *objects, uint32_t pid)
+{
+	cleanup(proc_maps_free) proc_maps maps = {0};
+	proc_maps_read(pid, &maps);
+	vec_each (map, &maps)
+		map_other(objects, pid, map->start, map->size, map->path);
+}
+
+void objects_write(struct objects *objects, uint64_t now_ns, bool end)
+{
+	// Every part that a site is written to needs its whole context, so that is done seldom.
+	bool due = end || (objects->written_ns && now_ns - objects->written_ns > 10 * NS_PER_S);
+	if (due || !objects->written_ns)
+		objects->written_ns = now_ns;
+	if (!due)
+		return;
+	autovec id_vec gone = {0};
+	for (struct map_slot *slot = NULL; (slot = map_next(&objects->processes, slot));) {
+		struct memory_map *memory = slot->pointer;
+		if (!map_get(&objects->tasks->processes, memory->pid)) {
+			vec_push(&gone, memory->pid);
+			continue;
+		}
+		write_ledger(objects, memory, now_ns, end);
+		
+		if (end)
+			note_coverage(objects, memory, UINT64_MAX);
+	}
+	vec_each (pid, &gone)
+		end_process(objects, *pid, now_ns);
+}
+
+static void release(struct objects *objects, struct memory_map *memory, struct heap_block block)
+{
+	allocations_change(&objects->allocations, &memory->ledger, block.site,
+			   -(int64_t)block.size);
+}
+
+void objects_allocate(struct objects *objects, struct memory_map *memory, struct heap_block block)
+{
+	if (!block.site)
+		return;
+	heap_unshare(&memory->heap);
+	release(objects, memory, heap_add(memory->heap, block));
+	allocations_count(&objects->allocations, &memory->ledger, block.site, block.size);
+}
+
+struct heap_block objects_free(struct objects *objects, struct memory_map *memory, uint64_t start)
+{
+	heap_unshare(&memory->heap);
+	struct heap_block block = heap_remove(memory->heap, start);
+	release(objects, memory, block);
+	return block;
+}
+
+void objects_restore(struct objects *objects, struct memory_map *memory, struct heap_block block)
+{
+	if (!block.site)
+		return;
+	heap_unshare(&memory->heap);
+	heap_add(memory->heap, block);
+	allocations_change(&objects->allocations, &memory->ledger, block.site, (int64_t)block.size);
+}
+
+void objects_unmap(struct objects *objects, struct memory_map *memory, uint64_t start,
+		   uint64_t size)
+{
+	uint64_t end = start + roundup(size, PAGE);
+	memory->unmapped_region = space_find(&memory->regions, start);
+	for (size_t i = vec_count_up_to(&memory->regions, end - 1);
+	     i && memory->regions.at[i - 1].end > start; i--) {
+		const struct mapping *region = &memory->regions.at[i - 1];
+		release(objects, memory,
+			(struct heap_block){.size = MIN(end, region->end) -
+						    MAX(start, region->start),
+					    .site = region->bias});
+	}
+	space_map(&memory->regions, (struct mapping){.start = start, .end = end});
+}
+
+void objects_map(struct objects *objects, struct memory_map *memory, struct heap_block block,
+		 bool moved)
+{
+	bool was_region = memory->unmapped_region;
+	objects_unmap(objects, memory, block.start, block.size);
+	if (!block.site || (moved && !was_region))
+		return;
+	block.size = roundup(block.size, PAGE);
+	space_map(&memory->regions, (struct mapping){.start = block.start,
+						     .end = block.start + block.size,
+						     .bias = block.site});
+	allocations_count(&objects->allocations, &memory->ledger, block.site, block.size);
+}
+
+// The part of a walk that lies on the stack that was sampled.
+static bool stack_bounds(const struct walk *walk, uint64_t *low, uint64_t *high)
+{
+	*low = *high = 0;
+	vec_each (frame, &walk->frames) {
+		if (!frame->sp)
+			continue;
+		if (!*low)
+			*low = frame->sp - RED_ZONE_BYTES;
+		else if (frame->sp < *high || frame->sp - *high > STACK_COPY_LIMIT)
+			return true;
+		*high = frame->sp;
+	}
+	*high = MAX(*high, walk->reach);
+	return *low;
+}
+
+static void see_stack(struct memory_map *memory, const struct thread *thread,
+		      const struct walk *walk)
+{
+	uint64_t low, high;
+	if (!stack_bounds(walk, &low, &high))
+		return;
+	uint64_t mine = other_of(OBJECT_STACK, thread->tid);
+	const struct mapping *known = space_find(&memory->others, high - 1);
+	if (known && known->bias == mine && known->start <= low)
+		return;
+	space_map(&memory->others,
+		  (struct mapping){.start = low,
+				   .end = known && known->bias == mine ? known->end : high,
+				   .bias = mine});
+}
+
+static bool find_own_frame(struct objects *objects, const struct thread *thread,
+			   const struct walk *walk, uint64_t address, struct object *ret)
+{
+	uint64_t low, high;
+	if (!stack_bounds(walk, &low, &high) || address < low || address >= high)
+		return false;
+	// A frame reaches from its own stack pointer to its caller's.
+	const struct walk_frame *owner = NULL;
+	vec_each (frame, &walk->frames) {
+		if (owner && frame->sp > address)
+			break;
+		owner = frame->sp ? frame : owner;
+	}
+	*ret = (struct object){.kind = OBJECT_STACK, .tid = thread->tid};
+	if (owner && owner->module)
+		ret->frame = sink_frame(objects->sink, owner->module, owner->address, false);
+	return true;
+}
+
+static bool find_static(struct objects *objects, const struct process *process, uint64_t address,
+			struct object *ret)
+{
+	// An image's data lies around its code.
+	size_t next = vec_count_up_to(&process->space, address);
+	for (size_t i = next ? next - 1 : 0; i <= next && i < process->space.count; i++) {
+		const struct mapping *code = &process->space.at[i];
+		const struct image *image = code->module->image;
+		if (address - code->bias >= image->load_start &&
+		    address - code->bias < image->load_end) {
+			*ret = (struct object){.kind = OBJECT_STATIC,
+					       .frame = sink_frame(objects->sink, code->module,
+								   address - code->bias, true)};
+			return true;
+		}
+	}
+	return false;
+}
+
+uint32_t objects_find(struct objects *objects, const struct thread *thread, const struct walk *walk,
+		      uint64_t address)
+{
+	struct memory_map *memory = objects_process(objects, thread->process->pid);
+	struct profile *profile = &objects->sink->profile;
+	struct object object;
+	memory->sampled = true;
+	see_stack(memory, thread, walk);
+	if (!address || arch_is_kernel_address(address))
+		return 0;
+	if (find_own_frame(objects, thread, walk, address, &object))
+		return profile_add(profile, TABLE_OBJECT, &object);
+	const struct mapping *region = space_find(&memory->regions, address),
+			     *other = space_find(&memory->others, address);
+	uint32_t site = heap_find(memory->heap, address).site;
+	if (site || region)
+		return allocations_object(&objects->allocations, site ? site : region->bias);
+	if (find_static(objects, thread->process, address, &object))
+		return profile_add(profile, TABLE_OBJECT, &object);
+	if (!other)
+		return 0;
+	object = (struct object){.kind = other->bias >> 32};
+	if (object.kind == OBJECT_STACK)
+		object.tid = (uint32_t)other->bias;
+	else
+		object.name = strtab_add(&profile->strings,
+					 strtab_get(&objects->paths, (uint32_t)other->bias));
+	return profile_add(profile, TABLE_OBJECT, &object);
+}

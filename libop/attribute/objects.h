@@ -1,0 +1,64 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/* Which data object an address was in, at the moment of a sample. */
+#pragma once
+
+#include "libop/attribute/allocations.h"
+#include "libop/attribute/heap.h"
+#include "libop/attribute/tasks.h"
+
+// The data of one process.
+struct memory_map {
+	uint32_t pid;
+	uint32_t threads; // that are alive, as far as their forks were seen
+	bool sampled, ran_exec;
+	bool unmapped_region; // what was last unmapped was one
+	struct heap *heap;
+	struct ledger ledger;
+	// In these two a mapping has no module, and its bias says what it is.
+	address_space regions; // that the program mapped itself: their sites
+	address_space others;  // files and stacks
+};
+
+enum heap_coverage { HEAP_SEEN, HEAP_UNSEEN, HEAP_BYPASSED, HEAP_CUT_SHORT };
+
+// Is told of the end of each process's program, and says how well its heap was recorded.
+typedef enum heap_coverage (*retire_fn)(void *context, uint32_t pid, uint64_t time_ns);
+
+struct objects {
+	struct tasks *tasks;
+	struct sink *sink;
+	struct allocations allocations;
+	struct map processes; // by id, to struct memory_map
+	struct memory_map *recent;
+	struct strtab paths;
+	uint64_t written_ns; // when the ledgers last were
+	retire_fn retire; // NULL without an agent
+	void *retire_context;
+};
+
+struct objects *objects_create(struct tasks *tasks, struct context_builder *contexts);
+void objects_destroy(struct objects *objects);
+struct memory_map *objects_process(struct objects *objects, uint32_t pid);
+// Takes a FORK, EXIT, COMM, MMAP or MMAP2 record, before the tasks do.
+void objects_take(struct objects *objects, const struct record *record);
+// Reads the data mappings of a live process.
+void objects_read_process(struct objects *objects, uint32_t pid);
+// Adds entries for the allocations so far. At the `end`, all processes are taken to have ended.
+void objects_write(struct objects *objects, uint64_t now_ns, bool end);
+
+void objects_allocate(struct objects *objects, struct memory_map *memory, struct heap_block block);
+// Returns the block.
+struct heap_block objects_free(struct objects *objects, struct memory_map *memory, uint64_t start);
+void objects_restore(struct objects *objects, struct memory_map *memory, struct heap_block block);
+// A block that was `moved` there may be a file's, which then keeps its name.
+void objects_map(struct objects *objects, struct memory_map *memory, struct heap_block block,
+		 bool moved);
+void objects_unmap(struct objects *objects, struct memory_map *memory, uint64_t start,
+		   uint64_t size);
+
+/*
+ * The object at an address, for a sample with those frames; 0 if it is in none that is known. Call
+ * it for samples without an address too: their frames show where the thread's stack is.
+ */
+uint32_t objects_find(struct objects *objects, const struct thread *thread, const struct walk *walk,
+		      uint64_t address);

@@ -1,0 +1,73 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+#include "libop/attribute/timer_access.h"
+
+#include "libop/unwind/expression.h"
+
+enum { FUNCTION_LIMIT = 1 << 20 };
+
+// A module's plans are filed by address, and its listings by their start with this bit.
+#define LISTING_KEY (UINT64_C(1) << 63)
+
+static const struct listing *listing_at(struct module *module, uint64_t address)
+{
+	uint64_t start = rules_function(module->rules, address);
+	struct listing *listing =
+		start ? map_get_pointer(&module->decoded, start | LISTING_KEY) : NULL;
+	autovec byte_vec code = {0};
+	if (start && !listing &&
+	    rules_function_code(module->rules, address, FUNCTION_LIMIT, &code)) {
+		listing = listing_create(start, code.at, code.count);
+		map_put_pointer(&module->decoded, start | LISTING_KEY, listing);
+	}
+	return listing;
+}
+
+static const struct access_plan *plan_at(struct module *module, uint64_t address)
+{
+	struct access_plan *plan = map_get_pointer(&module->decoded, address);
+	if (!plan) {
+		plan = access_plan_create(listing_at(module, address), address);
+		map_put_pointer(&module->decoded, address, plan);
+	}
+	return plan;
+}
+
+static uint64_t evaluate(const struct way *way, const struct registers *registers,
+			 const struct stack_copy *stack, uint64_t bias)
+{
+	uint64_t sum = way->constant + way->biases * bias;
+	for (const struct term *term = way->terms; term < way->terms + way->term_count; term++) {
+		uint64_t value = registers->value[term->number];
+		if (!(registers->known >> term->number & 1) ||
+		    (term->in_memory && !stack_read(stack, value + term->offset, 8, &value)))
+			return 0;
+		sum += value * term->factor;
+	}
+	return sum;
+}
+
+bool timer_access_of(const address_space *space, const struct record *record,
+		     struct timer_access *ret)
+{
+	const struct sample *sample = &record->sample;
+	const struct mapping *mapping = space_find(space, sample->ip);
+	struct registers registers;
+	if (!mapping ||
+	    arch_read_registers(sample->register_abi, record->event->attr.sample_regs_user,
+				sample->registers, &registers) != &arch_64)
+		return false;
+	bool sure;
+	const struct way *way = access_plan_choose(
+		plan_at(mapping->module, sample->ip - mapping->bias), registers.flags, &sure);
+	if (!way)
+		return false;
+	struct timer_access result = {.access.traits = way->traits,
+				      .ip = sure ? way->instruction + mapping->bias : sample->ip};
+	struct stack_copy stack = {sample->stack, registers.value[arch_64.sp], sample->stack_size};
+	if (sure && way->certainty != ADDRESS_LOST)
+		result.evidence = evaluate(way, &registers, &stack, mapping->bias);
+	if (way->certainty == ADDRESS_EXACT)
+		result.access.address = result.evidence;
+	*ret = result;
+	return true;
+}

@@ -1,0 +1,17 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/* The memory access behind a timer sample, on a machine whose hardware reports none. */
+#pragma once
+
+#include "libop/arch/x86_access.h"
+#include "libop/stream/record.h"
+#include "libop/unwind/space.h"
+
+struct timer_access {
+	struct memory_access access;
+	uint64_t ip;	   // of the instruction that made it
+	uint64_t evidence; // an address in the same object, or 0
+};
+
+// False if the sample follows no access.
+bool timer_access_of(const address_space *space, const struct record *record,
+		     struct timer_access *ret);

@@ -1,0 +1,47 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/*
+ * Data objects as reports know them. Many rows of a profile are one thing: the addresses within a
+ * variable, or allocation contexts that differ only inside wrappers such as std::allocator.
+ */
+#pragma once
+
+#include "libop/base/bytes.h"
+#include "libop/report/labels.h"
+
+enum { THING_UNKNOWN = 1, THING_UNRESOLVED }; // the ids of no object, and of no address
+
+struct thing {
+	struct thing_key {
+		uint32_t kind; // enum object_kind
+		uint32_t id;   // a step of a heap context; a variable; a path; or the function that
+			       // owns a stack frame
+		uint32_t tid;
+	} key;
+	char *name; // made on demand
+};
+
+struct things {
+	struct labels *labels;
+	struct intern table;
+	struct intern steps; // heap contexts, call by call: a parent step and a location
+	id_vec of_object, step_of_node;
+	byte_vec is_foreign; // by image: its accesses are not the program's
+};
+
+void things_init(struct things *things, struct labels *labels);
+void things_deinit(struct things *things);
+// 0 if the entry is not about data.
+uint32_t things_of_entry(struct things *things, const struct entry *entry);
+// "heap", "static", "stack", "file", "unknown" or "unresolved".
+const char *thing_kind(const struct things *things, uint32_t id);
+// Such as "load_prices (prices.c:31)", "orders", or "frame of main, thread 12".
+const char *thing_name(struct things *things, uint32_t id);
+// The function that allocated it, or the name of a variable or file; for selection.
+const char *thing_word(struct things *things, uint32_t id);
+// Replaces the names with its allocation's context, outermost first; with none if it is no heap
+// object.
+void thing_context(const struct things *things, uint32_t id, name_vec *names);
+// The size of a variable, or 0.
+uint64_t thing_size(const struct things *things, uint32_t id);
+// The string that follows a variable's name to give the entry's field, or 0.
+uint32_t entry_field(const struct profile *profile, const struct entry *entry);

@@ -1,0 +1,316 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/* Data objects: which are slow, how large they are, and who touches them. */
+#include <inttypes.h>
+
+#include "libop/base/sort.h"
+#include "libop/base/text.h"
+#include "libop/report/accesses.h"
+
+enum { DETAILS_IN_TEXT = 3, LINES_EACH = 4, CONTEXT_ROOM = 56 };
+
+struct heap_figures {
+	uint64_t allocations, bytes, live;
+};
+
+// A part of one object's accesses: those from one context, or to one field.
+struct detail {
+	struct detail_key {
+		uint32_t thing, context, location, field;
+	} key;
+	struct amount amount;
+	uint64_t stores;
+};
+
+struct data_view {
+	const struct view *view;
+	const struct query *query;
+	struct accesses accesses; // by thing
+	struct tree contexts;
+	struct intern details;
+	VEC(struct ranked {
+		uint64_t key;
+		const struct detail *detail;
+	}) ranked;		       // by thing, heaviest first
+	VEC(struct heap_figures) heap; // by thing
+	uint64_t inferred;
+};
+
+static void add_detail(struct data_view *data, struct detail_key key, const struct entry *entry)
+{
+	struct detail *detail = intern_row(&data->details, intern_add(&data->details, &key));
+	amounts_add(&detail->amount, &(struct amount){entry->count, entry->weight}, 1);
+	detail->stores += entry->access.store ? entry->count : 0;
+}
+
+static void take_access(void *context, const struct entry *entry)
+{
+	struct data_view *data = context;
+	const struct profile *profile = data->query->profile;
+	uint32_t thing = things_of_entry(data->query->things, entry),
+		 field = entry_field(profile, entry);
+	if (!thing)
+		return;
+	const struct location *at = profile_location(
+		profile,
+		profile_frame_location(profile, profile_node(profile, entry->node)->frame));
+	uint32_t line = profile_add(data->query->profile, TABLE_LOCATION,
+				    &(struct location){.file = at->file, .line = at->line});
+	add_detail(data,
+		   (struct detail_key){thing, tree_place(&data->contexts, 0, entry->node), line, 0},
+		   entry);
+	if (field)
+		add_detail(data, (struct detail_key){.thing = thing, .field = field}, entry);
+	data->inferred +=
+		entry->access.bits && entry->object && !entry->address ? entry->weight : 0;
+}
+
+static void take_allocation(void *context, const struct entry *entry)
+{
+	struct data_view *data = context;
+	const struct profile *profile = data->query->profile;
+	uint32_t thing = things_of_entry(data->query->things, entry);
+	const char *metric = profile_string(
+		profile,
+		profile_metric(profile, profile_shape(profile, entry->shape)->metric)->name);
+	vec_extend(&data->heap, thing + 1);
+	struct heap_figures *figures = &data->heap.at[thing];
+	figures->allocations += entry->count;
+	*(equal(metric, METRIC_ALLOCATED) ? &figures->bytes
+	  : &figures->live) += entry->weight;
+}
+
+static void gather(struct data_view *data)
+{
+	const struct query *query = data->query;
+	accesses_sum(&data->accesses, query, GROUP_OBJECT);
+	tree_open(&data->contexts, query,
+		  (struct tree_options){.inlined = true, .fold_recursion = true});
+	intern_init(&data->details, sizeof(struct detail), sizeof(struct detail_key));
+	query_visit(query, take_access, data);
+	query_visit_series(query, METRIC_HEAP, take_allocation, data);
+	vec_extend(&data->heap, query->things->table.count);
+	for (uint32_t id = 1; id < data->details.count; id++) {
+		const struct detail *detail = intern_row(&data->details, id);
+		vec_push(&data->ranked, {~detail->amount.weight, detail});
+	}
+	vec_sort_by_key(&data->ranked);
+	vec_each (item, &data->ranked)
+		item->key = map_key(item->detail->key.thing, !item->detail->key.field);
+	vec_sort_by_key(&data->ranked);
+}
+
+// An object's fields, or the contexts that touch it.
+static const struct ranked *details_of(const struct data_view *data, uint32_t thing, bool contexts,
+				       size_t *count)
+{
+	size_t first = vec_count_up_to(&data->ranked, map_key(thing, contexts) - 1);
+	*count = vec_count_up_to(&data->ranked, map_key(thing, contexts)) - first;
+	return data->ranked.at + first;
+}
+
+static char *field_name(const struct data_view *data, const struct detail *detail)
+{
+	return concat(thing_name(data->query->things, detail->key.thing),
+		      profile_string(data->query->profile, detail->key.field), NULL);
+}
+
+static void write_origin(const struct data_view *data, uint32_t thing)
+{
+	const struct view *view = data->view;
+	struct things *things = data->query->things;
+	const struct heap_figures *heap = &data->heap.at[thing];
+	autovec name_vec context = {0};
+	thing_context(things, thing, &context);
+	fprintf(view->out, "%-10s  %s", thing_kind(things, thing),
+		context.count ? "allocated at " : "");
+	view_put(view, thing == THING_UNKNOWN	   ? "(in no object that is known)"
+		       : thing == THING_UNRESOLVED ? "(the address could not be worked out)"
+						   : thing_name(things, thing));
+	if (context.count > 1 && !equal(context.at[--context.count], "main")) {
+		fputs(", called from ", view->out);
+		view_put_context(view, &context, CONTEXT_ROOM);
+	}
+	autofree char *size =
+		text_from_size(heap->allocations ? heap->bytes : thing_size(things, thing));
+	if (heap->allocations)
+		fprintf(view->out, "; %s in %" PRIu64 " allocation%s", size, heap->allocations,
+			heap->allocations == 1 ? "" : "s");
+	else if (thing_size(things, thing))
+		fprintf(view->out, "; %s", size);
+	fputc('\n', view->out);
+}
+
+static void write_detail(const struct data_view *data, const struct detail *detail)
+{
+	const struct view *view = data->view;
+	fprintf(view->out, "%17.1f%%  ",
+		percent_of(detail->amount.weight, data->accesses.total.weight));
+	if (detail->key.field) {
+		autofree char *name = field_name(data, detail);
+		fputs("field ", view->out);
+		view_put(view, name);
+	} else {
+		const struct location *at =
+			profile_location(data->query->profile, detail->key.location);
+		autofree char *line = label_line(data->query->labels, at->file, at->line);
+		const char *verb = !data->accesses.total.loads && !data->accesses.total.stores ? ""
+				   : detail->stores * 2 > detail->amount.samples ? "written "
+										 : "read ";
+		autofree char *place = format_text("%s%s%s%sin ", verb, line ? "at " : "",
+						   line ? line : "", line ? " " : "");
+		autovec name_vec context = {0};
+		tree_context(&data->contexts, detail->key.context, &context);
+		view_put(view, place);
+		view_put_context(view, &context, CONTEXT_ROOM);
+	}
+	fputc('\n', view->out);
+}
+
+static void write_object(const struct data_view *data, const struct access_row *row)
+{
+	const struct view *view = data->view;
+	uint32_t thing = row->key - 1;
+	fprintf(view->out, "%6.1f%%  ", percent_of(row->weight, data->accesses.total.weight));
+	write_origin(data, thing);
+	if (row->timed) {
+		fprintf(view->out, "%17.1f%%  of all latency; mean %.0f cycles",
+			percent_of(row->latency_weight, data->accesses.total.latency_weight),
+			access_mean_latency(row));
+		access_write_levels(view, row);
+		fputc('\n', view->out);
+	}
+	for (int contexts = 0; contexts < 2; contexts++) {
+		size_t count;
+		const struct ranked *items = details_of(data, thing, contexts, &count);
+		for (size_t i = 0; i < MIN(count, DETAILS_IN_TEXT); i++) {
+			bool plain_element =
+				!contexts && !strchr(profile_string(data->query->profile,
+								    items[i].detail->key.field),
+						     '.');
+			if (!plain_element &&
+			    (!i || items[i].detail->amount.weight * 10 >= row->weight))
+				write_detail(data, items[i].detail);
+		}
+	}
+}
+
+static void write_text(const struct data_view *data)
+{
+	const struct view *view = data->view;
+	const struct accesses *accesses = &data->accesses;
+	if (!view->no_header) {
+		const struct series *series = query_shown(data->query, 0);
+		if (!equal(series->name, METRIC_ACCESSES))
+			fprintf(view->out,
+				"Shares of %s, from %" PRIu64 " samples with a data object.\n",
+				series->name, accesses->total.samples);
+		else
+			fprintf(view->out, "Shares of %s, from %" PRIu64 " samples in user mode.\n",
+				view_by_timer(data->query)
+					? "the time spent at memory accesses, by the timer"
+					: "the memory accesses that the hardware sampled",
+				accesses->total.samples);
+		if (percent_of(data->inferred, accesses->total.weight) >= 1)
+			fprintf(view->out,
+				"For %.0f%% the address was overwritten, and the object is inferred from its array or the next node.\n",
+				percent_of(data->inferred, accesses->total.weight));
+		view_write_notes(view);
+		fputc('\n', view->out);
+	}
+	size_t shown = 0, most = view_rows(view, accesses->rows.count, LINES_EACH);
+	vec_each (row, &accesses->rows) {
+		double percent = percent_of((*row)->weight, accesses->total.weight);
+		// What is not known is always shown.
+		if ((*row)->key - 1 > THING_UNRESOLVED &&
+		    (shown >= most || percent < view->threshold))
+			continue;
+		write_object(data, *row);
+		shown++;
+	}
+	view_write_omitted(view, shown, accesses->rows.count);
+}
+
+static void write_details(struct table *table, const struct data_view *data, uint32_t thing,
+			  bool contexts)
+{
+	size_t count;
+	const struct ranked *items = details_of(data, thing, contexts, &count);
+	table_open_list(table, contexts ? "contexts" : "fields");
+	for (size_t i = 0; table->json && i < count; i++) {
+		const struct detail *detail = items[i].detail;
+		const struct location *at =
+			profile_location(data->query->profile, detail->key.location);
+		autofree char *field = contexts ? NULL : field_name(data, detail);
+		autovec name_vec context = {0};
+		table_open_object(table, NULL);
+		if (contexts) {
+			tree_context(&data->contexts, detail->key.context, &context);
+			table_texts(table, "context", context.at, context.count);
+			table_text(table, "file",
+				   at->file ? profile_string(data->query->profile, at->file)
+					    : NULL);
+			table_number(table, "line", at->line);
+		} else {
+			table_text(table, "field", field);
+		}
+		table_number(table, "samples", detail->amount.samples);
+		table_real(table, "percent",
+			   percent_of(detail->amount.weight, data->accesses.total.weight));
+		table_close(table);
+	}
+	table_close(table);
+}
+
+static void write_row(struct table *table, const struct data_view *data,
+		      const struct access_row *row)
+{
+	struct things *things = data->query->things;
+	uint32_t thing = row->key - 1;
+	const struct heap_figures *heap = &data->heap.at[thing];
+	autovec name_vec context = {0};
+	thing_context(things, thing, &context);
+	table_open_object(table, NULL);
+	table_text(table, "kind", thing_kind(things, thing));
+	if (context.count)
+		table_texts(table, "object", context.at, context.count);
+	else
+		table_text(table, "object", thing_name(things, thing));
+	table_text(table, "name", thing_name(things, thing));
+	table_number(table, "weight", row->weight);
+	access_write_fields(table, &data->accesses, row);
+	table_optional(table, "bytes", context.count || thing_size(things, thing),
+		       context.count ? heap->bytes : thing_size(things, thing));
+	table_optional(table, "allocations", context.count, heap->allocations);
+	table_optional(table, "live_bytes", context.count, heap->live);
+	
+	write_details(table, data, thing, false);
+	write_details(table, data, thing, true);
+	table_close(table);
+}
+
+void view_data(const struct view *view, const struct query *query)
+{
+	struct data_view data = {.view = view, .query = query};
+	gather(&data);
+	if (view->format == FORMAT_TEXT) {
+		write_text(&data);
+	} else {
+		struct table table;
+		view_begin_table(view, query, "data", &table);
+		table_text(&table, "source", view_by_timer(query) ? "timer" : "hardware");
+		table_number(&table, "samples", data.accesses.total.samples);
+		table_real(&table, "inferred_percent",
+			   percent_of(data.inferred, data.accesses.total.weight));
+		table_open_rows(&table, "rows");
+		vec_each (row, &data.accesses.rows)
+			if (percent_of((*row)->weight, data.accesses.total.weight) >=
+			    view->threshold)
+				write_row(&table, &data, *row);
+		table_end(&table);
+	}
+	accesses_deinit(&data.accesses);
+	tree_deinit(&data.contexts);
+	intern_deinit(&data.details);
+	vec_free(&data.ranked);
+	vec_free(&data.heap);
+}
