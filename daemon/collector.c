@@ -52,7 +52,7 @@ static struct event *find_software_event(struct collector *collector, uint64_t c
 // Without IBS or PEBS, the timer's samples are decoded, and page faults give addresses too.
 static struct error *add_memory_events(struct collector *collector, unsigned least_latency)
 {
-	
+
 	event_vec *events = &collector->events;
 	if (least_latency || hardware_samples_memory(&collector->machine))
 		return hardware_add_memory_events(&collector->machine, least_latency, events,
@@ -65,7 +65,7 @@ static struct error *add_memory_events(struct collector *collector, unsigned lea
 	TRY(events_parse(&collector->machine, "page-faults:127:0:0:1", true, events));
 	struct event *faults = &events->at[events->count - 1];
 	faults->secondary = true;
-	
+
 	faults->rate = (double)faults->count * DEFAULT_FREQUENCY_HZ / 4;
 	return NULL;
 }

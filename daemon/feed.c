@@ -12,7 +12,7 @@
 #include "libop/base/queue.h"
 
 enum { LOOK_AHEAD = 512 }; // bytes
-enum { REST_US = 1000 }; // between answers to agents, which may call at every allocation
+enum { REST_US = 1000 };   // between answers to agents, which may call at every allocation
 
 // Beside the command in the build tree, and otherwise where it is installed, even if that has
 // moved.
@@ -156,7 +156,7 @@ static bool peek(struct feed *feed, struct waiting_lane *lane)
 {
 	for (; lane->tail < lane->head; lane->tail += lane->size) {
 		const struct agent_record *record = next_record(feed, lane);
-		
+
 		lane->size = *(const volatile uint32_t *)&record->size;
 		bool padding = record->kind == AGENT_PADDING;
 		if (lane->size % 8 ||
@@ -349,11 +349,14 @@ static void apply(struct feed *feed, struct recorder *recorder, struct memory_ma
 	}
 }
 
-static void look_ahead(const struct feed *feed, const struct memory_map *memory, struct waiting_lane *lane)
+static void look_ahead(const struct feed *feed, const struct memory_map *memory,
+		       struct waiting_lane *lane)
 {
 	lane->ahead = MAX(lane->ahead, lane->tail);
-	while (lane->ahead < MIN(lane->head, lane->tail + LOOK_AHEAD) && lane->ahead % AGENT_SLOT_SIZE <= AGENT_SLOT_SIZE - sizeof(struct agent_record)) {
-		const struct agent_record *record = (const void *)(feed->slots[lane->slot] + lane->ahead % AGENT_SLOT_SIZE);
+	while (lane->ahead < MIN(lane->head, lane->tail + LOOK_AHEAD) &&
+	       lane->ahead % AGENT_SLOT_SIZE <= AGENT_SLOT_SIZE - sizeof(struct agent_record)) {
+		const struct agent_record *record =
+			(const void *)(feed->slots[lane->slot] + lane->ahead % AGENT_SLOT_SIZE);
 		__builtin_prefetch((const char *)record + 2L * LOOK_AHEAD);
 		map_prefetch(&memory->heap->blocks, record->address);
 		if (record->kind == AGENT_ALLOCATE)

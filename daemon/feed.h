@@ -9,9 +9,9 @@
 
 // A lane that has records waiting.
 struct waiting_lane {
-	uint64_t time_ns; // of its next record
+	uint64_t time_ns;	    // of its next record
 	uint64_t tail, ahead, head; // the tables have been prefetched for records up to `ahead`
-	uint32_t slot, size; // the size is read once, since the program could change it
+	uint32_t slot, size;	    // the size is read once, since the program could change it
 };
 
 struct feed {

@@ -8,8 +8,7 @@
 
 #include "libop/base/text.h"
 
-static error_t parse_version(int key, char *argument,
-			     struct argp_state *state)
+static error_t parse_version(int key, char *argument, struct argp_state *state)
 {
 	(void)argument;
 	if (key == ARGP_KEY_INIT)

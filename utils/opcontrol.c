@@ -83,8 +83,7 @@ struct options {
 	}) changes;
 };
 
-static error_t parse_option(int key, char *argument,
-			    struct argp_state *state)
+static error_t parse_option(int key, char *argument, struct argp_state *state)
 {
 	struct options *options = state->input;
 	bool is_letter = key > 0 && key < 128;

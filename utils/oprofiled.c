@@ -19,8 +19,7 @@ static const struct argp_option option_list[] = {
 	{0},
 };
 
-static error_t parse_option(int key, char *argument,
-			    struct argp_state *state)
+static error_t parse_option(int key, char *argument, struct argp_state *state)
 {
 	struct options *options = state->input;
 	(void)argument;

@@ -56,7 +56,7 @@ struct thread_state {
 	uint64_t started_ns; // of the process that `lane` belongs to
 	struct lane *lane;
 	uint64_t head, room;		 // bytes that are known to be free from the head on
-	uint64_t last_ns;    // of its last record
+	uint64_t last_ns;		 // of its last record
 	uintptr_t stack_low, stack_high; // what is known to be readable
 	// So that an operator can tell whether it reached another hook.
 	uint64_t hooks;
@@ -66,8 +66,6 @@ struct thread_state {
 extern _Thread_local struct thread_state thread __attribute__((tls_model("initial-exec")));
 extern struct process_state *process;
 extern _Atomic uint64_t generation;
-
-
 
 // In a hook, which has a frame pointer.
 #define CALLER()                                                     \

@@ -203,8 +203,7 @@ EXPORT void *realloc(void *old, size_t size)
 static void *call_mapping(enum next id, long number, const uintptr_t a[6])
 {
 	return is_ready() ? next[id](a[0], a[1], a[2], a[3], a[4], a[5])
-			  : (void *)syscall(number, a[0], a[1], a[2], a[3], a[4],
-					    a[5]);
+			  : (void *)syscall(number, a[0], a[1], a[2], a[3], a[4], a[5]);
 }
 
 EXPORT void *mmap(void *wanted, size_t size, int protection, int flags, int fd, off_t offset)

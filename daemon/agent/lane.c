@@ -34,8 +34,7 @@ static _Atomic int attachment;
 // These bypass both our own hooks and the program's, and are no points of cancellation.
 static void *map(size_t size, int flags, long fd)
 {
-	return (void *)syscall(SYS_mmap, NULL, size, PROT_READ | PROT_WRITE, flags, fd,
-			       0L);
+	return (void *)syscall(SYS_mmap, NULL, size, PROT_READ | PROT_WRITE, flags, fd, 0L);
 }
 
 static bool attach(void)
@@ -75,8 +74,8 @@ static void *claim_slot(enum slot_state use, struct agent_slot **ret)
 	if (index == AGENT_SLOTS)
 		return NULL;
 	struct agent_slot *slot = *ret = &header->slots[index];
-	void *bytes = (void *)syscall(SYS_mremap, header, 0L, (long)AGENT_SLOT_SIZE,
-				      MREMAP_MAYMOVE);
+	void *bytes =
+		(void *)syscall(SYS_mremap, header, 0L, (long)AGENT_SLOT_SIZE, MREMAP_MAYMOVE);
 	if (bytes == MAP_FAILED ||
 	    remap_file_pages(bytes, AGENT_SLOT_SIZE, 0,
 			     (index + 1L) * AGENT_SLOT_SIZE / getpagesize(), 0) < 0) {

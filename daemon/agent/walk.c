@@ -30,7 +30,8 @@ static size_t read_safely(void *to, uintptr_t from, size_t size)
 		pages[count++] = (struct iovec){(void *)at, end - at};
 	}
 	int saved = errno;
-	ssize_t read = syscall(SYS_process_vm_readv, (long)getpid(), &(struct iovec){to, size}, 1L, pages, count, 0L);
+	ssize_t read = syscall(SYS_process_vm_readv, (long)getpid(), &(struct iovec){to, size}, 1L,
+			       pages, count, 0L);
 	errno = saved;
 	return MAX(read, 0);
 }
@@ -109,8 +110,10 @@ static inline uintptr_t word_at(uintptr_t address)
 static inline size_t count_intact(const struct path *path, uintptr_t sp)
 {
 	size_t count = 0;
-	for (const struct path_frame *frame = path->frames; count < path->count && frame->at.sp >= sp; count++, frame++)
-		if (word_at(frame->at.sp - 8) != frame->at.pc || (frame->fp_slot && word_at(frame->fp_slot) != frame->at.fp))
+	for (const struct path_frame *frame = path->frames;
+	     count < path->count && frame->at.sp >= sp; count++, frame++)
+		if (word_at(frame->at.sp - 8) != frame->at.pc ||
+		    (frame->fp_slot && word_at(frame->fp_slot) != frame->at.fp))
 			return count + 1; // it is only the way to this frame that changed
 	return count;
 }
@@ -126,7 +129,8 @@ static inline void extend_path(struct path *path, size_t kept, size_t walked, ui
 		frames[i].hash = ((hash << 29 | hash >> 35) ^ frames[i].at.pc) * 0x9e3779b97f4a7c15;
 		frames[i].needs_fp |= i && frames[i - 1].needs_fp && !frames[i].caller_fp_slot;
 		if (i)
-			frames[i - 1].fp_slot = frames[i - 1].needs_fp ? frames[i].caller_fp_slot : 0;
+			frames[i - 1].fp_slot =
+				frames[i - 1].needs_fp ? frames[i].caller_fp_slot : 0;
 	}
 }
 
@@ -139,16 +143,23 @@ static inline enum agent_ending walk(struct path *path, struct caller *at, size_
 		while (kept && path->frames[kept - 1].at.sp < at->sp)
 			kept--;
 		const struct path_frame *met = &path->frames[kept - (kept > 0)];
-		if (kept && met->at.sp == at->sp && met->at.pc == at->pc && (!met->needs_fp || met->at.fp == at->fp) && kept + count <= AGENT_MOST_FRAMES)
+		if (kept && met->at.sp == at->sp && met->at.pc == at->pc &&
+		    (!met->needs_fp || met->at.fp == at->fp) && kept + count <= AGENT_MOST_FRAMES)
 			break;
 		union agent_rule rule = find_rule(rules, agent_rule_key(at->pc, path->generation));
 		*walked = count;
 		if (!rule.kind)
 			return ENDING_UNWOUND_BY_READER;
-		uintptr_t cfa = (rule.kind == AGENT_RULE_FP ? at->fp : at->sp) + rule.cfa_offset, fp_slot = rule.fp_offset <= -8 ? cfa + rule.fp_offset : 0;
-		path->walked[count++] = (struct path_frame){.at = *at, .caller_fp_slot = fp_slot, .needs_fp = rule.kind == AGENT_RULE_FP};
-		if (rule.kind >= AGENT_RULE_ROOT || cfa < at->sp + 8 || cfa > thread.stack_high || (fp_slot && fp_slot < at->sp) || count == AGENT_MOST_FRAMES) {
-			path->ending = rule.kind == AGENT_RULE_ROOT ? ENDING_ROOT : count == AGENT_MOST_FRAMES ? ENDING_TOO_DEEP : ENDING_NO_RULE;
+		uintptr_t cfa = (rule.kind == AGENT_RULE_FP ? at->fp : at->sp) + rule.cfa_offset,
+			  fp_slot = rule.fp_offset <= -8 ? cfa + rule.fp_offset : 0;
+		path->walked[count++] = (struct path_frame){.at = *at,
+							    .caller_fp_slot = fp_slot,
+							    .needs_fp = rule.kind == AGENT_RULE_FP};
+		if (rule.kind >= AGENT_RULE_ROOT || cfa < at->sp + 8 || cfa > thread.stack_high ||
+		    (fp_slot && fp_slot < at->sp) || count == AGENT_MOST_FRAMES) {
+			path->ending = rule.kind == AGENT_RULE_ROOT ? ENDING_ROOT
+				       : count == AGENT_MOST_FRAMES ? ENDING_TOO_DEEP
+								    : ENDING_NO_RULE;
 			kept = 0;
 			break;
 		}
@@ -188,7 +199,8 @@ void walk_and_commit(struct agent_record *record, struct caller at)
 	for (size_t i = 0; i < count; i++)
 		record->frames[i] = path->frames[count - 1 - i].at.pc;
 	record->size = sizeof(*record) + count * sizeof(uint64_t);
-	// With one thread, nothing can have happened at the address since that thread's last record.
+	// With one thread, nothing can have happened at the address since that thread's last
+	// record.
 	lane_commit(record, known && record->kind == AGENT_ALLOCATE && process->lane_count == 1);
 	if (!known)
 		atomic_store_explicit(seen, hash, memory_order_release);

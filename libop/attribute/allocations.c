@@ -12,8 +12,6 @@ struct step {
 	uint32_t first_child, site; // the first site that it had
 };
 
-
-
 static uint32_t add_shape(struct sink *sink, uint32_t rest, const char *name,
 			  const char *description, uint32_t flags)
 {
@@ -69,7 +67,8 @@ static uint32_t add_step(struct allocations *allocations, size_t depth, struct s
 	if (depth < path->count && is_step(allocations, path->at[depth], &key))
 		return path->at[depth];
 	// Most steps have one child, which is then found without the table's index.
-	uint32_t known = allocations->steps.count, id = step_at(allocations, key.parent)->first_child;
+	uint32_t known = allocations->steps.count,
+		 id = step_at(allocations, key.parent)->first_child;
 	if (!id) {
 		id = intern_append(&allocations->steps, &(struct step){.key = key});
 		step_at(allocations, key.parent)->first_child = id;
@@ -78,7 +77,8 @@ static uint32_t add_step(struct allocations *allocations, size_t depth, struct s
 	}
 	if (id == known && key.module) {
 		key.module->references++;
-		step_at(allocations, id)->within_agent = key.module->is_agent || step_at(allocations, key.parent)->within_agent;
+		step_at(allocations, id)->within_agent =
+			key.module->is_agent || step_at(allocations, key.parent)->within_agent;
 	}
 	path->count = depth;
 	vec_push(path, id);
@@ -100,7 +100,10 @@ uint32_t allocations_site(struct allocations *allocations, struct ledger *ledger
 		site = map_get(&ledger->by_step, step);
 	if (!site) {
 		site = allocations->sites.count;
-		vec_push(&allocations->sites, {.step = step, .ledger = ledger->serial, .within_agent = step_at(allocations, step)->within_agent});
+		vec_push(&allocations->sites,
+			 {.step = step,
+			  .ledger = ledger->serial,
+			  .within_agent = step_at(allocations, step)->within_agent});
 		vec_push(&ledger->sites, site);
 		if (step_at(allocations, step)->site)
 			map_put(&ledger->by_step, step, site);
@@ -159,7 +162,6 @@ void allocations_write(struct allocations *allocations, struct ledger *ledger, s
 		allocations->live_shape =
 			add_shape(sink, any, METRIC_LIVE,
 				  "Bytes not freed by the end of their process", METRIC_BYTES);
-		
 	}
 	vec_each (id, &ledger->unwritten) {
 		struct site *site = &allocations->sites.at[*id];
@@ -170,5 +172,6 @@ void allocations_write(struct allocations *allocations, struct ledger *ledger, s
 	ledger->unwritten.count = 0;
 	vec_each (id, &ledger->sites)
 		if (end && allocations->sites.at[*id].live)
-			add_entry(allocations, blank, *id, allocations->live_shape, 0, allocations->sites.at[*id].live);
+			add_entry(allocations, blank, *id, allocations->live_shape, 0,
+				  allocations->sites.at[*id].live);
 }

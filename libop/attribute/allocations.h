@@ -28,7 +28,7 @@ struct allocations {
 	id_vec last_path;    // the steps of the last context, outermost first
 	VEC(struct site) sites;
 	uint32_t ledgers;
-	
+
 	uint32_t bytes_shape, live_shape;
 };
 

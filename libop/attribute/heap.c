@@ -23,7 +23,8 @@ void heap_unref(struct heap *heap)
 static struct heap_block unpack(const struct heap *heap, uint64_t start, uint64_t packed)
 {
 	uint32_t size = (uint32_t)packed;
-	return (struct heap_block){start, size == UINT32_MAX ? map_get(&heap->huge, start) : size, packed >> 32};
+	return (struct heap_block){start, size == UINT32_MAX ? map_get(&heap->huge, start) : size,
+				   packed >> 32};
 }
 
 void heap_unshare(struct heap **heap)
@@ -68,7 +69,10 @@ struct heap_block heap_remove(struct heap *heap, uint64_t start)
 
 struct heap_block heap_add(struct heap *heap, struct heap_block block)
 {
-	struct heap_block replaced = forget(heap, block.start, map_put(&heap->blocks, block.start, map_key(block.site, MIN(block.size, UINT32_MAX))));
+	struct heap_block replaced =
+		forget(heap, block.start,
+		       map_put(&heap->blocks, block.start,
+			       map_key(block.site, MIN(block.size, UINT32_MAX))));
 	if (block.size >= UINT32_MAX)
 		map_put(&heap->huge, block.start, block.size);
 	if (block.size >= LARGE && block.start) {
@@ -83,13 +87,16 @@ struct heap_block heap_find(const struct heap *heap, uint64_t address)
 	for (uint64_t classes = heap->classes; classes; classes &= classes - 1) {
 		unsigned class = __builtin_ctzll(classes);
 		for (uint64_t back = 0; back <= 2; back++) {
-			uint64_t start = map_get(&heap->large, large_key(class, address - (back << class)));
-			struct heap_block block = unpack(heap, start, start ? map_get(&heap->blocks, start) : 0);
+			uint64_t start =
+				map_get(&heap->large, large_key(class, address - (back << class)));
+			struct heap_block block =
+				unpack(heap, start, start ? map_get(&heap->blocks, start) : 0);
 			if (address - start < block.size)
 				return block;
 		}
 	}
-	for (uint64_t start = address & -(uint64_t)LEAST_ALIGNMENT; heap->blocks.count && address - start < LARGE; start -= LEAST_ALIGNMENT) {
+	for (uint64_t start = address & -(uint64_t)LEAST_ALIGNMENT;
+	     heap->blocks.count && address - start < LARGE; start -= LEAST_ALIGNMENT) {
 		struct heap_block block = unpack(heap, start, map_get(&heap->blocks, start));
 		if (block.site)
 			return address - start < block.size ? block : (struct heap_block){0};

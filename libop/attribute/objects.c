@@ -179,7 +179,7 @@ void objects_write(struct objects *objects, uint64_t now_ns, bool end)
 			continue;
 		}
 		write_ledger(objects, memory, now_ns, end);
-		
+
 		if (end)
 			note_coverage(objects, memory, UINT64_MAX);
 	}

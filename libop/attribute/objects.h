@@ -32,7 +32,7 @@ struct objects {
 	struct memory_map *recent;
 	struct strtab paths;
 	uint64_t written_ns; // when the ledgers last were
-	retire_fn retire; // NULL without an agent
+	retire_fn retire;    // NULL without an agent
 	void *retire_context;
 };
 

@@ -42,10 +42,9 @@ void *vec_grow(void *at, size_t *capacity, size_t needed, size_t item_size)
 	} while (0)
 
 // NOLINTBEGIN(bugprone-macro-parentheses)
-#define vec_each(item, vec)                               \
-	for (__typeof__(*(vec)->at) *item = (vec)->at;    \
-	     (item) && (item) < (vec)->at + (vec)->count; \
-	     (item)++)
+#define vec_each(item, vec)                            \
+	for (__typeof__(*(vec)->at) *item = (vec)->at; \
+	     (item) && (item) < (vec)->at + (vec)->count; (item)++)
 // NOLINTEND(bugprone-macro-parentheses)
 
 #define vec_sort(vec, compare, context)                                               \

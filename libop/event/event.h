@@ -39,11 +39,11 @@ struct event {
 	enum sample_unit unit;
 	struct ibs_set derived; // those that were asked for
 	bool by_derived_name;
-	bool at_switch;	     // it only gives the stacks of waiting threads, and is no metric
-	bool secondary;	     // it comes with another, and is shown only when asked for
-	bool decoded;	     // it stands in for hardware that samples memory accesses
-	
-	bool filtered;	     // the hardware drops samples unseen
+	bool at_switch; // it only gives the stacks of waiting threads, and is no metric
+	bool secondary; // it comes with another, and is shown only when asked for
+	bool decoded;	// it stands in for hardware that samples memory accesses
+
+	bool filtered; // the hardware drops samples unseen
 	VEC(struct encoding) encodings;
 };
 

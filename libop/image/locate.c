@@ -158,8 +158,7 @@ static bool try_vdso(struct search *search)
 		return copy_memory(mapped->pid, mapped->start, mapped->size, fd, 0) &&
 		       image_adopt(search->image, take_fd(&fd));
 	}
-	const Elf64_Ehdr *ours =
-		(const void *)getauxval(AT_SYSINFO_EHDR);
+	const Elf64_Ehdr *ours = (const void *)getauxval(AT_SYSINFO_EHDR);
 	return ours &&
 	       image_adopt(search->image,
 			   file_from_memory(ours, ours->e_shoff + (size_t)ours->e_shnum *

@@ -100,13 +100,10 @@ struct metric {
 #define METRIC_ACCESSES "memory-accesses"
 #define METRIC_LATENCY "memory-latency"
 
-
-
 // Those of the heap.
 #define METRIC_HEAP "heap"
 #define METRIC_ALLOCATED "allocated-bytes"
 #define METRIC_LIVE "live-bytes"
-
 
 // Those of scheduling.
 #define METRIC_SCHEDULING "scheduling"

@@ -69,9 +69,11 @@ static bool same_function(const struct profile *profile, uint32_t a, uint32_t b)
 {
 	const struct function *first = profile_function(profile, a),
 			      *second = profile_function(profile, b);
-	if (a == b || first->image != second->image || !first->file || first->file != second->file || first->line != second->line)
+	if (a == b || first->image != second->image || !first->file ||
+	    first->file != second->file || first->line != second->line)
 		return a == b;
-	const char *one = profile_string(profile, first->name), *other = profile_string(profile, second->name);
+	const char *one = profile_string(profile, first->name),
+		   *other = profile_string(profile, second->name);
 	size_t length = strcspn(one, ".");
 	return length == strcspn(other, ".") && memcmp(one, other, length) == 0;
 }
@@ -94,7 +96,10 @@ static uint32_t add_frame(struct tree_builder *builder, uint32_t parent, uint32_
 		const struct function *row = profile_function(profile, function);
 		if (builder->options.fold_recursion &&
 		    same_function(profile, tree_function(tree, parent), function))
-			tree_node(tree, parent)->recursive |= row->name && !row->inlined && (row->name == profile_function(profile, tree_function(tree, parent))->name);
+			tree_node(tree, parent)->recursive |=
+				row->name && !row->inlined &&
+				(row->name ==
+				 profile_function(profile, tree_function(tree, parent))->name);
 		else
 			parent = tree_child(tree, parent, function);
 	}

@@ -75,8 +75,7 @@ static void take_allocation(void *context, const struct entry *entry)
 	vec_extend(&data->heap, thing + 1);
 	struct heap_figures *figures = &data->heap.at[thing];
 	figures->allocations += entry->count;
-	*(equal(metric, METRIC_ALLOCATED) ? &figures->bytes
-	  : &figures->live) += entry->weight;
+	*(equal(metric, METRIC_ALLOCATED) ? &figures->bytes : &figures->live) += entry->weight;
 }
 
 static void gather(struct data_view *data)
@@ -282,7 +281,7 @@ static void write_row(struct table *table, const struct data_view *data,
 		       context.count ? heap->bytes : thing_size(things, thing));
 	table_optional(table, "allocations", context.count, heap->allocations);
 	table_optional(table, "live_bytes", context.count, heap->live);
-	
+
 	write_details(table, data, thing, false);
 	write_details(table, data, thing, true);
 	table_close(table);

@@ -16,7 +16,7 @@ struct module {
 	uint64_t used_ns;      // for the cache that holds it
 	uint32_t id, id_epoch; // for the profile that is being written
 	bool is_agent;
-	struct map decoded;    // what is known of its instructions; each value is one allocation
+	struct map decoded; // what is known of its instructions; each value is one allocation
 };
 
 // Takes the image and the label, which may be NULL for the image's path. Starts with one reference.

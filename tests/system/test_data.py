@@ -172,7 +172,11 @@ def test_every_form_of_allocation_is_counted_once(lab, allocator):
     program = lab.build("allocates.cc", compiler="g++")
     done = lab.run(*preload(lab, allocator), "operf", "--memory", program, "forms")
     assert done.stdout == "refused\ndone\n"
-    assert allocations(lab, "with_new") == [(1000, 8000, 0), (1000, 92000, 92000), (1000, 256000, 0)]
+    assert allocations(lab, "with_new") == [
+        (1000, 8000, 0),
+        (1000, 92000, 92000),
+        (1000, 256000, 0),
+    ]
     assert allocations(lab, "with_vector") == [(1, 4000, 0), (1000, 4000000, 0)]
     assert allocations(lab, "with_growth") == [(2, 800, 700)]
     assert max(size for _, size, _ in allocations(lab, "forms")) == 8000
@@ -198,7 +202,9 @@ def test_awkward_moments_lose_no_allocation(lab, case, count):
 
 
 def test_program_outlives_operf(lab):
-    done = lab.run("operf", "--memory", lab.build("allocates.cc", compiler="g++"), "orphan", status=-9)
+    done = lab.run(
+        "operf", "--memory", lab.build("allocates.cc", compiler="g++"), "orphan", status=-9
+    )
     assert done.stdout == "done\n"
 
 

@@ -118,8 +118,7 @@ long syscall(long number, ...)
 		a[i] = va_arg(list, long);
 	va_end(list);
 	if (number == SYS_perf_event_open && a[0])
-		return open_event((void *)a[0], (pid_t)a[1], (int)a[2], (int)a[3],
-				  a[4]);
+		return open_event((void *)a[0], (pid_t)a[1], (int)a[2], (int)a[3], a[4]);
 	return REAL(syscall)(number, a[0], a[1], a[2], a[3], a[4], a[5]);
 }
 

@@ -14,12 +14,15 @@ START_TEST(heap_agrees_with_a_list)
 		struct heap_block *block = &model[place];
 		if (block->site)
 			ck_assert_uint_eq(heap_remove(heap, block->start).size, block->size);
-		*block = (struct heap_block){((place + 1) << 36) + next_random(&seed) % (1 << 20) * 8, next_random(&seed) % (UINT64_C(1) << next_random(&seed) % 35), turn};
+		*block = (struct heap_block){
+			((place + 1) << 36) + next_random(&seed) % (1 << 20) * 8,
+			next_random(&seed) % (UINT64_C(1) << next_random(&seed) % 35), turn};
 		heap_add(heap, *block);
 		block = &model[next_random(&seed) % PLACES];
 		const uint64_t offsets[] = {-1, 0, block->size / 2, block->size - 1, block->size};
 		for (size_t i = 0; i < ARRAY_SIZE(offsets); i++)
-			if (heap_find(heap, block->start + offsets[i]).site != (offsets[i] < block->size ? block->site : 0))
+			if (heap_find(heap, block->start + offsets[i]).site !=
+			    (offsets[i] < block->size ? block->site : 0))
 				ck_abort_msg("turn %u", turn);
 	}
 	heap_unref(heap);
@@ -53,11 +56,16 @@ static const struct {
 START_TEST(stalled_access_is_found)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
-	autofree struct listing *listing = listing_create(0x1000, (const uint8_t *)cases[i].code, cases[i].size);
-	autofree struct access_plan *plan = access_plan_create(listing, 0x1000 + cases[i].sampled);
-	bool sure;
-	const struct way *way = access_plan_choose(plan, cases[i].flags, &sure);
-	ck_assert_msg((!way ? NO_ACCESS : !sure ? UNSURE : (int)way->certainty) == cases[i].outcome, "case %zu", i);
+		autofree struct listing *listing =
+			listing_create(0x1000, (const uint8_t *)cases[i].code, cases[i].size);
+		autofree struct access_plan *plan =
+			access_plan_create(listing, 0x1000 + cases[i].sampled);
+		bool sure;
+		const struct way *way = access_plan_choose(plan, cases[i].flags, &sure);
+		ck_assert_msg((!way    ? NO_ACCESS
+			       : !sure ? UNSURE
+				       : (int)way->certainty) == cases[i].outcome,
+			      "case %zu", i);
 	}
 }
 

@@ -45,8 +45,7 @@ NOINLINE static void compare_with_libunwind(void)
 	for (size_t i = 0; i < ARRAY_SIZE(numbers); i++)
 		input.registers.value[i] = context.uc_mcontext.gregs[numbers[i]];
 	uint64_t sp = input.registers.value[arch_64.sp];
-	struct iovec local = {copy, sizeof(copy)},
-		     remote = {(void *)sp, sizeof(copy)};
+	struct iovec local = {copy, sizeof(copy)}, remote = {(void *)sp, sizeof(copy)};
 	ssize_t size = process_vm_readv(getpid(), &local, 1, &remote, 1, 0);
 	ck_assert_int_gt(size, 0);
 	input.stack = (struct stack_copy){copy, sp, size};
