@@ -284,6 +284,8 @@ libop_a_SOURCES = \
 	libop/unwind/walk.h
 
 libcollect_a_SOURCES = \
+	daemon/choice.c \
+	daemon/choice.h \
 	daemon/collector.c \
 	daemon/collector.h \
 	daemon/control.c \
@@ -294,6 +296,7 @@ libcollect_a_SOURCES = \
 	daemon/drain.h \
 	daemon/feed.c \
 	daemon/feed.h \
+	daemon/feed_sites.c \
 	daemon/keeper.c \
 	daemon/keeper.h \
 	daemon/requests.c \

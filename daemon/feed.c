@@ -133,7 +133,7 @@ bool feed_was_called(struct feed *feed)
 	return atomic_exchange(&feed->called, false);
 }
 
-static uint8_t *slot_bytes(struct feed *feed, uint32_t slot)
+uint8_t *feed_slot(struct feed *feed, uint32_t slot)
 {
 	if (!feed->slots[slot]) {
 		void *bytes = mmap(NULL, AGENT_SLOT_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED,
@@ -189,7 +189,7 @@ static void sift_down(struct feed *feed, size_t at)
 	}
 }
 
-static uint32_t slots_in_use(const struct feed *feed)
+uint32_t feed_slots_in_use(const struct feed *feed)
 {
 	uint32_t count = feed->header->slots_in_use;
 	return MIN(count, AGENT_SLOTS);
@@ -198,7 +198,7 @@ static uint32_t slots_in_use(const struct feed *feed)
 void feed_refresh(struct feed *feed)
 {
 	feed->waiting.count = 0;
-	for (uint32_t index = 0, count = slots_in_use(feed); index < count; index++) {
+	for (uint32_t index = 0, count = feed_slots_in_use(feed); index < count; index++) {
 		struct agent_slot *slot = &feed->header->slots[index];
 		if (slot->state != SLOT_LANE)
 			continue;
@@ -206,125 +206,13 @@ void feed_refresh(struct feed *feed)
 			.tail = slot->tail & ~UINT64_C(7), .head = slot->head, .slot = index};
 		if (lane.head - lane.tail - 1 >= AGENT_SLOT_SIZE)
 			continue;
-		slot_bytes(feed, index);
+		feed_slot(feed, index);
 		if (peek(feed, &lane))
 			vec_push(&feed->waiting, lane);
 		slot->tail = lane.tail;
 	}
 	for (size_t at = feed->waiting.count / 2; at--;)
 		sift_down(feed, at);
-}
-
-// The one that the process has now: the oldest that has not been retired.
-static struct agent_rule_entry *rules_of(struct feed *feed, uint32_t pid)
-{
-	uint64_t found = map_get(&feed->rules_slots, pid), oldest_ns = UINT64_MAX;
-	for (uint32_t index = 0, count = found ? 0 : slots_in_use(feed); index < count; index++) {
-		const struct agent_slot *slot = &feed->header->slots[index];
-		if (slot->state == SLOT_RULES && slot->pid == pid && slot->claimed_ns < oldest_ns) {
-			oldest_ns = slot->claimed_ns;
-			found = index + 1;
-			map_put(&feed->rules_slots, pid, found);
-		}
-	}
-	return found ? (void *)slot_bytes(feed, found - 1) : NULL;
-}
-
-// Frames that need more than the stack and frame pointers get no rule, and are always sent whole.
-static union agent_rule translate_rule(const struct rule *rule)
-{
-	if (rule->kind == RULE_ROOT || rule->kind == RULE_NONE || rule->kind == RULE_GUESS)
-		return (union agent_rule){.kind = rule->kind == RULE_ROOT ? AGENT_RULE_ROOT
-									  : AGENT_RULE_NONE};
-	if (rule->kind != RULE_COMPACT || rule->signal ||
-	    (rule->cfa_register != arch_64.sp && rule->cfa_register != arch_64.fp))
-		return (union agent_rule){.bits = 0};
-	union agent_rule translated = {.cfa_offset = rule->cfa_offset,
-				       .kind = rule->cfa_register == arch_64.sp ? AGENT_RULE_SP
-										: AGENT_RULE_FP};
-	for (int i = 0; i < arch_64.saved_count; i++)
-		if (arch_64.saved[i] == arch_64.fp)
-			translated.fp_offset = rule->saved[i];
-	return translated;
-}
-
-static void publish(struct agent_rule_entry *table, uint64_t key, union agent_rule rule)
-{
-	uint32_t home = agent_rule_home(key);
-	struct agent_rule_entry *entry = &table[home];
-	for (uint32_t probe = 0; probe < AGENT_RULE_PROBES; probe++) {
-		struct agent_rule_entry *tried = &table[(home + probe) % AGENT_RULES];
-		if (tried->key == key)
-			return;
-		if (!tried->key) {
-			entry = tried;
-			break;
-		}
-	}
-	entry->key = 1; // no rule's key, and not free either
-	entry->rule = rule.bits;
-	entry->key = key;
-}
-
-// Unwinds the stack that came with a record, and publishes the rules that it took.
-static enum walk_end finish_walk(struct feed *feed, uint32_t pid, const address_space *space,
-				 struct cursor bytes)
-{
-	struct walk_input input = {.arch = &arch_64, .at_return = true};
-	uint64_t pc = cursor_u64(&bytes), sp = cursor_u64(&bytes), fp = cursor_u64(&bytes),
-		 generation = cursor_u64(&bytes);
-	input.registers.value[arch_64.pc] = pc;
-	input.registers.value[arch_64.sp] = sp;
-	input.registers.value[arch_64.fp] = fp;
-	input.registers.known = 1U << arch_64.pc | 1U << arch_64.sp | 1U << arch_64.fp;
-	input.stack = (struct stack_copy){bytes.at, sp, cursor_left(&bytes)};
-	input.stack_goes_on = true;
-	size_t first = feed->walk.frames.count;
-	enum walk_end end = walk_stack(space, &input, &feed->walk);
-
-	struct agent_rule_entry *table = rules_of(feed, pid);
-	for (size_t i = first;
-	     table && i < feed->walk.frames.count && feed->walk.frames.at[i].module; i++) {
-		const struct walk_frame *frame = &feed->walk.frames.at[i];
-		if (frame->pc != frame->address + frame->bias + 1) // it was interrupted by a signal
-			break;
-		union agent_rule rule = translate_rule(
-			rules_find(frame->module->rules, &arch_64, frame->address + 1, false));
-		if (!rule.kind)
-			break;
-		publish(table, agent_rule_key(frame->pc, generation), rule);
-	}
-	return end;
-}
-
-static uint32_t site_of(struct feed *feed, struct recorder *recorder, struct memory_map *memory,
-			const struct agent_record *record, size_t size)
-{
-	static const enum walk_end ends[] = {[ENDING_ROOT] = WALK_ROOT,
-					     [ENDING_NO_RULE] = WALK_NO_RULE,
-					     [ENDING_TOO_DEEP] = WALK_SHORT_COPY};
-	struct allocations *allocations = &recorder->objects->allocations;
-	uint64_t hash = record->context;
-	unsigned ending = record->ending;
-	uint32_t site =
-		ending < ENDING_UNWOUND_BY_READER ? map_get(&memory->ledger.known_sites, hash) : 0;
-	if (site || ending == ENDING_KNOWN)
-		return site;
-	const address_space *space =
-		&tasks_thread(&recorder->tasks,
-			      &(struct record){.pid = memory->pid, .tid = memory->pid})
-			 ->process->space;
-	struct cursor bytes = cursor_over(record->frames, size - sizeof(*record));
-	feed->walk.frames.count = 0;
-	for (size_t left = record->frame_count; left && cursor_left(&bytes); left--)
-		vec_push(&feed->walk.frames, walk_frame_at(space, cursor_u64(&bytes) - 1));
-	enum walk_end end = ending < ENDING_UNWOUND_BY_READER
-				    ? ends[ending]
-				    : finish_walk(feed, memory->pid, space, bytes);
-	site = allocations_site(allocations, &memory->ledger, &feed->walk, end);
-	if (ending < ENDING_UNWOUND_BY_READER)
-		map_put(&memory->ledger.known_sites, hash, site);
-	return site;
 }
 
 static void apply(struct feed *feed, struct recorder *recorder, struct memory_map *memory,
@@ -341,7 +229,7 @@ static void apply(struct feed *feed, struct recorder *recorder, struct memory_ma
 		objects_unmap(objects, memory, record->address, record->length);
 	} else if (lane->size >= sizeof(*record)) {
 		struct heap_block block = {record->address, record->length,
-					   site_of(feed, recorder, memory, record, lane->size)};
+					   feed_site(feed, recorder, memory, record, lane->size)};
 		if (kind == AGENT_ALLOCATE)
 			objects_allocate(objects, memory, block);
 		else if (!objects->allocations.sites.at[block.site].within_agent)
@@ -392,7 +280,7 @@ enum heap_coverage feed_retire(void *context, uint32_t pid, uint64_t time_ns)
 	struct feed *feed = context;
 	enum heap_coverage coverage = HEAP_UNSEEN;
 	map_remove(&feed->rules_slots, pid);
-	for (uint32_t index = 0, count = slots_in_use(feed); index < count; index++) {
+	for (uint32_t index = 0, count = feed_slots_in_use(feed); index < count; index++) {
 		struct agent_slot *slot = &feed->header->slots[index];
 		uint32_t state = slot->state;
 		if (state < SLOT_LANE || slot->pid != pid || slot->claimed_ns > time_ns)
@@ -406,7 +294,9 @@ enum heap_coverage feed_retire(void *context, uint32_t pid, uint64_t time_ns)
 			continue;
 		fallocate(feed->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
 			  (index + 1L) * AGENT_SLOT_SIZE, AGENT_SLOT_SIZE);
-		slot->head = slot->tail = slot->trouble = 0;
+		slot->head = 0;
+		slot->tail = 0;
+		slot->trouble = 0;
 		slot->state = SLOT_FREE;
 	}
 	return coverage;

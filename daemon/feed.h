@@ -43,3 +43,11 @@ void feed_refresh(struct feed *feed);
 void feed_advance(struct feed *feed, struct recorder *recorder, uint64_t limit_ns);
 // Frees the slots of a process whose program ended at that time, and returns how it was recorded.
 enum heap_coverage feed_retire(void *feed, uint32_t pid, uint64_t time_ns);
+
+// Between the feed's own files.
+
+uint8_t *feed_slot(struct feed *feed, uint32_t slot);
+uint32_t feed_slots_in_use(const struct feed *feed);
+// The site of a record of that size, or 0 if its context has been lost.
+uint32_t feed_site(struct feed *feed, struct recorder *recorder, struct memory_map *memory,
+		   const struct agent_record *record, size_t size);

@@ -81,7 +81,7 @@ struct ibs_set {
 
 static inline void ibs_set_add(struct ibs_set *set, enum ibs_event event, bool condition)
 {
-	set->words[event / 64] |= (uint64_t)condition << event % 64;
+	set->words[event / 64] |= condition * (UINT64_C(1) << event % 64);
 }
 
 static inline bool ibs_set_has(const struct ibs_set *set, enum ibs_event event)

@@ -63,8 +63,8 @@ static uint32_t shape_of(struct ibs_unit *unit, const struct ibs_set *events)
 enum ibs_outcome ibs_unit_translate(struct ibs_unit *unit, const struct sample *sample,
 				    struct ibs_sample *ret, uint32_t *shape)
 {
-	struct ibs_fetch fetch;
-	struct ibs_op op;
+	struct ibs_fetch fetch = {0};
+	struct ibs_op op = {0};
 	if (unit->fetch ? !ibs_read_fetch(sample->raw, sample->raw_size, &fetch)
 			: !ibs_read_op(sample->raw, sample->raw_size, &op))
 		return IBS_MALFORMED;

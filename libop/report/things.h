@@ -13,8 +13,8 @@ enum { THING_UNKNOWN = 1, THING_UNRESOLVED }; // the ids of no object, and of no
 struct thing {
 	struct thing_key {
 		uint32_t kind; // enum object_kind
-		uint32_t id;   // a step of a heap context; a variable; a path; or the function that
-			       // owns a stack frame
+		// A step of a heap context, a variable, a path, or the function that owns a frame.
+		uint32_t id;
 		uint32_t tid;
 	} key;
 	char *name; // made on demand

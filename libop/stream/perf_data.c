@@ -332,7 +332,7 @@ static struct error *read_window(struct perf_data *data, struct window *window)
 
 struct error *perf_data_step(struct perf_data *data, bool *done)
 {
-	size_t got;
+	size_t got = 0;
 	TRY(fill(data, &got));
 	TRY(read_window(data, &data->input));
 	*done = !got;

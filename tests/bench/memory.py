@@ -35,7 +35,8 @@ def share_of(*kinds: str) -> float:
 def costs() -> Iterator[list[object]]:
     source = SOURCE / "tests/programs/allocates.cc"
     subprocess.run(["g++", "-O2", "-g", "-pthread", "-o", WORK / "allocates", source], check=True)
-    every = {"5M small allocations": [WORK / "allocates", "churn", 5_000_000], **workloads()}
+    every: dict[str, Command] = {"5M small allocations": [WORK / "allocates", "churn", 5_000_000]}
+    every.update(workloads())
     for name, command in every.items():
         alone = cheapest(command)
         ours = cheapest(["operf", "--memory", *command])

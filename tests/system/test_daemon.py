@@ -66,7 +66,8 @@ def test_an_old_script(lab):
     ):
         assert control(lab, *arguments.split()) == ""
     assert re.fullmatch(
-        r"Using default event: \S+:0:1:1\nUsing log file .*/samples/oprofiled.log\nDaemon started.\nProfiler running.\n",
+        r"Using default event: \S+:0:1:1\nUsing log file .*/samples/oprofiled.log\n"
+        r"Daemon started.\nProfiler running.\n",
         control(lab, "--start"),
     )
     pid = int((lab.path / "oprofile_data/lock").read_text())
@@ -264,7 +265,8 @@ def test_other_users_may_only_dump(lab):
     work(lab)
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as silent:  # holds nobody up
         silent.connect(str(lab.path / "setup/control"))
-        ask = "import socket,sys; s=socket.socket(1,5); s.connect('setup/control'); s.send(sys.argv[1].encode()); print(s.recv(99))"
+        ask = "import socket,sys; s=socket.socket(1,5); s.connect('setup/control'); "
+        ask += "s.send(sys.argv[1].encode()); print(s.recv(99))"
         for request in ("stop", "reset", "shutdown", "save x", "status"):
             assert "only root" in lab.run(*NOBODY, "/usr/bin/python3", "-c", ask, request).stdout
     lab.become_ordinary_user()
@@ -298,7 +300,8 @@ def test_fifos_and_malformed_files_cost_only_names(lab):
     dwo = next(lab.path.glob("*.dwo"))
     dwo.unlink(), os.mkfifo(dwo)
     lab.run(split)
-    fifo_map = "mount -t tmpfs none /tmp; exec 3<./jit; mkfifo /tmp/perf-1.map; exec 4<>/tmp/perf-1.map; exec /proc/self/fd/3"
+    fifo_map = "mount -t tmpfs none /tmp; exec 3<./jit; mkfifo /tmp/perf-1.map; "
+    fifo_map += "exec 4<>/tmp/perf-1.map; exec /proc/self/fd/3"
     lab.build("jit")
     lab.run("unshare", "-mpf", "--mount-proc", "sh", "-c", fifo_map)
     rng, original = random.Random(1), lab.build("shares", name="sound").read_bytes()

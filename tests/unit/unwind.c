@@ -83,6 +83,7 @@ NOINLINE static void descend(int depth) // each frame is realigned and has a var
 	if (depth)
 		descend(depth - 1);
 	else
+		// NOLINTNEXTLINE(bugprone-signal-handler): the signals are raised, not sent
 		qsort((int[]){3, 1, 2, 5, 4}, 5, sizeof(int), compare_from_qsort);
 	aligned[1] = variable[0] = aligned[0];
 }
@@ -91,7 +92,7 @@ static void handle(int number)
 {
 	if (number == SIGUSR1)
 		raise(SIGUSR2);
-	descend(2); // NOLINT(bugprone-signal-handler)
+	descend(2);
 }
 
 static void *in_thread(void *unused)
