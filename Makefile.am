@@ -21,7 +21,7 @@ nodist_agent_DATA = oplens-agent.so
 oplens-agent.so: $(agent_sources) $(agent_headers)
 	$(AM_V_CCLD)$(filter-out -fsanitize% -flto%,$(CC) $(AM_CPPFLAGS) $(CPPFLAGS) $(AM_CFLAGS) \
 		$(CFLAGS) $(LDFLAGS)) -shared -fPIC -fvisibility=hidden -fno-builtin \
-		-fno-omit-frame-pointer -mprfchw -Wl,-z,now -o $@ $(filter %.c,$^) -ldl
+		-fno-omit-frame-pointer -mprfchw -Wl,-z,now,-z,separate-code -o $@ $(filter %.c,$^) -ldl
 
 unitdir = $(prefix)/lib/systemd/system
 nodist_unit_DATA = oprofiled.service

@@ -5,6 +5,7 @@
 #include <linux/futex.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
@@ -48,9 +49,15 @@ static struct error *find_agent(struct feed *feed)
 static struct error *make_memory(struct feed *feed)
 {
 	struct stat pid_namespace;
+	struct rlimit file_size = {RLIM_INFINITY, RLIM_INFINITY};
+	getrlimit(RLIMIT_FSIZE, &file_size); // it applies to memory files too
+	if (file_size.rlim_cur < 4L * AGENT_SLOT_SIZE)
+		return error_new(
+			"--memory needs 1 MiB of shared memory for each thread, which 'ulimit -f' forbids; raise that limit");
+	feed->slot_count = MIN(file_size.rlim_cur / AGENT_SLOT_SIZE - 1, AGENT_SLOTS);
 	feed->fd = memfd_create("oplens-agent", MFD_CLOEXEC | MFD_ALLOW_SEALING);
 	if (feed->fd < 0 || stat("/proc/self/ns/pid", &pid_namespace) < 0 ||
-	    ftruncate(feed->fd, (AGENT_SLOTS + 1L) * AGENT_SLOT_SIZE) < 0 ||
+	    ftruncate(feed->fd, (feed->slot_count + 1L) * AGENT_SLOT_SIZE) < 0 ||
 	    fcntl(feed->fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) < 0)
 		return error_os(errno, "make memory to share with the program");
 	void *header = mmap(NULL, AGENT_SLOT_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, feed->fd, 0);
@@ -192,7 +199,7 @@ static void sift_down(struct feed *feed, size_t at)
 uint32_t feed_slots_in_use(const struct feed *feed)
 {
 	uint32_t count = feed->header->slots_in_use;
-	return MIN(count, AGENT_SLOTS);
+	return MIN(count, feed->slot_count);
 }
 
 void feed_refresh(struct feed *feed)

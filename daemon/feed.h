@@ -17,6 +17,7 @@ struct waiting_lane {
 struct feed {
 	int fd, agent_fd;
 	int ready; // borrowed
+	uint32_t slot_count;
 	struct agent_header *header;
 	uint8_t *slots[AGENT_SLOTS];	      // mapped on demand
 	struct heap_block freed[AGENT_SLOTS]; // the last block of each lane

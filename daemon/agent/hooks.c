@@ -2,6 +2,7 @@
 /* The functions that the agent stands in for. Each passes on to whichever allocator comes next. */
 #include <dlfcn.h>
 #include <errno.h>
+#include <link.h>
 #include <malloc.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -56,6 +57,33 @@ static bool is_early(const void *block)
 	return (uintptr_t)block - (uintptr_t)early < sizeof(early);
 }
 
+// The entry of our own symbol table that the program binds to by that name, or NULL.
+static ElfW(Sym) * own_symbol(const char *name, bool *defined)
+{
+	Dl_info ours, found;
+	ElfW(Sym) *symbol = NULL;
+	bool known = dladdr(names, &ours) &&
+		     dladdr1(dlsym(RTLD_DEFAULT, name), &found, (void **)&symbol, RTLD_DL_SYMENT);
+	*defined = known && symbol && symbol->st_shndx != SHN_UNDEF;
+	return *defined && ours.dli_fbase == found.dli_fbase ? symbol : NULL;
+}
+
+/*
+ * With no operator to pass on to, ours must not take the place of those that a plugin brings later.
+ * The loader passes over a symbol without a value.
+ */
+static void withdraw(const char *name)
+{
+	bool defined;
+	ElfW(Sym) *symbol = own_symbol(name, &defined);
+	void *page =
+		symbol ? (void *)((uintptr_t)&symbol->st_value & -(uintptr_t)getpagesize()) : NULL;
+	if (!page || mprotect(page, 1, PROT_READ | PROT_WRITE) < 0)
+		return;
+	symbol->st_value = 0;
+	mprotect(page, 1, PROT_READ);
+}
+
 // Once, at the program's first allocation or our constructor: before it can have a second thread.
 static __attribute__((noinline)) void resolve(void)
 {
@@ -63,6 +91,9 @@ static __attribute__((noinline)) void resolve(void)
 	resolving = true;
 	for (enum next id = 0; id < NEXT_COUNT; id++)
 		next[id] = (next_fn)dlsym(RTLD_NEXT, names[id]);
+	for (enum next id = NEXT__Znwm; id < NEXT_COUNT; id++)
+		if (!next[id])
+			withdraw(names[id]);
 	// A C program has no operators. The second call frees the message that says so.
 	dlerror();
 	dlerror();
@@ -261,24 +292,6 @@ EXPORT int dlclose(void *library)
 	return result;
 }
 
-// For C++ that a C program loaded later: what the standard library would do.
-static void *new_without_runtime(enum next id, size_t size, uintptr_t second, uintptr_t third,
-				 struct caller caller)
-{
-	bool aligned = id >= NEXT__ZnwmSt11align_val_t;
-	void *block = aligned ? allocate(NEXT_memalign, second, size, size, caller)
-			      : allocate(NEXT_malloc, size + !size, 0, size, caller);
-	if (block)
-		return block;
-	void *library = dlopen("libstdc++.so.6", RTLD_LAZY | RTLD_NOLOAD);
-	if (!library)
-		library = dlopen("libc++.so.1", RTLD_LAZY | RTLD_NOLOAD);
-	next_fn real = library ? (next_fn)dlsym(library, names[id]) : NULL;
-	if (!real && !strstr(names[id], "nothrow"))
-		abort();
-	return real ? real(size, second, third, 0, 0, 0) : NULL;
-}
-
 /*
  * jemalloc and tcmalloc have operators that never call malloc. No flag is held across the call,
  * since it may throw; the count of hooks tells whether it went through one.
@@ -287,7 +300,7 @@ static inline void *operator_new(enum next id, size_t size, uintptr_t second, ui
 				 struct caller caller)
 {
 	if (!is_ready() || !next[id])
-		return new_without_runtime(id, size, second, third, caller);
+		return id >= NEXT__ZnwmSt11align_val_t ? aligned_alloc(second, size) : malloc(size);
 	if (reaches_hook[id])
 		return next[id](size, second, third, 0, 0, 0);
 	uint64_t before = thread.hooks;
@@ -339,11 +352,10 @@ DELETE(DEFINE_DELETE)
 // Joins even if nothing is ever allocated, so that operf knows that the agent was there.
 __attribute__((constructor)) static void start(void)
 {
-	Dl_info ours, first;
+	bool defined;
 	is_ready();
 	bool outermost = enter();
-	if (lane_begin() && dladdr(names, &ours) && dladdr(dlsym(RTLD_DEFAULT, "malloc"), &first) &&
-	    ours.dli_fbase != first.dli_fbase)
+	if (lane_begin() && !own_symbol("malloc", &defined) && defined)
 		lane_report(TROUBLE_OWN_ALLOCATOR);
 	leave(outermost);
 }

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <linux/futex.h>
+#include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -29,6 +30,7 @@ enum {
 _Thread_local struct thread_state thread;
 struct process_state *process;
 static struct agent_header *header;
+static uint64_t slot_count;
 static _Atomic int attachment;
 
 // These bypass both our own hooks and the program's, and are no points of cancellation.
@@ -48,7 +50,9 @@ static bool attach(void)
 	// If operf is gone, the path may by now be another process's file.
 	bool sealed =
 		syscall(SYS_fcntl, fd, F_GET_SEALS) == (F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL);
-	header = sealed && lseek((int)fd, 0, SEEK_END) == (AGENT_SLOTS + 1L) * AGENT_SLOT_SIZE
+	off_t size = sealed ? lseek((int)fd, 0, SEEK_END) : 0;
+	slot_count = size / AGENT_SLOT_SIZE - 1;
+	header = size > AGENT_SLOT_SIZE && slot_count <= AGENT_SLOTS
 			 ? map(AGENT_SLOT_SIZE, MAP_SHARED, fd)
 			 : MAP_FAILED;
 	syscall(SYS_close, fd);
@@ -66,12 +70,12 @@ static bool attach(void)
 static void *claim_slot(enum slot_state use, struct agent_slot **ret)
 {
 	uint32_t index = 0;
-	for (uint32_t free = SLOT_FREE; index < AGENT_SLOTS; index++, free = SLOT_FREE)
+	for (uint32_t free = SLOT_FREE; index < slot_count; index++, free = SLOT_FREE)
 		if (header->slots[index].state == SLOT_FREE &&
 		    atomic_compare_exchange_strong(&header->slots[index].state, &free,
 						   SLOT_CLAIMED))
 			break;
-	if (index == AGENT_SLOTS)
+	if (index == slot_count)
 		return NULL;
 	struct agent_slot *slot = *ret = &header->slots[index];
 	void *bytes =
@@ -192,10 +196,22 @@ static bool make_room(void)
 	return wait_for_room(thread.room);
 }
 
+// The child of vfork runs on its parent's thread, whose clock libc still gives it.
+static bool is_on_borrowed_thread(void)
+{
+	clockid_t clock;
+	return pthread_getcpuclockid(pthread_self(), &clock) == 0 && ~(clock >> 3) != gettid();
+}
+
 static __attribute__((noinline)) bool prepare(void)
 {
 	// The environment is not there yet for the very first calls.
-	if (!environ || !once(&attachment, attach) || !once(&process->phase, join))
+	if (attachment == PHASE_OFF || (attachment == PHASE_NEW && !environ) ||
+	    (process && process->phase == PHASE_OFF))
+		return false;
+	bool has_lane = process && thread.lane && thread.started_ns == process->started_ns;
+	if ((!has_lane && is_on_borrowed_thread()) || !once(&attachment, attach) ||
+	    !once(&process->phase, join))
 		return false;
 	if (thread.started_ns != process->started_ns) {
 		thread.lane = find_lane();

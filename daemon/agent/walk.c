@@ -30,7 +30,7 @@ static size_t read_safely(void *to, uintptr_t from, size_t size)
 		pages[count++] = (struct iovec){(void *)at, end - at};
 	}
 	int saved = errno;
-	ssize_t read = syscall(SYS_process_vm_readv, (long)getpid(), &(struct iovec){to, size}, 1L,
+	ssize_t read = syscall(SYS_process_vm_readv, (long)gettid(), &(struct iovec){to, size}, 1L,
 			       pages, count, 0L);
 	errno = saved;
 	return MAX(read, 0);

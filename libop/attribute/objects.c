@@ -223,7 +223,9 @@ void objects_unmap(struct objects *objects, struct memory_map *memory, uint64_t 
 		   uint64_t size)
 {
 	uint64_t end = start + roundup(size, PAGE);
+	const struct mapping *other = space_find(&memory->others, start);
 	memory->unmapped_region = space_find(&memory->regions, start);
+	memory->unmapped_other = other ? other->bias : 0;
 	for (size_t i = vec_count_up_to(&memory->regions, end - 1);
 	     i && memory->regions.at[i - 1].end > start; i--) {
 		const struct mapping *region = &memory->regions.at[i - 1];
@@ -239,6 +241,10 @@ void objects_map(struct objects *objects, struct memory_map *memory, struct heap
 		 bool moved)
 {
 	bool was_region = memory->unmapped_region;
+	if (moved) // the kernel has no record for that
+		space_map(&memory->others, (struct mapping){.start = block.start,
+							    .end = block.start + block.size,
+							    .bias = memory->unmapped_other});
 	objects_unmap(objects, memory, block.start, block.size);
 	if (!block.site || (moved && !was_region))
 		return;

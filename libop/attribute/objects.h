@@ -11,7 +11,9 @@ struct memory_map {
 	uint32_t pid;
 	uint32_t threads; // that are alive, as far as their forks were seen
 	bool sampled, ran_exec;
-	bool unmapped_region; // what was last unmapped was one
+	// What was last unmapped, in case it has moved: a region, or the bias of another mapping.
+	bool unmapped_region;
+	uint64_t unmapped_other;
 	struct heap *heap;
 	struct ledger ledger;
 	// In these two a mapping has no module, and its bias says what it is.

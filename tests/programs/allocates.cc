@@ -132,6 +132,19 @@ static void crowd()
 	}
 }
 
+static void after_vfork()
+{
+	if (fork() == 0) {
+		if (vfork() == 0) {
+			keep(malloc(1));
+			_exit(0);
+		}
+		churn(1000);
+		_exit(0);
+	}
+	wait(nullptr);
+}
+
 static void on_coroutine()
 {
 	ucontext_t here, there;
@@ -153,6 +166,10 @@ int main(int argc, char **argv)
 		descend(1, i * (i / 64 * 2 + 1) % 64);
 	if (name == "lock")
 		under_loader_lock();
+	if (name == "vfork")
+		after_vfork();
+	if (name == "clearenv" && clearenv() == 0)
+		churn(99000);
 	if (name == "crowd")
 		crowd();
 	if (name == "coroutine")

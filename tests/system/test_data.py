@@ -44,10 +44,10 @@ def allocations(lab, function):
     return sorted((row["allocations"], row["bytes"], row["live_bytes"]) for row in rows)
 
 
-def preload(lab, allocator):
+def linking(allocator):
     if allocator and not list(Path("/usr").glob(f"lib*/**/{allocator}")):
         pytest.skip(f"{allocator} is not installed")
-    return ["env", f"LD_PRELOAD={allocator}"]
+    return ["-Wl,--no-as-needed", f"-l:{allocator}"] if allocator else []
 
 
 @by_timer
@@ -104,7 +104,7 @@ def test_stack_data_goes_to_the_frame_that_owns_it(lab):
 @by_timer
 @pytest.mark.parametrize("allocator", ALLOCATORS)
 def test_an_address_belongs_to_the_block_of_its_moment(lab, allocator):
-    done = lab.run(*preload(lab, allocator), "operf", "--memory", lab.build("data"), "reuse")
+    done = record(lab, "reuse", *linking(allocator))
     assert allocator or int(done.stdout) > 0
     assert_near(shares(lab, "-i", "gather"), load_prices=25, load_rates=75)
 
@@ -169,8 +169,8 @@ def test_running_process_gets_all_but_its_heap(lab):
 
 @pytest.mark.parametrize("allocator", ALLOCATORS)
 def test_every_form_of_allocation_is_counted_once(lab, allocator):
-    program = lab.build("allocates.cc", compiler="g++")
-    done = lab.run(*preload(lab, allocator), "operf", "--memory", program, "forms")
+    program = lab.build("allocates.cc", *linking(allocator), compiler="g++")
+    done = lab.run("operf", "--memory", program, "forms")
     assert done.stdout == "refused\ndone\n"
     assert allocations(lab, "with_new") == [
         (1000, 8000, 0),
@@ -193,12 +193,35 @@ def test_allocation_contexts_are_exact(lab, flag):
         assert size == 3000 * int("1" + "".join("01"[turn == "right"] for turn in turns), 2)
 
 
-@pytest.mark.parametrize("case, count", [("lock", 1000), ("coroutine", 1000), ("crowd", 225000)])
+@pytest.mark.parametrize(
+    "case, count",
+    [("lock", 1000), ("coroutine", 1000), ("crowd", 225000), ("clearenv", 99000), ("vfork", 1000)],
+)
 def test_awkward_moments_lose_no_allocation(lab, case, count):
     done = lab.run("operf", "--memory", lab.build("allocates.cc", compiler="g++"), case)
     assert done.stdout == "done\n"
     sites = allocations(lab, "churn")
     assert (sum(site[0] for site in sites), sum(site[2] for site in sites)) == (count, 0)
+
+
+def test_plugin_of_a_c_program_keeps_its_own_operators(lab):
+    (lab.path / "own.cc").write_text(
+        "#include <cstdio>\n#include <cstdlib>\n"
+        'void *operator new(size_t size) { puts("own"); return malloc(size); }\n'
+        "int *volatile number = new int;\n"
+    )
+    (lab.path / "host.c").write_text(
+        '#include <dlfcn.h>\nint main(void) { return !dlopen("./own", RTLD_NOW); }\n'
+    )
+    lab.build(lab.path / "own.cc", "-shared", "-fPIC", compiler="g++")
+    assert lab.run("operf", "--memory", lab.build(lab.path / "host.c")).stdout == "own\n"
+
+
+def test_limit_on_file_size_is_respected(lab):
+    program = lab.build("allocates.cc", compiler="g++")
+    lab.run("prlimit", "--fsize=50000000", "operf", "--memory", program, "churn", 1000)
+    assert allocations(lab, "churn")[0][0] == 1000
+    assert "ulimit -f" in lab.fails("prlimit", "--fsize=1000000", "operf", "--memory", program)
 
 
 def test_program_outlives_operf(lab):
