@@ -3,7 +3,7 @@
 
 #include <stdarg.h>
 
-enum { ROWS_IN_PART = 1 << 19, COMPRESSION_LEVEL = 1 };
+enum { ROWS_IN_PART = 1 << 19, COMPRESSION_LEVEL = 1, RECENT_BITS = 13 };
 
 struct error *sink_init(struct sink *sink, struct session *session,
 			const struct debug_search *search, const char *proc)
@@ -29,6 +29,7 @@ void sink_deinit(struct sink *sink)
 	namer_destroy(sink->namer);
 	vec_free(&sink->entries);
 	vec_free(&sink->first_children);
+	vec_free(&sink->recent);
 	profile_deinit(&sink->profile);
 }
 
@@ -104,8 +105,18 @@ uint32_t sink_frame(struct sink *sink, struct module *module, uint64_t address, 
 
 uint32_t sink_node(struct sink *sink, uint32_t parent, struct module *module, uint64_t address)
 {
-	return module ? add_node(sink, parent, sink_frame(sink, module, address, false))
-		      : sink_marker(sink, parent, IMAGE_UNMAPPED, "[unknown]");
+	if (!module)
+		return sink_marker(sink, parent, IMAGE_UNMAPPED, "[unknown]");
+	uint32_t image = sink_image(sink, module);
+	vec_extend(&sink->recent, 1 << RECENT_BITS);
+	struct recent_node *recent =
+		&sink->recent.at[(address + ((uint64_t)parent << 32)) * 0x9e3779b97f4a7c15 >>
+				 (64 - RECENT_BITS)];
+	if (recent->address != address || recent->parent != parent || recent->image != image)
+		*recent = (struct recent_node){
+			address, parent, image,
+			add_node(sink, parent, sink_frame(sink, module, address, false))};
+	return recent->node;
 }
 
 // Starts over with the metrics, shapes and facts, under the ids that they had.
@@ -127,7 +138,7 @@ static void renew_profile(struct sink *sink)
 	}
 	profile_deinit(&old);
 	sink->written = (struct written){0};
-	sink->first_children.count = 0;
+	sink->first_children.count = sink->recent.count = 0;
 	sink->part = NULL;
 	sink->epoch++;
 }

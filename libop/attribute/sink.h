@@ -21,6 +21,10 @@ struct sink {
 	struct namer *namer;
 	unnamed_frames unnamed;
 	id_vec first_children; // by node
+	VEC(struct recent_node {
+		uint64_t address;
+		uint32_t parent, image, node;
+	}) recent;	       // a cache in front of the tables of frames and nodes
 	struct scribe *scribe; // owned; if there is one, a failure to write entries loses them
 };
 

@@ -67,14 +67,16 @@ def memory_mib(process: Path, field: str) -> float:
 def costs() -> Iterator[list[object]]:
     for frequency in (99, 997):
         with running(frequency) as process:
+            output(["opcontrol", "--dump"])
+            start_up = cpu_seconds(process)
             wall = measure(build()).wall
             output(["opcontrol", "--dump"])
-            cpu, peak = cpu_seconds(process), memory_mib(process, "VmHWM")
+            cpu, peak = cpu_seconds(process) - start_up, memory_mib(process, "VmHWM")
         figures = summary(f"--session-dir={SESSION}")
         yield [
             f"oprofiled, {frequency} Hz",
             f"{wall:.0f} s",
-            f"{cpu:.2f} s ({cpu / wall / CPUS:.2%})",
+            f"{cpu:.2f} s ({cpu / wall / CPUS:.2%}), after {start_up:.2f} s to start",
             f"{peak:.0f} MiB",
             f"{size_of(SESSION) / 1e6:.2f} MB",
             f"{figures['lost']} of {figures['samples']:,}",
