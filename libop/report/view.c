@@ -90,11 +90,16 @@ void view_write_header(const struct view *view, const struct query *query)
 		fputs("Profiling through timer interrupt\n", view->out);
 	for (size_t i = 0; i < query->shown.count; i++)
 		write_event_line(view, query, query_shown(query, i));
-	for (size_t i = 0; query->options.axis != AXIS_NONE && query->options.axis != AXIS_OBJECT &&
-			   query->shown.count == 1 && i < query->columns.count;
-	     i++)
-		fprintf(view->out, "%s %d\n", groups[query->options.axis],
-			(int32_t)query->columns.at[i].of.group);
+	if (query->options.axis == AXIS_NONE || query->shown.count != 1)
+		return;
+	vec_each (column, &query->columns) {
+		autofree char *title = query->options.axis == AXIS_OBJECT
+					       ? query_group_label(query, column->of.group)
+					       : format_text("%s %d", groups[query->options.axis],
+							     (int32_t)column->of.group);
+		view_put(view, title);
+		fputc('\n', view->out);
+	}
 }
 
 static void note_unreadable_images(const struct query *query, string_vec *notes)

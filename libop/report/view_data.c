@@ -199,7 +199,10 @@ static void write_text(const struct data_view *data)
 	const struct accesses *accesses = &data->accesses;
 	if (!view->no_header) {
 		const struct series *series = query_shown(data->query, 0);
-		if (!equal(series->name, METRIC_ACCESSES))
+		if (series->metric.flags & METRIC_BYTES)
+			fprintf(view->out, "Shares of %" PRIu64 " %s.\n", accesses->total.weight,
+				series->name);
+		else if (!equal(series->name, METRIC_ACCESSES))
 			fprintf(view->out,
 				"Shares of %s, from %" PRIu64 " samples with a data object.\n",
 				series->name, accesses->total.samples);

@@ -72,6 +72,8 @@ def test_every_view_works_by_data(lab):
     assert "object:load_prices" in lab.report("--tree", "--separate=object")
     rows = list(csv.DictReader(io.StringIO(lab.report("--data", "--format=csv"))))
     assert rows[0]["object"].endswith("main;arrays;load_prices") and "latency" not in rows[0]
+    assert "\nobject:table\n" in lab.report("-l", "--separate=object", "event:memory-accesses")
+    assert "0 samples" not in lab.report("--data", "event:live-bytes")
     assert "TLB" not in lab.report("--memory")
     assert lab.stacks("event:live-bytes").weight("load_prices|load_rates") == 64 << 20
     assert lab.stacks("event:allocated-bytes").weight("load_prices|load_rates") == 128 << 20
