@@ -1,9 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 AM_CPPFLAGS = -I$(srcdir) -D_GNU_SOURCE -DHAVE_DECL_BASENAME=1 -DPKGLIBDIR='"$(pkglibdir)"'
-AM_CFLAGS = -std=gnu11 -pthread $(WARNINGS)
+AM_CFLAGS = -std=gnu11 -pthread -fPIC -fno-semantic-interposition $(WARNINGS)
 AM_LDFLAGS = -Wl,--as-needed
-LDADD = libcli.a libcollect.a libop.a libibs.a \
-	-ldw -lelf -lpfm -lZydis -liberty -lzstd -ldeflate -llzma -lunistring -ldl -lm
+libraries = -ldw -lelf -lpfm -lZydis -liberty -lzstd -ldeflate -llzma -larchive -lunistring -ldl -lm
+LDADD = libcli.a libcollect.a libop.a libibs.a $(libraries)
 
 bin_PROGRAMS = operf opreport ophelp opimport opcontrol oprofiled
 operf_SOURCES = utils/operf.c
@@ -23,6 +23,38 @@ oplens-agent.so: $(agent_sources) $(agent_headers)
 		$(CFLAGS) $(LDFLAGS)) -shared -fPIC -fvisibility=hidden -fno-builtin \
 		-fno-omit-frame-pointer -mprfchw -Wl,-z,now,-z,separate-code -o $@ $(filter %.c,$^) -ldl
 
+# It is a Valgrind tool: a static program around Valgrind's core, without libc or a sanitizer.
+tracer_sources = daemon/tracer/channel.c daemon/tracer/instrument.c daemon/tracer/main.c \
+	daemon/tracer/memory.c daemon/tracer/threads.c
+tracerdir = $(pkglibdir)
+if HAVE_VALGRIND
+nodist_tracer_SCRIPTS = oplens-tracer
+endif
+oplens-tracer: $(tracer_sources) daemon/tracer/tracer.h libop/trace/protocol.h
+	$(AM_V_CCLD)$(CC) -I$(srcdir) $(VALGRIND_CFLAGS) -std=gnu11 -O2 -g $(WARNINGS) -fno-pie \
+		-fno-builtin -fno-stack-protector -fno-strict-aliasing -static -nostartfiles \
+		-nodefaultlibs -no-pie -u _start -Wl,--build-id=none,-z,noexecstack \
+		-Wl,--wrap=do_iropt_BB,--wrap=vgPlain_di_notify_mmap,--wrap=vgPlain_getenv \
+		-o $@ $(filter %.c,$^) $(VALGRIND_LIBS)
+
+include_HEADERS = libop/trace/oplens.h
+pkgconfigdir = $(libdir)/pkgconfig
+nodist_pkgconfig_DATA = oplens.pc
+oplens.pc: libop/trace/oplens.pc.in Makefile
+	$(AM_V_GEN)sed -e 's|@libdir[@]|$(libdir)|' -e 's|@includedir[@]|$(includedir)|' \
+		-e 's|@PACKAGE_VERSION[@]|$(VERSION)|' $< >$@
+shareddir = $(libdir)
+nodist_shared_DATA = liboplens.so.0
+liboplens.so.0: libop/trace/oplens.map libcollect.a libop.a libibs.a
+	$(AM_V_CCLD)$(CC) $(AM_CFLAGS) $(CFLAGS) $(AM_LDFLAGS) $(LDFLAGS) -shared -o $@ \
+		-Wl,-soname,$@,--version-script=$< \
+		$(addprefix -u oplens_,open open_command next expand session_open) \
+		$(filter %.a,$^) $(libraries)
+install-data-hook:
+	ln -sf liboplens.so.0 '$(DESTDIR)$(libdir)/liboplens.so'
+uninstall-hook:
+	rm -f '$(DESTDIR)$(libdir)/liboplens.so'
+
 unitdir = $(prefix)/lib/systemd/system
 nodist_unit_DATA = oprofiled.service
 oprofiled.service: daemon/oprofiled.service.in Makefile
@@ -40,8 +72,10 @@ doc/man/%.1: % doc/man/%.h2m
 		--version-string=$(VERSION) --include=$(srcdir)/doc/man/$*.h2m --output=$@ ./$*
 
 dist_doc_DATA = README.md CHANGELOG.md $(wildcard $(srcdir)/doc/*.md)
-EXTRA_DIST = $(agent_sources) $(agent_headers) bootstrap daemon/oprofiled.service.in doc/man tests/bench tests/programs tests/system tests/tools
-CLEANFILES = $(man1_MANS) $(nodist_agent_DATA) $(nodist_unit_DATA) $(nodist_doc_DATA)
+EXTRA_DIST = $(agent_sources) $(agent_headers) daemon/tracer libop/trace/oplens.map \
+	libop/trace/oplens.pc.in doc/examples bootstrap daemon/oprofiled.service.in doc/man tests/bench tests/programs tests/system tests/tools
+CLEANFILES = $(man1_MANS) $(nodist_agent_DATA) $(nodist_unit_DATA) $(nodist_doc_DATA) \
+	oplens-tracer oplens.pc liboplens.so.0
 
 nodist_doc_DATA = doc/ibs-events.md
 doc/ibs-events.md: events/ibs.def
@@ -101,6 +135,22 @@ libop_a_SOURCES = \
 	events/generic.def \
 	events/ibs.def \
 	events/oprofile.def \
+	libop/analysis/analysis.c \
+	libop/analysis/analysis.h \
+	libop/analysis/census.c \
+	libop/analysis/census.h \
+	libop/analysis/lru.c \
+	libop/analysis/lru.h \
+	libop/analysis/owners.h \
+	libop/analysis/redundancy.c \
+	libop/analysis/redundancy.h \
+	libop/analysis/reuse.c \
+	libop/analysis/reuse.h \
+	libop/analysis/scopes.c \
+	libop/analysis/scopes.h \
+	libop/analysis/verdict.h \
+	libop/analysis/waste.c \
+	libop/analysis/waste.h \
 	libop/arch/x86.c \
 	libop/arch/x86.h \
 	libop/arch/x86_access.c \
@@ -108,6 +158,10 @@ libop_a_SOURCES = \
 	libop/arch/x86_decode.h \
 	libop/arch/x86_listing.c \
 	libop/arch/x86_listing.h \
+	libop/arch/x86_loops.c \
+	libop/arch/x86_loops.h \
+	libop/arch/x86_traits.c \
+	libop/arch/x86_traits.h \
 	libop/attribute/allocations.c \
 	libop/attribute/allocations.h \
 	libop/attribute/cgroups.c \
@@ -234,8 +288,13 @@ libop_a_SOURCES = \
 	libop/report/filter.h \
 	libop/report/group.c \
 	libop/report/group.h \
+	libop/report/histograms.c \
+	libop/report/histograms.h \
 	libop/report/labels.c \
 	libop/report/labels.h \
+	libop/report/library.c \
+	libop/report/pairs.c \
+	libop/report/pairs.h \
 	libop/report/query.c \
 	libop/report/query.h \
 	libop/report/selection.c \
@@ -259,6 +318,8 @@ libop_a_SOURCES = \
 	libop/report/view_ibs.c \
 	libop/report/view_images.c \
 	libop/report/view_memory.c \
+	libop/report/view_redundancy.c \
+	libop/report/view_reuse.c \
 	libop/report/view_schedule.c \
 	libop/report/view_sharing.c \
 	libop/report/view_summary.c \
@@ -274,6 +335,36 @@ libop_a_SOURCES = \
 	libop/stream/perf_header.h \
 	libop/stream/record.c \
 	libop/stream/record.h \
+	libop/trace/blocks.c \
+	libop/trace/blocks.h \
+	libop/trace/callstack.c \
+	libop/trace/callstack.h \
+	libop/trace/cct.c \
+	libop/trace/cct.h \
+	libop/trace/code.c \
+	libop/trace/code.h \
+	libop/trace/control.c \
+	libop/trace/data_map.c \
+	libop/trace/data_map.h \
+	libop/trace/drmemtrace.h \
+	libop/trace/drmemtrace_decode.c \
+	libop/trace/drmemtrace_files.c \
+	libop/trace/drmemtrace_save.c \
+	libop/trace/expand.c \
+	libop/trace/oplens.h \
+	libop/trace/protocol.h \
+	libop/trace/records.c \
+	libop/trace/shadow.c \
+	libop/trace/shadow.h \
+	libop/trace/store.c \
+	libop/trace/store.h \
+	libop/trace/stream.c \
+	libop/trace/stream.h \
+	libop/trace/tally.c \
+	libop/trace/tally.h \
+	libop/trace/threads.c \
+	libop/trace/trace.c \
+	libop/trace/trace.h \
 	libop/unwind/expression.c \
 	libop/unwind/expression.h \
 	libop/unwind/rules.c \
@@ -297,6 +388,8 @@ libcollect_a_SOURCES = \
 	daemon/feed.c \
 	daemon/feed.h \
 	daemon/feed_sites.c \
+	daemon/installed.c \
+	daemon/installed.h \
 	daemon/keeper.c \
 	daemon/keeper.h \
 	daemon/requests.c \
@@ -311,14 +404,20 @@ libcollect_a_SOURCES = \
 	daemon/settings.h \
 	daemon/sizing.c \
 	daemon/sizing.h \
+	daemon/tracing.c \
+	daemon/tracing.h \
 	daemon/workload.c \
 	daemon/workload.h
 
 libcli_a_SOURCES = \
+	utils/analysis_options.c \
+	utils/analysis_options.h \
 	utils/cli.c \
 	utils/cli.h \
 	utils/control_actions.c \
 	utils/control_actions.h \
+	utils/exact.c \
+	utils/exact.h \
 	utils/reading.c \
 	utils/reading.h \
 	utils/supervise.c \

@@ -30,6 +30,7 @@ OPLENS_LIBRARY([libiberty/ansidecl.h], [iberty], [rust_demangle_callback], [libi
 OPLENS_LIBRARY([zstd.h], [zstd], [ZSTD_compressCCtx], [libzstd-dev])
 OPLENS_LIBRARY([libdeflate.h], [deflate], [libdeflate_zlib_decompress], [libdeflate-dev])
 OPLENS_LIBRARY([lzma.h], [lzma], [lzma_stream_buffer_decode], [liblzma-dev])
+OPLENS_LIBRARY([archive.h], [archive], [archive_read_new], [libarchive-dev])
 OPLENS_LIBRARY([unistr.h], [unistring], [u8_strmbtouc], [libunistring-dev])
 OPLENS_LIBRARY([xxhash.h], [], [], [libxxhash-dev])
 AC_CHECK_DECL([PERF_FORMAT_LOST], [], [missing="$missing
@@ -40,8 +41,19 @@ AS_IF([test -z "$HELP2MAN"], [missing="$missing
   help2man"])
 AS_IF([test -n "$missing"], [AC_MSG_ERROR([these are missing:$missing])])
 
-dnl Only `make check` needs these.
 AC_CHECK_PROG([PKG_CONFIG], [pkg-config], [pkg-config], [false])
+AC_ARG_WITH([valgrind], [AS_HELP_STRING([--without-valgrind], [build without exact mode])])
+AS_IF([test "$with_valgrind" != no && $PKG_CONFIG --exists valgrind], [
+  VALGRIND_CFLAGS="$($PKG_CONFIG --cflags valgrind | sed 's/-I/-isystem /g') -DVGA_amd64=1"
+  VALGRIND_CFLAGS="$VALGRIND_CFLAGS -DVGO_linux=1 -DVGP_amd64_linux=1 -DVGPV_amd64_linux_vanilla=1"
+  VALGRIND_LIBS="$($PKG_CONFIG --libs valgrind) -lgcc-sup-amd64-linux"
+  VALGRIND_LIBS="$VALGRIND_LIBS -Wl,-Ttext-segment=$($PKG_CONFIG --variable=valt_load_address valgrind)"
+], [AC_MSG_WARN([exact mode is left out: it needs pkg-config and Valgrind with its headers])])
+AC_SUBST([VALGRIND_CFLAGS])
+AC_SUBST([VALGRIND_LIBS])
+AM_CONDITIONAL([HAVE_VALGRIND], [test -n "$VALGRIND_LIBS"])
+
+dnl Only `make check` needs these.
 UNIT_LIBS=$($PKG_CONFIG --libs check libunwind 2>/dev/null)
 AC_SUBST([UNIT_LIBS])
 AC_PATH_PROGS_FEATURE_CHECK([PYTHON], [python3],

@@ -3,7 +3,6 @@
 
 #include <inttypes.h>
 #include <malloc.h>
-#include <sys/utsname.h>
 
 #include "daemon/choice.h"
 #include "libop/base/clock.h"
@@ -97,17 +96,10 @@ static void declare_facts(struct collector *collector, const struct collector_op
 {
 	struct profile *profile = &collector->recorder->sink.profile;
 	const struct machine *machine = &collector->machine;
-	struct utsname system = {0};
-	uname(&system);
-	autofree char *mhz = format_text("%g", machine->mhz),
-		      *copy = format_text("%zu", collector->counters.smallest_copy);
+	autofree char *copy = format_text("%zu", collector->counters.smallest_copy);
 	profile_add_fact(profile, FACT_COMMAND, options->command);
-	profile_add_fact(profile, FACT_HOST, system.nodename);
-	profile_add_fact(profile, FACT_KERNEL, system.release);
-	profile_add_fact(profile, FACT_CPU, machine->cpu_name);
+	machine_add_facts(machine, profile);
 	profile_add_fact(profile, FACT_STACK_COPY, copy);
-	if (machine->mhz)
-		profile_add_fact(profile, FACT_MHZ, mhz);
 	if (options->merge)
 		profile_add_fact(profile, FACT_MERGE, options->merge);
 	if (options->separate_thread)

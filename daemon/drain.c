@@ -45,7 +45,7 @@ static void copy_record(void *context, const uint8_t *record)
 static void hand_over(struct drain *drain)
 {
 	// Blocks have one owner at a time, so that their counts need no lock.
-	block_unref(take(drain->block));
+	record_block_unref(take(drain->block));
 	drain->backlog += drain->batch->bytes;
 	drain->handed_ns = drain->batch->complete_ns;
 	queue_push(&drain->batches, &drain->batch->link);

@@ -39,7 +39,7 @@ struct drain {
 	struct queue batches;
 	atomic_size_t backlog; // bytes
 	struct batch *batch;   // being filled
-	struct block *block;
+	struct record_block *block;
 	struct block_pool pool;
 	uint8_t joined[UINT16_MAX]; // for a record that wraps around a ring
 	uint64_t handed_ns;

@@ -9,41 +9,31 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
+#include "daemon/installed.h"
 #include "libop/base/file.h"
 #include "libop/base/queue.h"
 
 enum { LOOK_AHEAD = 512 }; // bytes
 enum { REST_US = 1000 };   // between answers to agents, which may call at every allocation
 
-// Beside the command in the build tree, and otherwise where it is installed, even if that has
-// moved.
 static struct error *find_agent(struct feed *feed)
 {
-	autofree char *self = realpath("/proc/self/exe", NULL);
-	int length = self ? (int)(lbasename(self) - self) : 0;
-	autostrings string_vec places = {0};
-	strings_add(&places, "%.*s" AGENT_NAME, length, self ? self : "");
-	strings_add(&places, "%.*s../lib/oplens/" AGENT_NAME, length, self ? self : "");
-	strings_add(&places, PKGLIBDIR "/" AGENT_NAME);
-	vec_each (place, &places) {
-		feed->agent_fd = open(*place, O_RDONLY | O_CLOEXEC);
-		if (feed->agent_fd < 0)
-			continue;
-		// The loader splits its list at spaces and colons.
-		autofree char *path = strpbrk(*place, " :") ? format_text("/proc/%d/fd/%d",
-									  getpid(), feed->agent_fd)
-							    : xstrdup(*place);
-		const char *others = getenv("LD_PRELOAD");
-		strings_add(&feed->environment, "LD_PRELOAD=%s%s%s", path, others ? ":" : "",
-			    others ? others : "");
-		// AddressSanitizer would end a program in which it is not the first library.
-		const char *options = getenv("ASAN_OPTIONS");
-		strings_add(&feed->environment, "ASAN_OPTIONS=verify_asan_link_order=0:%s",
-			    options ? options : "");
-		return NULL;
-	}
-	return error_new("--memory needs %s, which is missing; run 'make install' again",
-			 places.at[places.count - 1]);
+	autofree char *place = installed_file(AGENT_NAME);
+	feed->agent_fd = place ? open(place, O_RDONLY | O_CLOEXEC) : -1;
+	if (feed->agent_fd < 0)
+		return error_new(PKGLIBDIR "/" AGENT_NAME " is missing; run 'make install' again");
+	// The loader splits its list at spaces and colons.
+	autofree char *path = strpbrk(place, " :")
+				      ? format_text("/proc/%d/fd/%d", getpid(), feed->agent_fd)
+				      : xstrdup(place);
+	const char *others = getenv("LD_PRELOAD");
+	strings_add(&feed->environment, "LD_PRELOAD=%s%s%s", path, others ? ":" : "",
+		    others ? others : "");
+	// AddressSanitizer would end a program in which it is not the first library.
+	const char *options = getenv("ASAN_OPTIONS");
+	strings_add(&feed->environment, "ASAN_OPTIONS=verify_asan_link_order=0:%s",
+		    options ? options : "");
+	return NULL;
 }
 
 static struct error *make_memory(struct feed *feed)

@@ -5,6 +5,7 @@
 #include <grp.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 static bool become(const struct passwd *user)
@@ -59,11 +60,29 @@ struct error *workload_release(struct workload *workload)
 	if (!cause)
 		return NULL;
 	workload_reap(workload, true);
-	struct error *error = error_os(cause, "run %s", workload->program);
-	if (cause == ENOENT && !strchr(workload->program, '/') &&
-	    access(workload->program, X_OK) == 0)
-		error_append(error, "; for the one in this directory, write ./%s",
-			     workload->program);
+	return workload_failure(workload->program, cause);
+}
+
+char *workload_find(const char *program)
+{
+	if (strchr(program, '/'))
+		return access(program, X_OK) == 0 ? xstrdup(program) : NULL;
+	autofree char *places = xstrdup(getenv("PATH") ? getenv("PATH") : "/bin:/usr/bin");
+	for (char *rest = places, *place; (place = strsep(&rest, ":"));) {
+		autofree char *path = concat(*place ? place : ".", "/", program, NULL);
+		struct stat status;
+		if (access(path, X_OK) == 0 && stat(path, &status) == 0 && S_ISREG(status.st_mode))
+			return take(path);
+	}
+	errno = ENOENT;
+	return NULL;
+}
+
+struct error *workload_failure(const char *program, int cause)
+{
+	struct error *error = error_os(cause, "run %s", program);
+	if (cause == ENOENT && !strchr(program, '/') && access(program, X_OK) == 0)
+		error_append(error, "; for the one in this directory, write ./%s", program);
 	return error;
 }
 

@@ -22,6 +22,10 @@ struct error *workload_fork(struct workload *workload, char *const *arguments,
 			    const string_vec *environment, const struct passwd *user);
 // Lets it call exec, and says whether that worked.
 struct error *workload_release(struct workload *workload);
+// The file that a command's name stands for, or NULL with the cause in errno.
+char *workload_find(const char *program);
+// That it could not be run, with a remedy if there is one.
+struct error *workload_failure(const char *program, int cause);
 // Ends it if it was never released.
 void workload_abandon(struct workload *workload);
 // Whether it has ended.

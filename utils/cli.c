@@ -66,6 +66,15 @@ uint64_t cli_number(const char *option, const char *text, uint64_t least, uint64
 	return number;
 }
 
+double cli_percent(const char *option, const char *text)
+{
+	char *end;
+	double percent = strtod(text, &end);
+	if (end == text || (*end && !equal(end, "%")) || !(percent >= 0 && percent <= 100))
+		cli_check(error_new("%s wants a percentage from 0 to 100, not '%s'", option, text));
+	return percent;
+}
+
 size_t cli_choice(const char *option, const char *word, const char *choices)
 {
 	autostrings string_vec list = {0};

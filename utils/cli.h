@@ -17,6 +17,8 @@ int cli_report(struct error *error);
 void cli_check(struct error *error);
 // A number from `least` to `most`, or a usage error.
 uint64_t cli_number(const char *option, const char *text, uint64_t least, uint64_t most);
+// The same for a percentage.
+double cli_percent(const char *option, const char *text);
 // The position of the word in a comma-separated list of choices, or a usage error.
 size_t cli_choice(const char *option, const char *word, const char *choices);
 // A bit for each word of a comma-separated list, by its position among the choices.

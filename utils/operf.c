@@ -5,8 +5,9 @@
 #include <sys/wait.h>
 #include <time.h>
 
+#include "daemon/collector.h"
 #include "libop/base/file.h"
-#include "utils/cli.h"
+#include "utils/exact.h"
 #include "utils/supervise.h"
 #include "utils/terminal.h"
 
@@ -16,10 +17,11 @@ struct options {
 	char **command;
 	const char *directory;
 	const struct passwd *user;
-	bool append;
+	bool append, exact;
+	struct analysis_options analyses;
 };
 
-enum { KEY_AS_USER = 0x100, KEY_MEMORY, KEY_LATENCY, KEY_OFF_CPU };
+enum { KEY_AS_USER = 0x100, KEY_MEMORY, KEY_LATENCY, KEY_OFF_CPU, KEY_EXACT };
 
 static const struct argp_option option_list[] = {
 	{NULL, 0, NULL, 0, "What to profile, in place of a command:", 1},
@@ -37,6 +39,9 @@ static const struct argp_option option_list[] = {
 	{"latency", KEY_LATENCY, "CYCLES", 0,
 	 "The same, but of loads only those that take longer than this", 0},
 	{"off-cpu", KEY_OFF_CPU, NULL, 0, "Time spent waiting too, and scheduling statistics", 0},
+	{"exact", KEY_EXACT, NULL, 0,
+	 "Sample nothing, and count every instruction, call, load and store of a command, under a tracer",
+	 0},
 	{"vmlinux", 'k', "FILE", 0, "Take the kernel's names and lines from FILE", 0},
 	{"as-user", KEY_AS_USER, "NAME", OPTION_ARG_OPTIONAL,
 	 "As root, run the command as NAME, or as the user who ran sudo", 0},
@@ -81,6 +86,12 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 	struct options *options = state->input;
 	struct collector_options *collect = &options->collect;
 	switch (key) {
+	case ARGP_KEY_INIT:
+		state->child_inputs[0] = state->child_inputs[1] = &options->analyses;
+		break;
+	case KEY_EXACT:
+		options->exact = true;
+		break;
 	case 'p':
 	case 's':
 		collect->target = key == 's' ? (struct target){.kind = TARGET_SYSTEM}
@@ -207,23 +218,45 @@ static void write_log(const struct recording *recording)
 static void tell_outcome(const struct options *options, const struct recording *recording)
 {
 	const uint64_t *counts = recording->collector->recorder->counts;
-	int status = recording->workload.status;
-	if (WIFSIGNALED(status))
-		fprintf(stderr, "profiled app was ended by signal %d (%s)\n", WTERMSIG(status),
-			strsignal(WTERMSIG(status)));
-	else if (status)
-		fprintf(stderr, "profiled app exited with the following status: %d\n",
-			WEXITSTATUS(status));
 	if (counts[COUNT_LOST] || counts[COUNT_THROTTLED])
 		cli_say("%" PRIu64 " records were lost, and sampling was throttled %" PRIu64
 			" times; a lower rate or a higher 'ulimit -l' helps",
 			counts[COUNT_LOST], counts[COUNT_THROTTLED]);
-	terminal_digest(options->directory);
-	fputs("\nProfiling done.\n", stderr);
+	supervise_tell_outcome(&recording->workload, options->directory);
 }
 
-// Exit statuses for operf's own failures.
-enum { EXIT_SET_UP = 1, EXIT_RECORDER = 2 };
+static int timeout_ms(void *collector)
+{
+	return collector_timeout_ms(collector);
+}
+
+static struct error *step(void *collector)
+{
+	return collector_step(collector);
+}
+
+static char *progress(void *collector)
+{
+	const uint64_t *counts = ((struct collector *)collector)->recorder->counts;
+	return format_text("%" PRIu64 " samples, %" PRIu64 " lost", counts[COUNT_SAMPLES],
+			   counts[COUNT_LOST]);
+}
+
+static int record_exactly(struct options *options)
+{
+	const struct collector_options *collect = &options->collect;
+	if (!options->command)
+		return cli_report(error_new(
+			"exact mode runs a command under its tracer, and cannot attach; name a command, or leave --exact, --reuse and --save-trace out"));
+	if (collect->events.count || collect->frequency_hz || collect->least_latency ||
+	    collect->off_cpu || collect->separate_cpu || collect->vmlinux)
+		return cli_report(error_new(
+			"-e, -F, -c, -k, --latency and --off-cpu are for sampling, and exact mode samples nothing"));
+	options->analyses.memory = collect->memory;
+	return exact_record(&(struct exact_run){options->command, options->directory, options->user,
+						options->append, collect->separate_thread,
+						&options->analyses});
+}
 
 static int record(struct options *options, struct recording *recording)
 {
@@ -239,7 +272,11 @@ static int record(struct options *options, struct recording *recording)
 	struct error *error = start(options, recording);
 	int failure = error ? EXIT_SET_UP : EXIT_RECORDER;
 	if (!error)
-		error = supervise(recording->collector, &recording->workload, signals);
+		error = supervise(&(struct supervised){collector_fd(recording->collector),
+						       timeout_ms, step, progress,
+						       recording->collector,
+						       options->collect.target.pid},
+				  &recording->workload, signals);
 	if (!error)
 		error = collector_finish(recording->collector);
 	if (cli_report(error))
@@ -251,15 +288,29 @@ static int record(struct options *options, struct recording *recording)
 
 int main(int argc, char **argv)
 {
+	static const struct argp_child children[] = {
+		{&live_argp, 0, "Analyses; all but --redundancy imply --exact:", 2},
+		{&trace_argp, 0, NULL, 2},
+		{0}};
 	static const struct argp argp = {
 		.options = option_list,
+		.children = children,
 		.parser = parse_option,
 		.args_doc = "COMMAND [ARGUMENT...]\n--pid PID\n--system-wide",
 		.doc = "Record where a program spends its time, with whole call stacks.\v"
 		       "opreport shows the result. operf exits with the command's status; with 1 if it could not start, and 2 if it could not write.",
 	};
-	struct options options = {.directory = SESSION_LOCAL_DIR};
+	struct options options = {.directory = SESSION_LOCAL_DIR, .analyses = ANALYSIS_DEFAULTS};
 	cli_parse(&argp, argc, argv, ARGP_IN_ORDER | ARGP_NO_HELP, &options);
+	const struct analysis_options *analyses = &options.analyses;
+	if (analyses->waste.burst_on && !analyses->waste.kinds)
+		return cli_report(error_new("--bursts applies to --redundancy; add that"));
+	if (options.exact || analyses->reuse || analyses->save_directory ||
+	    analyses->context_limit || analyses->waste.burst_on) {
+		int status = record_exactly(&options);
+		strings_free(&options.collect.events);
+		return status;
+	}
 	autofree char *description = describe_target(&options);
 	options.collect.command = description;
 	struct recording recording = {0};

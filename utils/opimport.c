@@ -8,17 +8,19 @@
 #include "libop/base/clock.h"
 #include "libop/base/file.h"
 #include "libop/event/access.h"
-#include "utils/cli.h"
+#include "libop/trace/drmemtrace.h"
+#include "utils/analysis_options.h"
 #include "utils/terminal.h"
 
 struct options {
 	const char *input, *directory;
 	struct search_paths paths;
 	unsigned logs;
-	bool append, verbose;
+	bool append, verbose, no_reuse;
+	struct analysis_options analyses;
 };
 
-enum { KEY_APPEND = 0x100, KEY_LOGS };
+enum { KEY_APPEND = 0x100, KEY_LOGS, KEY_NO_REUSE };
 
 static const struct argp_option option_list[] = {
 	{"session-dir", 'd', "DIR", 0, "Write under DIR (default ./" SESSION_LOCAL_DIR ")", 0},
@@ -27,6 +29,8 @@ static const struct argp_option option_list[] = {
 	{"image-path", 'p', "DIRS", 0, "And in these directories, separated by commas", 0},
 	{"ibs-logs", KEY_LOGS, "LIST", OPTION_ARG_OPTIONAL,
 	 "Write the IBS logs too: memory, branch, or by default both", 0},
+	{"no-reuse", KEY_NO_REUSE, NULL, 0, "Leave the reuse distances of a trace out, for speed",
+	 0},
 	{"verbose", 'V', NULL, 0, "Show the debug files tried", 0},
 	{"abi", 'a', "FILE", OPTION_HIDDEN, NULL, 0},
 	{"output", 'o', "FILE", OPTION_HIDDEN, NULL, 0},
@@ -38,6 +42,12 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 {
 	struct options *options = state->input;
 	switch (key) {
+	case ARGP_KEY_INIT:
+		state->child_inputs[0] = &options->analyses;
+		break;
+	case KEY_NO_REUSE:
+		options->no_reuse = true;
+		break;
 	case 'd':
 		options->directory = argument;
 		break;
@@ -69,7 +79,8 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 		options->input = argument;
 		break;
 	case ARGP_KEY_NO_ARGS:
-		argp_error(state, "name a perf.data file, or - for standard input");
+		argp_error(state,
+			   "name a perf.data file or a drmemtrace trace, or - for standard input");
 		break;
 	default:
 		return ARGP_ERR_UNKNOWN;
@@ -93,8 +104,39 @@ static struct error *run(struct import *import)
 	return NULL;
 }
 
-static struct error *import_file(const struct options *options, int fd)
+// What only its owner may read gives a session that only ours may.
+static struct ownership ownership_like(const struct stat *status)
 {
+	struct ownership ownership = ownership_of_invoker();
+	ownership.private = !(status->st_mode & S_IROTH);
+	return ownership;
+}
+
+static struct error *import_trace(struct options *options)
+{
+	struct stat status = {0};
+	struct oplens_trace *trace;
+	stat(options->input, &status);
+	TRY(trace_open(options->input, &trace));
+	trace->modules.paths = &options->paths;
+	trace->search.log = options->verbose ? stderr : NULL;
+	options->analyses.census = options->analyses.reuse_options.unified = true;
+	options->analyses.reuse = !options->no_reuse;
+	struct error *error = trace_open_session(trace, options->directory, options->append,
+						 ownership_like(&status));
+	if (!error)
+		error = analysis_run(trace, &options->analyses);
+	if (!error)
+		cli_say("%" PRIu64 " instructions imported into %s", trace->instructions,
+			trace->session->path);
+	oplens_close(trace);
+	return error;
+}
+
+static struct error *import_file(const struct options *options)
+{
+	autoclose int fd = equal(options->input, "-") ? dup(STDIN_FILENO)
+						      : open(options->input, O_RDONLY | O_CLOEXEC);
 	struct stat status;
 	if (fd < 0 || fstat(fd, &status) < 0)
 		return error_os(errno, "open %s", options->input);
@@ -102,15 +144,14 @@ static struct error *import_file(const struct options *options, int fd)
 		return error_new(
 			"%s is a directory; if perf record --threads made it, join it first: perf inject -i %s -o joined.data",
 			options->input, options->input);
-	struct ownership ownership = ownership_of_invoker();
-	ownership.private = !(status.st_mode & S_IROTH);
 	struct import import;
 	struct session *session = NULL;
 	struct error *error = import_open(
 		&import, fd, equal(options->input, "-") ? "standard input" : options->input);
 	import.search.log = options->verbose ? stderr : NULL;
 	if (!error)
-		error = session_open(options->directory, options->append, ownership, &session);
+		error = session_open(options->directory, options->append, ownership_like(&status),
+				     &session);
 	if (!error)
 		error = import_start(&import, session, &options->paths, options->logs);
 	if (!error)
@@ -127,19 +168,20 @@ static struct error *import_file(const struct options *options, int fd)
 
 int main(int argc, char **argv)
 {
+	static const struct argp_child children[] = {{&trace_argp, 0, "For traces:", 1}, {0}};
 	static const struct argp argp = {
+		.children = children,
 		.options = option_list,
 		.parser = parse_option,
 		.args_doc = "FILE",
-		.doc = "Make a perf.data recording the current session.\v"
-		       "FILE may be - for a pipe. Binaries are used only if they are the ones that were recorded.",
+		.doc = "Make a perf.data recording, or a drmemtrace trace, the current session.\v"
+		       "FILE may be the directory of a trace, or - for a recording in a pipe. Binaries are used only if they are the ones that were recorded.",
 	};
-	struct options options = {.directory = SESSION_LOCAL_DIR};
+	struct options options = {.directory = SESSION_LOCAL_DIR, .analyses = ANALYSIS_DEFAULTS};
 	cli_parse(&argp, argc, argv, 0, &options);
 	access_raise_limits();
-	autoclose int fd = equal(options.input, "-") ? dup(STDIN_FILENO)
-						     : open(options.input, O_RDONLY | O_CLOEXEC);
-	int status = cli_report(import_file(&options, fd));
+	int status = cli_report(is_drmemtrace(options.input) ? import_trace(&options)
+							     : import_file(&options));
 	if (!status)
 		terminal_digest(options.directory);
 	strings_free(&options.paths.directories);

@@ -16,7 +16,9 @@ enum view_kind {
 	VIEW_DATA,
 	VIEW_SHARING,
 	VIEW_IBS,
-	VIEW_SCHEDULE
+	VIEW_SCHEDULE,
+	VIEW_REDUNDANCY,
+	VIEW_REUSE,
 };
 
 #define NO_ACCESSES "memory accesses; record with 'operf --memory'"
@@ -31,11 +33,20 @@ static const struct view_entry {
 	[VIEW_IMAGES] = {"the image summary", view_images, .oprofile_layout = true},
 	[VIEW_SYMBOLS] = {"--symbols", view_symbols, .oprofile_layout = true},
 	[VIEW_CALLGRAPH] = {"--callgraph", view_callgraph, .oprofile_layout = true,
-			    .query.whole_stacks = true},
-	[VIEW_SUMMARY] = {"--summary", view_summary, .query.every_sample = true},
-	[VIEW_TREE] = {"--tree", view_tree, .query.whole_stacks = true},
-	[VIEW_CALLERS] = {"--tree=callers", view_callers, .query.whole_stacks = true},
-	[VIEW_FOLDED] = {"--format=folded", view_folded, .query.whole_stacks = true},
+			    .query = {TOP_DOWN, .whole_stacks = true}},
+	[VIEW_SUMMARY] = {"--summary", view_summary, .query = {TOP_DOWN, .every_sample = true}},
+	[VIEW_TREE] = {"--tree", view_tree, .query = {TOP_DOWN, .whole_stacks = true}},
+	[VIEW_CALLERS] = {"--tree=callers", view_callers,
+			  .query = {BOTTOM_UP, .whole_stacks = true}},
+	[VIEW_FOLDED] = {"--format=folded", view_folded, .query = {TOP_DOWN, .whole_stacks = true}},
+	[VIEW_REDUNDANCY] = {"--redundancy", view_redundancy,
+			     .query = {.series = METRIC_WASTE,
+				       .totals_only = true,
+				       .whole_stacks = true},
+			     "redundancy analysis; record with 'operf --redundancy'"},
+	[VIEW_REUSE] = {"--reuse", view_reuse,
+			.query = {.series = METRIC_REUSE, .totals_only = true},
+			"reuse distances; record with 'operf --exact --reuse'"},
 	[VIEW_MEMORY] = {"--memory", view_memory,
 			 .query = {.series = METRIC_ACCESSES, .totals_only = true}, NO_ACCESSES},
 	[VIEW_DATA] = {"--data", view_data,
@@ -90,6 +101,11 @@ static const struct argp_option option_list[] = {
 	 "Memory accesses and their latency, by level (default), function, line or context", 0},
 	{"data", KEY_VIEW + VIEW_DATA, NULL, 0, "Memory accesses by variable and allocation site",
 	 0},
+	{"redundancy", KEY_VIEW + VIEW_REDUNDANCY, "BY", OPTION_ARG_OPTIONAL,
+	 "Wasted loads and stores, as pairs by context (default), instruction, line or function",
+	 0},
+	{"reuse", KEY_VIEW + VIEW_REUSE, "BY", OPTION_ARG_OPTIONAL,
+	 "Reuse distances, miss ratios, and the pairs that evict each other", 0},
 	{"schedule", KEY_VIEW + VIEW_SCHEDULE, NULL, 0,
 	 "Switches, migrations, and running and waiting time, by CPU and thread", 0},
 	{"sharing", KEY_VIEW + VIEW_SHARING, NULL, 0, "Cache lines that threads contend for", 0},
@@ -180,9 +196,13 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 		break;
 	case KEY_VIEW ... KEY_VIEW + ARRAY_SIZE(views) - 1:
 		set_view(options, key - KEY_VIEW);
+		if (argument)
+			options->view.grouping =
+				GROUP_FUNCTION + cli_choice(views[key - KEY_VIEW].option, argument,
+							    "function, line, context, instruction");
 		break;
 	case 't':
-		options->view.threshold = reading_percent(argument);
+		options->view.threshold = cli_percent("--threshold", argument);
 		options->view.threshold_given = true;
 		break;
 	case 'i':

@@ -143,13 +143,3 @@ void reading_add_symbols(string_vec *symbols, const char *list)
 			return;
 	}
 }
-
-double reading_percent(const char *text)
-{
-	char *end;
-	double percent = strtod(text, &end);
-	if (end == text || (*end && !equal(end, "%")) || !(percent >= 0 && percent <= 100))
-		cli_check(
-			error_new("--threshold wants a percentage from 0 to 100, not '%s'", text));
-	return percent;
-}

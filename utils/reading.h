@@ -26,4 +26,3 @@ struct error *reading_open(struct reading *reading);
 struct error *reading_explain_empty(const struct query *query);
 // Adds a comma-separated list of symbols, whose parameter lists may hold commas too.
 void reading_add_symbols(string_vec *symbols, const char *list);
-double reading_percent(const char *text);

@@ -5,6 +5,7 @@
 #include <poll.h>
 #include <signal.h>
 #include <sys/signalfd.h>
+#include <sys/wait.h>
 
 #include "libop/base/clock.h"
 #include "utils/cli.h"
@@ -33,8 +34,9 @@ int supervise_take_signals(void)
 }
 
 struct run {
-	struct collector *collector;
+	const struct supervised *job;
 	struct workload *workload;
+	bool has_command;
 	uint64_t stop_ns; // when the user asked to stop, or 0
 	bool target_ended;
 };
@@ -54,39 +56,52 @@ static void read_signals(struct run *run, int signals)
 
 static bool is_over(struct run *run)
 {
-	struct target target = run->collector->counters.target;
-	if (target.kind == TARGET_COMMAND) {
+	pid_t process = run->job->process;
+	if (run->has_command) {
 		bool overdue = run->stop_ns && monotonic_ns() - run->stop_ns > GRACE_NS;
 		if (overdue && run->workload->pid)
 			kill(run->workload->pid, SIGKILL);
 		return workload_reap(run->workload, overdue);
 	}
 	// A script stops operf with a signal in any case; a person should not have to.
-	if (target.kind == TARGET_PROCESS && !run->target_ended && getpgid(target.pid) < 0) {
+	if (process && !run->target_ended && getpgid(process) < 0) {
 		run->target_ended = true;
-		cli_say("process %d has ended", target.pid);
+		cli_say("process %d has ended", process);
 	}
 	return run->stop_ns || (run->target_ended && tcgetpgrp(STDIN_FILENO) == getpgrp());
 }
 
-struct error *supervise(struct collector *collector, struct workload *workload, int signals)
+struct error *supervise(const struct supervised *job, struct workload *workload, int signals)
 {
-	struct run run = {.collector = collector, .workload = workload};
+	struct run run = {.job = job, .workload = workload, .has_command = workload->pid};
 	cleanup(status_line_clear) struct status_line status = {0};
-	while (!is_over(&run)) {
+	for (uint64_t started_ns = monotonic_ns(); !is_over(&run);) {
 		struct pollfd waits[] = {{.fd = signals, .events = POLLIN},
-					 {.fd = collector_fd(collector), .events = POLLIN}};
-		poll(waits, ARRAY_SIZE(waits), collector_timeout_ms(collector));
+					 {.fd = job->fd, .events = POLLIN}};
+		poll(waits, ARRAY_SIZE(waits),
+		     job->timeout_ms ? job->timeout_ms(job->context) : 250);
 		if (waits[0].revents)
 			read_signals(&run, signals);
-		TRY(collector_step(collector));
-		uint64_t running_ns = monotonic_ns() - collector->started_ns;
-		const uint64_t *counts = collector->recorder->counts;
-		if (running_ns > QUIET_NS)
-			status_line_show(
-				&status,
-				"[operf: %" PRIu64 " s, %" PRIu64 " samples, %" PRIu64 " lost]",
-				running_ns / NS_PER_S, counts[COUNT_SAMPLES], counts[COUNT_LOST]);
+		TRY(job->step(job->context));
+		uint64_t running_ns = monotonic_ns() - started_ns;
+		if (running_ns <= QUIET_NS)
+			continue;
+		autofree char *progress = job->progress(job->context);
+		status_line_show(&status, "[operf: %" PRIu64 " s, %s]", running_ns / NS_PER_S,
+				 progress);
 	}
 	return NULL;
+}
+
+void supervise_tell_outcome(const struct workload *workload, const char *directory)
+{
+	int status = workload->status;
+	if (WIFSIGNALED(status))
+		fprintf(stderr, "profiled app was ended by signal %d (%s)\n", WTERMSIG(status),
+			strsignal(WTERMSIG(status)));
+	else if (status)
+		fprintf(stderr, "profiled app exited with the following status: %d\n",
+			WEXITSTATUS(status));
+	terminal_digest(directory);
+	fputs("\nProfiling done.\n", stderr);
 }

@@ -150,19 +150,21 @@ static void add_entry(struct allocations *allocations, struct entry entry, uint3
 	vec_push(&allocations->contexts->sink->entries, entry);
 }
 
+void allocations_declare(struct sink *sink, uint32_t *bytes_shape, uint32_t *live_shape)
+{
+	uint32_t any = add_shape(sink, 0, METRIC_HEAP, "", METRIC_HIDDEN);
+	*bytes_shape = add_shape(sink, any, METRIC_ALLOCATED,
+				 "Bytes allocated; its samples are the allocations", METRIC_BYTES);
+	*live_shape = add_shape(sink, any, METRIC_LIVE,
+				"Bytes not freed by the end of their process", METRIC_BYTES);
+}
+
 void allocations_write(struct allocations *allocations, struct ledger *ledger, struct entry blank,
 		       bool end)
 {
-	struct sink *sink = allocations->contexts->sink;
-	if (ledger->sites.count && !allocations->bytes_shape) {
-		uint32_t any = add_shape(sink, 0, METRIC_HEAP, "", METRIC_HIDDEN);
-		allocations->bytes_shape =
-			add_shape(sink, any, METRIC_ALLOCATED,
-				  "Bytes allocated; its samples are the allocations", METRIC_BYTES);
-		allocations->live_shape =
-			add_shape(sink, any, METRIC_LIVE,
-				  "Bytes not freed by the end of their process", METRIC_BYTES);
-	}
+	if (ledger->sites.count && !allocations->bytes_shape)
+		allocations_declare(allocations->contexts->sink, &allocations->bytes_shape,
+				    &allocations->live_shape);
 	vec_each (id, &ledger->unwritten) {
 		struct site *site = &allocations->sites.at[*id];
 		add_entry(allocations, blank, *id, allocations->bytes_shape, site->count,

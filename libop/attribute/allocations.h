@@ -61,6 +61,8 @@ static inline void allocations_count(struct allocations *allocations, struct led
 	allocations_change(allocations, ledger, id, (int64_t)bytes);
 }
 
+// The shapes of what is allocated, and of what is never freed.
+void allocations_declare(struct sink *sink, uint32_t *bytes_shape, uint32_t *live_shape);
 // Adds entries like `blank` for what is new; at the `end` of the process, for what is left too.
 void allocations_write(struct allocations *allocations, struct ledger *ledger, struct entry blank,
 		       bool end);

@@ -82,6 +82,11 @@ struct heap_block heap_add(struct heap *heap, struct heap_block block)
 	return replaced;
 }
 
+struct heap_block heap_block_at(const struct heap *heap, uint64_t start)
+{
+	return unpack(heap, start, map_get(&heap->blocks, start));
+}
+
 struct heap_block heap_find(const struct heap *heap, uint64_t address)
 {
 	for (uint64_t classes = heap->classes; classes; classes &= classes - 1) {
@@ -97,7 +102,7 @@ struct heap_block heap_find(const struct heap *heap, uint64_t address)
 	}
 	for (uint64_t start = address & -(uint64_t)LEAST_ALIGNMENT;
 	     heap->blocks.count && address - start < LARGE; start -= LEAST_ALIGNMENT) {
-		struct heap_block block = unpack(heap, start, map_get(&heap->blocks, start));
+		struct heap_block block = heap_block_at(heap, start);
 		if (block.site)
 			return address - start < block.size ? block : (struct heap_block){0};
 	}

@@ -28,4 +28,6 @@ void heap_unshare(struct heap **heap);
 // Each returns the block that it removed or replaced.
 struct heap_block heap_add(struct heap *heap, struct heap_block block);
 struct heap_block heap_remove(struct heap *heap, uint64_t start);
+// The block that starts at an address, and the one that holds an address.
+struct heap_block heap_block_at(const struct heap *heap, uint64_t start);
 struct heap_block heap_find(const struct heap *heap, uint64_t address);

@@ -66,17 +66,12 @@ static void close_images(struct namer *namer, uint64_t unused_since_ns)
 
 static uint32_t add_file(struct profile *names, const struct source_position *position)
 {
-	const char *file = position->file, *directory = position->directory;
-	// With a relative compilation directory, libdw's names already begin with it.
-	if (!file || *file == '/' || !directory || *directory != '/')
-		return strtab_add(&names->strings, file);
-	autofree char *path =
-		concat(directory, "/", file + (starts_with(file, "./") ? 2 : 0), NULL);
+	autofree char *path = source_path(position);
 	return strtab_add(&names->strings, path);
 }
 
 static uint32_t add_locations(struct profile *names, uint32_t image_id,
-			      const struct resolved *resolved)
+			      const struct resolved *resolved, enum frame_kind kind)
 {
 	static const struct source_frame unknown;
 	uint32_t caller = 0;
@@ -95,6 +90,9 @@ static uint32_t add_locations(struct profile *names, uint32_t image_id,
 					    .function =
 						    profile_add(names, TABLE_FUNCTION, &function),
 					    .line = frame->at.line};
+		if (kind == FRAME_VARIABLE || kind == FRAME_FUNCTION)
+			return profile_add(names, TABLE_LOCATION,
+					   &(struct location){.function = location.function});
 		location.file = resolved->field ? strtab_add(&names->strings, resolved->field)
 						: add_file(names, &frame->at);
 		caller = profile_add(names, TABLE_LOCATION, &location);
@@ -117,17 +115,18 @@ static void name_frames(struct namer *namer, const struct unnamed_frame *frames,
 	resolver_refresh(resolver, last);
 	autovec VEC(struct naming) found = {0};
 	for (const struct unnamed_frame *frame = frames; frame < frames + count; frame++) {
+		bool is_data = frame->kind == FRAME_DATA || frame->kind == FRAME_VARIABLE;
 		const struct resolved *resolved =
-			(frame->data ? resolver_lookup_data : resolver_lookup)(resolver,
-									       frame->address);
-		uint32_t location =
-			resolved->name ? add_locations(&namer->names, frame->image_id, resolved)
-				       : frame->location;
+			(is_data ? resolver_lookup_data : resolver_lookup)(resolver,
+									   frame->address);
+		uint32_t location = resolved->name ? add_locations(&namer->names, frame->image_id,
+								   resolved, frame->kind)
+						   : frame->location;
 		if (location != frame->location)
 			vec_push(&found, {frame->frame, location});
 		if (image->kind == IMAGE_ANONYMOUS && image->jit_pid && !last)
 			vec_push(&namer->awaited, {frame->address, image_ref(image), frame->frame,
-						   frame->image_id, location, false});
+						   frame->image_id, location, frame->kind});
 	}
 	if (image_changed(image)) {
 		add_note(namer, image,

@@ -13,7 +13,7 @@ struct unnamed_frame {
 	struct image *image; // a reference
 	uint32_t frame, image_id;
 	uint32_t location; // that it has been given so far
-	bool data;
+	enum frame_kind kind;
 };
 
 typedef VEC(struct unnamed_frame) unnamed_frames;

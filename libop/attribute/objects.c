@@ -303,27 +303,19 @@ static bool find_own_frame(struct objects *objects, const struct thread *thread,
 	}
 	*ret = (struct object){.kind = OBJECT_STACK, .tid = thread->tid};
 	if (owner && owner->module)
-		ret->frame = sink_frame(objects->sink, owner->module, owner->address, false);
+		ret->frame = sink_frame(objects->sink, owner->module, owner->address, FRAME_CODE);
 	return true;
 }
 
 static bool find_static(struct objects *objects, const struct process *process, uint64_t address,
 			struct object *ret)
 {
-	// An image's data lies around its code.
-	size_t next = vec_count_up_to(&process->space, address);
-	for (size_t i = next ? next - 1 : 0; i <= next && i < process->space.count; i++) {
-		const struct mapping *code = &process->space.at[i];
-		const struct image *image = code->module->image;
-		if (address - code->bias >= image->load_start &&
-		    address - code->bias < image->load_end) {
-			*ret = (struct object){.kind = OBJECT_STATIC,
-					       .frame = sink_frame(objects->sink, code->module,
-								   address - code->bias, true)};
-			return true;
-		}
-	}
-	return false;
+	const struct mapping *code = space_find_image(&process->space, address);
+	if (code)
+		*ret = (struct object){.kind = OBJECT_STATIC,
+				       .frame = sink_frame(objects->sink, code->module,
+							   address - code->bias, FRAME_DATA)};
+	return code;
 }
 
 uint32_t objects_find(struct objects *objects, const struct thread *thread, const struct walk *walk,

@@ -72,7 +72,7 @@ uint32_t sink_image(struct sink *sink, struct module *module)
 	return module->id = profile_add(&sink->profile, TABLE_IMAGE, &row);
 }
 
-static uint32_t add_node(struct sink *sink, uint32_t parent, uint32_t frame)
+uint32_t sink_child(struct sink *sink, uint32_t parent, uint32_t frame)
 {
 	// Most nodes have one child, which is then found without the table's index.
 	struct intern *nodes = &sink->profile.tables[TABLE_NODE];
@@ -89,17 +89,18 @@ uint32_t sink_marker(struct sink *sink, uint32_t parent, enum image_kind kind, c
 {
 	struct image_row row = {.kind = kind, .path = strtab_add(&sink->profile.strings, text)};
 	struct frame frame = {.image = profile_add(&sink->profile, TABLE_IMAGE, &row)};
-	return add_node(sink, parent, profile_add(&sink->profile, TABLE_FRAME, &frame));
+	return sink_child(sink, parent, profile_add(&sink->profile, TABLE_FRAME, &frame));
 }
 
-uint32_t sink_frame(struct sink *sink, struct module *module, uint64_t address, bool data)
+uint32_t sink_frame(struct sink *sink, struct module *module, uint64_t address,
+		    enum frame_kind kind)
 {
-	struct frame frame = {address, sink_image(sink, module), data};
+	struct frame frame = {address, sink_image(sink, module), kind};
 	uint32_t known = profile_count(&sink->profile, TABLE_FRAME);
 	uint32_t id = profile_add(&sink->profile, TABLE_FRAME, &frame);
 	if (id == known)
 		vec_push(&sink->unnamed,
-			 {address, image_ref(module->image), id, frame.image, 0, data});
+			 {address, image_ref(module->image), id, frame.image, 0, kind});
 	return id;
 }
 
@@ -115,7 +116,7 @@ uint32_t sink_node(struct sink *sink, uint32_t parent, struct module *module, ui
 	if (recent->address != address || recent->parent != parent || recent->image != image)
 		*recent = (struct recent_node){
 			address, parent, image,
-			add_node(sink, parent, sink_frame(sink, module, address, false))};
+			sink_child(sink, parent, sink_frame(sink, module, address, FRAME_CODE))};
 	return recent->node;
 }
 
@@ -164,6 +165,11 @@ struct error *sink_flush(struct sink *sink)
 	for (enum table_id table = 0; table < TABLES; table++)
 		rows += profile_count(&sink->profile, table);
 	return write_out(sink, rows > ROWS_IN_PART);
+}
+
+struct error *sink_write_more(struct sink *sink)
+{
+	return write_out(sink, false);
 }
 
 void sink_discard(struct sink *sink)

@@ -39,7 +39,9 @@ uint32_t sink_metric(struct sink *sink, const char *name, const char *descriptio
 uint32_t sink_shape(struct sink *sink, uint32_t rest, uint32_t metric, uint32_t slot);
 void sink_note(struct sink *sink, const char *format, ...) printf_like(2, 3);
 uint32_t sink_image(struct sink *sink, struct module *module);
-uint32_t sink_frame(struct sink *sink, struct module *module, uint64_t address, bool data);
+uint32_t sink_frame(struct sink *sink, struct module *module, uint64_t address,
+		    enum frame_kind kind);
+uint32_t sink_child(struct sink *sink, uint32_t parent, uint32_t frame);
 // The node under `parent` for an address in a module, or for unmapped code if that is NULL.
 uint32_t sink_node(struct sink *sink, uint32_t parent, struct module *module, uint64_t address);
 // The node under `parent` for an IMAGE_MARKER or an IMAGE_CUT.
@@ -47,6 +49,8 @@ uint32_t sink_marker(struct sink *sink, uint32_t parent, enum image_kind kind, c
 
 // Writes what is new. After a failure nothing is lost, and it may be called again.
 struct error *sink_flush(struct sink *sink);
+// The same, but ids stay as they are.
+struct error *sink_write_more(struct sink *sink);
 // Forgets what is not written yet, and ends the part.
 void sink_discard(struct sink *sink);
 // As sink_flush, and ends the part.

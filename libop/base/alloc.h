@@ -54,6 +54,9 @@ static inline void *alloc_touched_zeros(size_t count, size_t size)
 	return memory;
 }
 
+// For a table that is probed at random: in huge pages, where the kernel grants them.
+void *alloc_large_zeros(size_t count, size_t size) __attribute__((returns_nonnull));
+
 // Moves a pointer out of a guarded variable.
 #define take(pointer)                                   \
 	({                                              \

@@ -38,6 +38,13 @@ struct error *error_append(struct error *error, const char *format, ...)
 	return error;
 }
 
+char *error_to_message(struct error *error)
+{
+	char *message = error ? error->message : NULL;
+	free(error);
+	return message;
+}
+
 void error_free(struct error *error)
 {
 	if (error)

@@ -20,6 +20,8 @@ struct error *error_os(int errnum, const char *format, ...) printf_like(2, 3)
 struct error *error_append(struct error *error, const char *format, ...) printf_like(2, 3)
 	__attribute__((returns_nonnull));
 void error_free(struct error *error);
+// Frees all of an error but its message. NULL for none.
+char *error_to_message(struct error *error);
 
 // Returns from the calling function if the expression yields an error.
 #define TRY(expression)                              \

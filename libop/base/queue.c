@@ -3,6 +3,8 @@
 
 #include <signal.h>
 
+#include "libop/base/vec.h"
+
 static void announce_and_unlock(struct queue *queue)
 {
 	pthread_cond_broadcast(&queue->changed);
@@ -69,4 +71,22 @@ struct error *thread_start(pthread_t *thread, const char *name, void *(*run)(voi
 				    "; check 'ulimit -u'");
 	pthread_setname_np(*thread, name);
 	return NULL;
+}
+
+void run_in_parallel(size_t most, const char *name, void *(*run)(void *), void *argument)
+{
+	cpu_set_t cpus = {0};
+	sched_getaffinity(0, sizeof(cpus), &cpus);
+	autovec VEC(pthread_t) others = {0};
+	for (pthread_t thread; others.count + 1 < MIN(most, (size_t)CPU_COUNT(&cpus));) {
+		struct error *error = thread_start(&thread, name, run, argument);
+		if (error) {
+			error_free(error); // fewer do the same work
+			break;
+		}
+		vec_push(&others, thread);
+	}
+	run(argument);
+	vec_each (thread, &others)
+		pthread_join(*thread, NULL);
 }

@@ -34,3 +34,5 @@ void queue_close(struct queue *queue);
 // Starts a thread that takes no signals but those of its own faults.
 struct error *thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
 			   void *argument);
+// Calls `run` on this thread and others at once: one for each CPU, and no more than `most`.
+void run_in_parallel(size_t most, const char *name, void *(*run)(void *), void *argument);

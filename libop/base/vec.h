@@ -41,6 +41,15 @@ void *vec_grow(void *at, size_t *capacity, size_t needed, size_t item_size)
 		}                                                            \
 	} while (0)
 
+// Replaces the items with those of another.
+#define vec_copy(to, from)                                                            \
+	do {                                                                          \
+		vec_reserve(to, (from)->count);                                       \
+		(to)->count = (from)->count;                                          \
+		if ((to)->count)                                                      \
+			memcpy((to)->at, (from)->at, (to)->count *vec_item_size(to)); \
+	} while (0)
+
 // NOLINTBEGIN(bugprone-macro-parentheses)
 #define vec_each(item, vec)                            \
 	for (__typeof__(*(vec)->at) *item = (vec)->at; \

@@ -1,11 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include "libop/event/machine.h"
 
+#include <sys/utsname.h>
+
 #include <sys/stat.h>
 
 #include "libop/base/file.h"
 #include "libop/base/text.h"
 #include "libop/event/pmu.h"
+#include "libop/profile/profile.h"
 
 static double cpuinfo_number(const char *cpuinfo, const char *key)
 {
@@ -47,6 +50,18 @@ void machine_deinit(struct machine *machine)
 	free(machine->sysfs);
 	free(machine->cpu_name);
 	strings_free(&machine->core_pmus);
+}
+
+void machine_add_facts(const struct machine *machine, struct profile *profile)
+{
+	struct utsname system = {0};
+	uname(&system);
+	autofree char *mhz = format_text("%g", machine->mhz);
+	profile_add_fact(profile, FACT_HOST, system.nodename);
+	profile_add_fact(profile, FACT_KERNEL, system.release);
+	profile_add_fact(profile, FACT_CPU, machine->cpu_name);
+	if (machine->mhz)
+		profile_add_fact(profile, FACT_MHZ, mhz);
 }
 
 void machine_online_cpus(const struct machine *machine, id_vec *cpus)

@@ -17,6 +17,8 @@ void machine_init(struct machine *machine, const char *sysfs, const char *cpuinf
 // With the usual paths, or those in SYSFS_PATH and OPLENS_CPUINFO.
 void machine_init_here(struct machine *machine);
 void machine_deinit(struct machine *machine);
+struct profile;
+void machine_add_facts(const struct machine *machine, struct profile *profile);
 void machine_online_cpus(const struct machine *machine, id_vec *cpus);
 // A number that changes whenever the CPU comes on line.
 uint64_t machine_cpu_incarnation(const struct machine *machine, uint32_t cpu);

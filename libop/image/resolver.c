@@ -16,7 +16,8 @@ struct resolver {
 	const struct debug_search *search;
 	struct kallsyms *kallsyms;
 	struct jit_map jit;
-	bool loaded, fdes_loaded, data_loaded;
+	bool opened, loaded, fdes_loaded, data_loaded;
+	char *debug_path;
 	struct elf_file *file, *debug, *mini, *shared;
 	Dwarf *dwarf, *shared_dwarf;
 	struct source *source;
@@ -60,6 +61,7 @@ void resolver_destroy(struct resolver *resolver)
 	vec_free(&resolver->fdes);
 	vec_free(&resolver->result.frames);
 	free(resolver->made_name);
+	free(resolver->debug_path);
 	image_unref(resolver->image);
 	free(resolver);
 }
@@ -120,16 +122,24 @@ static void name_jump_targets(struct resolver *resolver)
 	}
 }
 
+static struct elf_file *open_files(struct resolver *resolver)
+{
+	if (resolver->opened || resolver->image->kind != IMAGE_FILE)
+		return resolver->file;
+	resolver->opened = true;
+	resolver->file = elf_file_open(resolver->image->fd, false);
+	if (resolver->file && !elf_file_has_dwarf(resolver->file, "info"))
+		resolver->debug = debug_file_find(resolver->search, resolver->image, resolver->file,
+						  &resolver->debug_path);
+	return resolver->file;
+}
+
 static void load(struct resolver *resolver)
 {
 	resolver->loaded = true;
-	struct elf_file *file = resolver->file = elf_file_open(resolver->image->fd, false);
+	struct elf_file *file = open_files(resolver);
 	if (!file)
 		return;
-	autofree char *debug_path = NULL;
-	if (!elf_file_has_dwarf(file, "info"))
-		resolver->debug =
-			debug_file_find(resolver->search, resolver->image, file, &debug_path);
 	if (!resolver->debug || !elf_symbols_add(resolver->debug, &resolver->symbols)) {
 		if (!elf_symbols_add(file, &resolver->symbols))
 			resolver->mini = elf_file_minidebuginfo(file);
@@ -140,7 +150,8 @@ static void load(struct resolver *resolver)
 		name_jump_targets(resolver);
 	symtab_sort(&resolver->symbols);
 	load_dwarf(resolver, resolver->debug ? resolver->debug : file,
-		   debug_path ? debug_path : resolver->image->path);
+		   resolver->debug_path ? resolver->debug_path : resolver->image->path);
+	resolver->variables.dwarf = resolver->dwarf;
 }
 
 static void set_name(struct resolver *resolver, uint64_t start, char *name)
@@ -201,19 +212,24 @@ static void begin_lookup(struct resolver *resolver)
 		load(resolver);
 }
 
-const struct resolved *resolver_lookup_data(struct resolver *resolver, uint64_t address)
+const struct symbol *resolver_variable(struct resolver *resolver, uint64_t address)
 {
 	GUARD(resolver->image);
-	begin_lookup(resolver);
-	if (resolver->file && !resolver->data_loaded) {
+	if (open_files(resolver) && !resolver->data_loaded) {
 		if (!resolver->debug ||
 		    !elf_symbols_add_data(resolver->debug, &resolver->data_symbols))
 			elf_symbols_add_data(resolver->file, &resolver->data_symbols);
 		symtab_sort(&resolver->data_symbols);
-		resolver->variables.dwarf = resolver->dwarf;
 		resolver->data_loaded = true;
 	}
-	const struct symbol *symbol = symtab_find(&resolver->data_symbols, address);
+	return symtab_find(&resolver->data_symbols, address);
+}
+
+const struct resolved *resolver_lookup_data(struct resolver *resolver, uint64_t address)
+{
+	const struct symbol *symbol = resolver_variable(resolver, address);
+	GUARD(resolver->image);
+	begin_lookup(resolver);
 	set_symbol(resolver, symbol, "@");
 	resolver->result.size = symbol ? symbol->size : 0;
 	if (symbol && resolver->dwarf && symbol->size > sizeof(uint64_t))

@@ -26,5 +26,7 @@ void resolver_refresh(struct resolver *resolver, bool end);
 const struct resolved *resolver_lookup(struct resolver *resolver, uint64_t address);
 // The same for an address of data: its variable.
 const struct resolved *resolver_lookup_data(struct resolver *resolver, uint64_t address);
+// Only the variable's symbol, or NULL. It lasts as the resolver does.
+const struct symbol *resolver_variable(struct resolver *resolver, uint64_t address);
 // What debug information was wanted and missing, as the end of a sentence; or NULL.
 const char *resolver_shortfall(const struct resolver *resolver);

@@ -41,6 +41,15 @@ struct source {
 	struct map functions; // the same, to inlined_vec
 };
 
+char *source_path(const struct source_position *position)
+{
+	const char *file = position->file, *directory = position->directory;
+	// With a relative compilation directory, libdw's names already begin with it.
+	if (!file || *file == '/' || !directory || *directory != '/')
+		return file ? xstrdup(file) : NULL;
+	return concat(directory, "/", file + (starts_with(file, "./") ? 2 : 0), NULL);
+}
+
 struct source *source_create(Dwarf *dwarf, bool follow_split)
 {
 	struct source *source = xcalloc(1, sizeof(*source));

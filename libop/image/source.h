@@ -11,6 +11,9 @@ struct source_position {
 	uint32_t line;
 };
 
+// Its file's path, or NULL.
+char *source_path(const struct source_position *position);
+
 // One function that an address is in: an inlined one, or the one that holds them all.
 struct source_frame {
 	const char *function; // mangled where DWARF has that; may be NULL

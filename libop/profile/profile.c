@@ -3,6 +3,10 @@
 
 #include "libop/profile/schema.h"
 
+const char *const reuse_names[REUSE_KINDS] = {"instruction", "line",	"page",	       "huge_page",
+					      "data",	     "unified", "unified_data"};
+const char *const cache_names[CACHES] = {"l1i", "l2", "l3", "itlb"};
+
 void profile_init(struct profile *profile)
 {
 	*profile = (struct profile){0};
@@ -63,6 +67,14 @@ const char *profile_fact(const struct profile *profile, const char *key)
 {
 	uint32_t position = 0;
 	return profile_next_fact(profile, key, &position);
+}
+
+uint32_t profile_frame_line(struct profile *profile, uint32_t frame)
+{
+	struct location location =
+		*profile_location(profile, profile_frame_location(profile, frame));
+	location.caller = 0;
+	return profile_add(profile, TABLE_LOCATION, &location);
 }
 
 uint32_t profile_frame_function(const struct profile *profile, uint32_t frame)

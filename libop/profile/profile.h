@@ -38,10 +38,17 @@ struct image_row {
 	uint32_t problem;	 // string: why the file could not be read
 };
 
+enum frame_kind {
+	FRAME_CODE,
+	FRAME_DATA,	// a place in a variable, which is named as if that were a function
+	FRAME_VARIABLE, // the whole of one
+	FRAME_FUNCTION, // the whole of one, with all that was inlined in it
+};
+
 struct frame {
 	uint64_t address;
 	uint32_t image;
-	uint32_t data; // the address is a variable's, and is named as if that were a function
+	uint32_t kind;
 };
 
 struct node {
@@ -77,6 +84,11 @@ enum metric_flag {
 	METRIC_HIDDEN = 1 << 8,	     // only marks the entries of a view
 	METRIC_FILTERED = 1 << 9,    // the hardware dropped some kinds of sample unseen
 	METRIC_BYTES = 1 << 10,	     // the unit of its weights
+	// Some costs are stored twice, in different detail; entries with these are not for such
+	// views.
+	METRIC_NOT_FLAT = 1 << 11,
+	METRIC_NOT_TOP_DOWN = 1 << 12,
+	METRIC_NOT_BOTTOM_UP = 1 << 13,
 };
 
 struct metric {
@@ -95,6 +107,52 @@ struct metric {
 #define COUNTER_GUESSED "frame-pointer-stacks"
 #define COUNTER_SKIDDED "skidded"
 #define COUNTER_INVALID "invalid-address"
+#define COUNTER_FOLDED "folded-instructions"
+
+// Stands for all that a call cost, where the contexts under it were too many to keep.
+#define FOLDED_LABEL "[folded]"
+#define METRIC_INSTRUCTIONS "instructions"
+
+// Those of wasted accesses. The first two are hidden.
+#define METRIC_WASTE "waste"
+#define METRIC_FRAME_SLOT "frame-slot"
+#define METRIC_LOADED "loaded-bytes"
+#define METRIC_REDUNDANT "redundant-bytes"
+#define METRIC_APPROXIMATE "approximate-bytes"
+#define METRIC_SPATIAL "spatial-bytes"
+#define METRIC_STORED "stored-bytes"
+#define METRIC_SILENT "silent-bytes"
+#define METRIC_NEARLY_SILENT "approximately-silent-bytes"
+#define METRIC_DEAD "dead-bytes"
+
+/*
+ * Those of reuse are "reuse-KIND" and "CACHE-misses". The address of a histogram's entry is its
+ * bin, in the unified ones its distance, or else one of the two below.
+ */
+#define METRIC_REUSE "reuse"
+#define REUSE_FIRST_USES (UINT64_C(1) << 32)
+#define REUSE_NEW_TO_PROCESS (REUSE_FIRST_USES + 1)
+
+enum reuse_kind {
+	REUSE_INSTRUCTION,
+	REUSE_LINE,
+	REUSE_PAGE,
+	REUSE_HUGE_PAGE,
+	REUSE_DATA,
+	REUSE_UNIFIED,
+	REUSE_UNIFIED_DATA,
+	REUSE_KINDS
+};
+enum cache { CACHE_L1I, CACHE_L2, CACHE_L3, CACHE_ITLB, CACHES };
+enum { REUSE_BINS = 32 };
+
+extern const char *const reuse_names[REUSE_KINDS], *const cache_names[CACHES];
+
+// Bin k has the distances from 2^(k-1) to below 2^k.
+static inline unsigned reuse_bin(uint32_t distance)
+{
+	return 63 - __builtin_clzll(2 * (uint64_t)distance + 1);
+}
 
 // The auxiliary metrics of samples that describe a memory access.
 #define METRIC_ACCESSES "memory-accesses"
@@ -111,6 +169,7 @@ struct metric {
 #define METRIC_ASLEEP "off-cpu-sleep"
 #define METRIC_PREEMPTED "off-cpu-preempted"
 #define METRIC_RUN_TIME "on-cpu"
+#define METRIC_SCHEDULED "scheduled-instructions"
 #define METRIC_SLEEPS "voluntary-switches"
 #define METRIC_PREEMPTIONS "preemptions"
 #define METRIC_MIGRATIONS "thread-migrations"
@@ -138,7 +197,10 @@ struct fact {
 #define FACT_MHZ "mhz"
 #define FACT_CORES "cores"
 #define FACT_STACK_COPY "stack-copy"
-#define FACT_MEMORY_SOURCE "memory-source" // "timer" if accesses were worked out from its samples
+#define FACT_MEMORY_SOURCE "memory-source" // "timer" or "exact", unless the hardware gave accesses
+#define FACT_EXACT "exact"		   // everything was counted
+#define FACT_TOLERANCE "tolerance"	   // in percent
+#define FACT_BURSTS "bursts"
 #define FACT_MERGE "merge"	 // "images" or "kernel": what reports do not divide by application
 #define FACT_SEPARATE "separate" // "thread" or "cpu": how reports divide by default
 
@@ -173,6 +235,8 @@ struct entry {
 	uint64_t address;	    // of the data, for a memory access; 0 if unknown
 	union memory_traits access; // its latency is in LATENCY_SLOT
 	uint32_t object;
+	uint32_t earlier; // node: the first of a pair of contexts
+	uint32_t scope;	  // frame: the branch of the loop that carries a pair
 };
 
 typedef VEC(struct entry) entry_vec;
@@ -233,5 +297,7 @@ static inline uint32_t profile_frame_location(const struct profile *profile, uin
 	return profile->frame_locations.at[frame];
 }
 
+// A location for the frame's line, which all copies of that line share.
+uint32_t profile_frame_line(struct profile *profile, uint32_t frame);
 // The function whose machine code holds the frame.
 uint32_t profile_frame_function(const struct profile *profile, uint32_t frame);

@@ -20,7 +20,7 @@ const struct schema schemas[TABLES] = {
 	[TABLE_FRAME] = {sizeof(struct frame), {
 		ID(frame, image, PLAIN, IMAGE),
 		NUMBER(frame, address, DELTA),
-		NUMBER(frame, data, PLAIN),
+		NUMBER(frame, kind, PLAIN),
 	}},
 	[TABLE_NODE] = {sizeof(struct node), {
 		ID(node, parent, DELTA, NODE),
@@ -92,6 +92,8 @@ const struct schema schemas[TABLES] = {
 		NUMBER(entry, address, DELTA),
 		NUMBER(entry, access, PLAIN),
 		ID(entry, object, PLAIN, OBJECT),
+		ID(entry, earlier, PLAIN, NODE),
+		ID(entry, scope, PLAIN, FRAME),
 	}},
 };
 // clang-format on

@@ -17,7 +17,7 @@ struct column {
 
 struct schema {
 	size_t row_size;
-	struct column columns[16]; // stored by position: add new ones at the end
+	struct column columns[17]; // stored by position: add new ones at the end
 };
 
 extern const struct schema schemas[TABLES];

@@ -5,15 +5,6 @@
 
 const unsigned access_percentiles[PERCENTILES] = {50, 90, 99};
 
-// Copies of one line that were inlined in several places are one row.
-static uint32_t line_of(struct profile *profile, uint32_t frame)
-{
-	struct location location =
-		*profile_location(profile, profile_frame_location(profile, frame));
-	location.caller = 0;
-	return profile_add(profile, TABLE_LOCATION, &location);
-}
-
 static uint32_t group_of(struct accesses *accesses, const struct entry *entry)
 {
 	struct profile *profile = accesses->query->profile;
@@ -22,7 +13,7 @@ static uint32_t group_of(struct accesses *accesses, const struct entry *entry)
 	if (accesses->grouping == GROUP_CONTEXT)
 		return tree_place(&accesses->contexts, 0, entry->node);
 	uint32_t frame = profile_node(profile, entry->node)->frame;
-	return accesses->grouping == GROUP_LINE ? line_of(profile, frame)
+	return accesses->grouping == GROUP_LINE ? profile_frame_line(profile, frame)
 						: profile_frame_function(profile, frame);
 }
 

@@ -8,7 +8,7 @@
 // What the entries of one shape come to, and which of the shown series they count in.
 struct shape_plan {
 	struct amount sums[1 + ENTRY_VALUES]; // by slot
-	bool planned, is_counter, is_unsampled, is_visited;
+	bool planned, is_left_out, is_counter, is_unsampled, is_visited;
 	VEC(struct use { uint32_t series, slot; }) uses;
 };
 
@@ -130,13 +130,17 @@ static struct shape_plan *plan_of(struct scan *scan, uint32_t id)
 {
 	const struct profile *profile = scan->query->profile;
 	struct shape_plan *plan = &scan->plans[id];
-	for (; !plan->planned && id; id = profile_shape(profile, id)->rest) {
+	if (plan->planned)
+		return plan;
+	uint32_t flags = 0;
+	for (uint32_t at = id; at; at = profile_shape(profile, at)->rest)
+		flags |= profile_metric(profile, profile_shape(profile, at)->metric)->flags;
+	plan->is_counter = flags & METRIC_COUNTER;
+	plan->is_unsampled = flags & METRIC_UNSAMPLED;
+	plan->is_left_out = flags & METRIC_NOT_FLAT << scan->query->options.perspective;
+	for (; id; id = profile_shape(profile, id)->rest) {
 		const struct shape *shape = profile_shape(profile, id);
 		uint32_t series = scan->metric_series.at[shape->metric];
-		plan->is_counter |=
-			(profile_metric(profile, shape->metric)->flags & METRIC_COUNTER) != 0;
-		plan->is_unsampled |=
-			(profile_metric(profile, shape->metric)->flags & METRIC_UNSAMPLED) != 0;
 		if (scan->every_sample && !plan->is_counter && !plan->is_unsampled &&
 		    !plan->uses.count)
 			vec_push(&plan->uses, {0, 0});
@@ -186,7 +190,8 @@ static void take_entries(void *context, const struct entry *entries, size_t coun
 	struct query *query = scan->query;
 	for (const struct entry *entry = entries; entry < entries + count; entry++) {
 		struct shape_plan *plan = plan_of(scan, entry->shape);
-		if (!plan->is_counter && (!entry->node || !filter_passes(&scan->filter, entry)))
+		if (plan->is_left_out ||
+		    (!plan->is_counter && (!entry->node || !filter_passes(&scan->filter, entry))))
 			continue;
 		for (uint32_t slot = 0; slot <= ENTRY_VALUES; slot++) {
 			struct amount amount = entry_amount(entry, slot);
@@ -211,7 +216,8 @@ static void visit_entries(void *context, const struct entry *entries, size_t cou
 {
 	struct scan *scan = context;
 	for (const struct entry *entry = entries; entry < entries + count; entry++)
-		if (scan->plans[entry->shape].is_visited && entry->node &&
+		if (scan->plans[entry->shape].is_visited &&
+		    !scan->plans[entry->shape].is_left_out && entry->node &&
 		    filter_passes(&scan->filter, entry))
 			scan->visit(scan->context, entry);
 }
@@ -306,6 +312,7 @@ struct error *query_run(struct query *query, struct reader *reader, struct label
 			const struct selection *selection, struct query_options options)
 {
 	*query = (struct query){.reader = reader,
+				.selection = selection,
 				.profile = &reader->profile,
 				.labels = labels,
 				.options = options,

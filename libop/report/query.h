@@ -54,7 +54,11 @@ struct cell {
 	struct amount amount;
 };
 
+// What a view needs most, where an exact run could not keep both every address and every caller.
+enum perspective { FLAT, TOP_DOWN, BOTTOM_UP };
+
 struct query_options {
+	enum perspective perspective;
 	enum axis axis;
 	bool merge_unit_masks, merge_applications;
 	bool whole_stacks; // a symbol that is included may be anywhere in a sample's stack
@@ -68,6 +72,7 @@ struct query_options {
 struct query {
 	struct scan *scan;
 	struct reader *reader;
+	const struct selection *selection;
 	struct profile *profile;
 	struct labels *labels;
 	struct things *things;

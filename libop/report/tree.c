@@ -194,6 +194,17 @@ void tree_open(struct tree *tree, const struct query *query, struct tree_options
 	strtab_init(&builder->names);
 }
 
+uint32_t tree_place_alone(struct tree *tree, uint32_t frame)
+{
+	const struct profile *profile = tree->query->profile;
+	uint32_t function =
+		tree->builder->options.inlined
+			? profile_location(profile, profile_frame_location(profile, frame))
+				  ->function
+			: profile_frame_function(profile, frame);
+	return tree_child(tree, tree_place(tree, 0, 0), function);
+}
+
 uint32_t tree_place(struct tree *tree, uint32_t process_name, uint32_t node)
 {
 	return add_context(tree->builder, tree_child(tree, 0, process_name + 1), node);

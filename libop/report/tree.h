@@ -43,6 +43,9 @@ void tree_open(struct tree *tree, const struct query *query, struct tree_options
 // Its node for a node of the profile, under the root for a process's name.
 uint32_t tree_place(struct tree *tree, uint32_t process_name, uint32_t node);
 
+// Its node for a frame without callers.
+uint32_t tree_place_alone(struct tree *tree, uint32_t frame);
+
 // Replaces the names with those of the node's functions, outermost first.
 void tree_context(const struct tree *tree, uint32_t id, name_vec *names);
 

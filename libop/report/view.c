@@ -158,6 +158,15 @@ void view_notes(const struct query *query, string_vec *notes)
 				notes,
 				"%s was recorded at several rates or in several modes. Shares allow for the rates; counts of samples do not.",
 				query_shown(query, i)->name);
+	uint64_t folded = query_counter(query, COUNTER_FOLDED);
+	if (folded && query->options.perspective != FLAT)
+		strings_add(
+			notes,
+			"There were too many contexts to keep: %.0f%% of instructions are %s. Totals are exact; 'operf --contexts=N' keeps more.",
+			percent_of(folded, query_counter(query, COUNTER_SAMPLES)),
+			query->options.perspective == TOP_DOWN
+				? "summed for their callers, as " FOLDED_LABEL
+				: "known with one caller only");
 	if (malformed)
 		strings_add(notes, "%" PRIu64 " malformed records were left out.", malformed);
 	const char *note;
@@ -167,7 +176,13 @@ void view_notes(const struct query *query, string_vec *notes)
 	note_unreadable_images(query, notes);
 }
 
-bool view_by_timer(const struct query *query)
+const char *view_memory_source(const struct query *query)
+{
+	const char *source = profile_fact(query->profile, FACT_MEMORY_SOURCE);
+	return source ? source : "hardware";
+}
+
+bool view_lacks_levels(const struct query *query)
 {
 	return profile_fact(query->profile, FACT_MEMORY_SOURCE);
 }

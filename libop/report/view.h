@@ -8,10 +8,17 @@
 
 enum format { FORMAT_TEXT, FORMAT_CSV, FORMAT_JSON, FORMAT_FOLDED, FORMATS };
 
-enum grouping { GROUP_LEVEL, GROUP_FUNCTION, GROUP_LINE, GROUP_CONTEXT, GROUP_OBJECT };
+enum grouping {
+	GROUP_LEVEL,
+	GROUP_FUNCTION,
+	GROUP_LINE,
+	GROUP_CONTEXT,
+	GROUP_INSTRUCTION,
+	GROUP_OBJECT
+};
 
 struct view {
-	enum grouping grouping; // of memory accesses
+	enum grouping grouping; // of memory accesses, or of pairs
 	FILE *out;
 	enum format format;
 	struct sort_order order;
@@ -36,6 +43,8 @@ void view_memory(const struct view *view, const struct query *query);
 void view_data(const struct view *view, const struct query *query);
 void view_sharing(const struct view *view, const struct query *query);
 void view_schedule(const struct view *view, const struct query *query);
+void view_redundancy(const struct view *view, const struct query *query);
+void view_reuse(const struct view *view, const struct query *query);
 void view_ibs(const struct view *view, const struct query *query);
 
 void view_folded(const struct view *view, const struct query *query);
@@ -47,8 +56,10 @@ void view_notes(const struct query *query, string_vec *notes);
 
 // The CPU and the events, as OProfile begins its reports.
 void view_write_header(const struct view *view, const struct query *query);
-// Whether memory accesses were worked out from timer samples, and so have no level or latency.
-bool view_by_timer(const struct query *query);
+// Whether memory accesses are from the timer or an exact run, and so have no level or latency.
+bool view_lacks_levels(const struct query *query);
+// "timer", "exact" or "hardware".
+const char *view_memory_source(const struct query *query);
 void view_write_notes(const struct view *view);
 // Begins CSV or JSON output with the view's name, events and notes.
 void view_begin_table(const struct view *view, const struct query *query, const char *name,

@@ -32,6 +32,7 @@ struct data_view {
 		const struct detail *detail;
 	}) ranked;		       // by thing, heaviest first
 	VEC(struct heap_figures) heap; // by thing
+	bool infers;
 	uint64_t inferred;
 };
 
@@ -60,8 +61,8 @@ static void take_access(void *context, const struct entry *entry)
 		   entry);
 	if (field)
 		add_detail(data, (struct detail_key){.thing = thing, .field = field}, entry);
-	data->inferred +=
-		entry->access.bits && entry->object && !entry->address ? entry->weight : 0;
+	if (data->infers && entry->access.bits && entry->object && !entry->address)
+		data->inferred += entry->weight;
 }
 
 static void take_allocation(void *context, const struct entry *entry)
@@ -206,9 +207,12 @@ static void write_text(const struct data_view *data)
 			fprintf(view->out,
 				"Shares of %s, from %" PRIu64 " samples with a data object.\n",
 				series->name, accesses->total.samples);
+		else if (equal(view_memory_source(data->query), "exact"))
+			fprintf(view->out, "Shares of all %" PRIu64 " loads and stores.\n",
+				accesses->total.samples);
 		else
 			fprintf(view->out, "Shares of %s, from %" PRIu64 " samples in user mode.\n",
-				view_by_timer(data->query)
+				view_lacks_levels(data->query)
 					? "the time spent at memory accesses, by the timer"
 					: "the memory accesses that the hardware sampled",
 				accesses->total.samples);
@@ -292,14 +296,15 @@ static void write_row(struct table *table, const struct data_view *data,
 
 void view_data(const struct view *view, const struct query *query)
 {
-	struct data_view data = {.view = view, .query = query};
+	struct data_view data = {
+		.view = view, .query = query, .infers = equal(view_memory_source(query), "timer")};
 	gather(&data);
 	if (view->format == FORMAT_TEXT) {
 		write_text(&data);
 	} else {
 		struct table table;
 		view_begin_table(view, query, "data", &table);
-		table_text(&table, "source", view_by_timer(query) ? "timer" : "hardware");
+		table_text(&table, "source", view_memory_source(query));
 		table_number(&table, "samples", data.accesses.total.samples);
 		table_real(&table, "inferred_percent",
 			   percent_of(data.inferred, data.accesses.total.weight));

@@ -38,7 +38,7 @@ static void write_figures(const struct view *view, const struct accesses *access
 	fprintf(out, "%8" PRIu64 " %5.1f%% %8" PRIu64 " %5.1f%%", row->loads,
 		percent_of(row->load_weight, accesses->total.load_weight), row->stores,
 		percent_of(row->store_weight, accesses->total.store_weight));
-	if (view_by_timer(accesses->query)) {
+	if (view_lacks_levels(accesses->query)) {
 		fprintf(out, " %6.1f%%  ", percent_of(row->weight, accesses->total.weight));
 		return;
 	}
@@ -99,7 +99,7 @@ static void write_name(const struct view *view, const struct accesses *accesses,
 	} else {
 		view_put(view, label_plain(labels, id));
 	}
-	if (!view_by_timer(accesses->query))
+	if (!view_lacks_levels(accesses->query))
 		access_write_levels(view, row);
 }
 
@@ -138,15 +138,20 @@ static void write_totals(const struct view *view, const struct access_row *total
 static void write_text(const struct view *view, struct accesses *accesses)
 {
 	static const char *const titles[] = {"level", "function", "line", "context"};
-	bool by_timer = view_by_timer(accesses->query);
+	bool by_timer = view_lacks_levels(accesses->query),
+	     is_exact = equal(view_memory_source(accesses->query), "exact");
 	if (!view->no_header) {
 		fprintf(view->out, "%" PRIu64 " %s\n", accesses->total.samples,
-			by_timer
+			is_exact
+				? "loads and stores, each one counted. The tracer knows no levels or latencies."
+			: by_timer
 				? "timer samples at memory accesses. The timer knows their time, but no levels or latencies."
 				: "sampled memory accesses");
 		view_write_notes(view);
 		fprintf(view->out, "\n   loads  share   stores  share    %s  %s\n",
-			by_timer ? "time" : "latency  share   mean   p50   p90   p99 TLB miss",
+			is_exact   ? "both"
+			: by_timer ? "time"
+				   : "latency  share   mean   p50   p90   p99 TLB miss",
 			titles[accesses->grouping]);
 	}
 	if (accesses->grouping == GROUP_LEVEL)
@@ -209,7 +214,7 @@ void access_write_fields(struct table *table, const struct accesses *accesses,
 	table_real(table, "store_percent",
 		   percent_of(row->store_weight, accesses->total.store_weight));
 	table_number(table, "locked", row->locked);
-	if (view_by_timer(accesses->query))
+	if (view_lacks_levels(accesses->query))
 		return;
 	table_number(table, "latency", row->latency);
 	table_number(table, "timed", row->timed);
@@ -241,8 +246,8 @@ void view_memory(const struct view *view, const struct query *query)
 {
 	cleanup(accesses_deinit) struct accesses accesses;
 	accesses_sum(&accesses, query,
-		     view->grouping == GROUP_LEVEL && view_by_timer(query) ? GROUP_FUNCTION
-									   : view->grouping);
+		     view->grouping == GROUP_LEVEL && view_lacks_levels(query) ? GROUP_FUNCTION
+									       : view->grouping);
 	if (view->format == FORMAT_TEXT)
 		return write_text(view, &accesses);
 	struct table table;

@@ -9,6 +9,7 @@ static const struct statistic {
 	bool time;
 } statistics[] = {
 	{METRIC_RUN_TIME, "run_ns", "run s", true},
+	{METRIC_SCHEDULED, "instructions", "instr.", false},
 	{METRIC_PREEMPTED, "wait_ns", "wait s", true},
 	{METRIC_ASLEEP, "sleep_ns", "sleep s", true},
 	{METRIC_SLEEPS, "voluntary", "blocked", false},
@@ -64,6 +65,12 @@ static void take_entry(void *context, const struct entry *entry)
 	}
 }
 
+// A trace has instructions in place of time.
+static uint64_t busyness(const struct schedule_row *row)
+{
+	return row->values[0] + row->values[1];
+}
+
 // CPUs by number, and then threads by running time.
 static int compare_rows(const void *left, const void *right, void *unused)
 {
@@ -72,8 +79,8 @@ static int compare_rows(const void *left, const void *right, void *unused)
 	(void)unused;
 	if (a->kind != b->kind)
 		return compare_u64(a->kind, b->kind);
-	return a->kind == KIND_THREAD && a->values[0] != b->values[0]
-		       ? compare_u64(b->values[0], a->values[0])
+	return a->kind == KIND_THREAD && busyness(a) != busyness(b)
+		       ? compare_u64(busyness(b), busyness(a))
 		       : compare_u64(a->id, b->id);
 }
 
@@ -127,7 +134,7 @@ static void write_text(const struct view *view, const struct sums *sums)
 		write_line(view, sums, sums->rows.at[i]);
 	}
 	view_write_omitted(view, shown, sums->rows.count);
-	if (!view->no_header)
+	if (!view->no_header && sums->available[0])
 		fprintf(view->out, "\nWaiting is for a CPU, after being preempted.%s\n",
 			sums->available[STATISTICS - 1]
 				? ""
@@ -165,10 +172,11 @@ void view_schedule(const struct view *view, const struct query *query)
 	find_statistics(&sums);
 	query_visit(query, take_entry, &sums);
 	const struct series *run = query_find(query, METRIC_RUN_TIME);
+	run = run ? run : query_find(query, METRIC_SCHEDULED);
 	for (uint32_t id = 1; run && id < sums.table.count; id++) {
 		const struct schedule_row *row = intern_row(&sums.table, id);
 		if (row->kind == KIND_CPU ||
-		    percent_of(row->values[0], run->total.weight) >= view->threshold)
+		    percent_of(busyness(row), run->total.weight) >= view->threshold)
 			vec_push(&sums.rows, row);
 	}
 	vec_sort(&sums.rows, compare_rows, NULL);

@@ -38,7 +38,7 @@ static void write_sharer(const struct view *view, const struct sharing *sharing,
 	autofree char *object = object_of(sharing, sharer);
 	fprintf(view->out, "  %6u %8u %7" PRIu64 " %7" PRIu64 " ", sharer->key.offset,
 		sharer->key.tid, sharer->loads, sharer->stores);
-	if (!view_by_timer(sharing->query))
+	if (!view_lacks_levels(sharing->query))
 		fprintf(view->out, "%6" PRIu64 " ", sharer->modified);
 	fputc(' ', view->out);
 	view_put(view, object ? object : "");
@@ -59,7 +59,7 @@ static void write_line(const struct view *view, const struct sharing *sharing,
 	fprintf(view->out, "\n%s of line 0x%" PRIx64 " by %u threads: %.1f%% of accesses",
 		verdicts[line->kind], line->address, line->threads,
 		percent_of(line->weight, sharing->weight));
-	bool snoops = !view_by_timer(sharing->query);
+	bool snoops = !view_lacks_levels(sharing->query);
 	if (snoops)
 		fprintf(view->out, ", %" PRIu64 " HITM (%" PRIu64 " across nodes)", line->modified,
 			line->remote);
@@ -90,7 +90,7 @@ static void write_line_fields(struct table *table, const struct sharing *sharing
 	table_number(table, "threads", line->threads);
 	table_number(table, "samples", line->samples);
 	table_real(table, "percent", percent_of(line->weight, sharing->weight));
-	bool measured = !view_by_timer(sharing->query);
+	bool measured = !view_lacks_levels(sharing->query);
 	table_optional(table, "hitm", measured, line->modified);
 	table_optional(table, "remote_hitm", measured, line->remote);
 	table_optional(table, "latency", measured, line->latency);
@@ -106,7 +106,7 @@ static void write_sharer_fields(struct table *table, const struct sharing *shari
 	table_number(table, "tid", sharer->key.tid);
 	table_number(table, "loads", sharer->loads);
 	table_number(table, "stores", sharer->stores);
-	table_optional(table, "hitm_loads", !view_by_timer(sharing->query), sharer->modified);
+	table_optional(table, "hitm_loads", !view_lacks_levels(sharing->query), sharer->modified);
 	autofree char *object = object_of(sharing, sharer);
 	table_text(table, "object", object);
 	table_text(table, "file",
@@ -147,7 +147,7 @@ void view_sharing(const struct view *view, const struct query *query)
 	} else if (!view->no_header) {
 		fprintf(view->out, "%zu contended cache lines, of %zu sampled. %s.\n",
 			sharing.lines.count, sharing.candidates.count - 1,
-			view_by_timer(query)
+			view_lacks_levels(query)
 				? "They are found by the timer, from threads and addresses"
 				: "HITM counts loads that found the line modified in another cache");
 		view_write_notes(view);

@@ -5,11 +5,11 @@
 
 enum { SPARE_BLOCKS = 64 };
 
-static struct block *take_spare(struct block_pool *pool)
+static struct record_block *take_spare(struct block_pool *pool)
 {
 	if (!pool->spare)
 		pool->spare = atomic_exchange(&pool->returned, NULL);
-	struct block *block = pool->spare;
+	struct record_block *block = pool->spare;
 	if (block) {
 		pool->spare = block->next;
 		pool->count--;
@@ -19,26 +19,26 @@ static struct block *take_spare(struct block_pool *pool)
 
 void block_pool_deinit(struct block_pool *pool)
 {
-	for (struct block *block; (block = take_spare(pool));)
+	for (struct record_block *block; (block = take_spare(pool));)
 		free(block);
 }
 
-static uint8_t *block_reserve(struct block_pool *pool, struct block **block, size_t size)
+static uint8_t *block_reserve(struct block_pool *pool, struct record_block **block, size_t size)
 {
 	if (!*block || sizeof((*block)->bytes) - (*block)->used < size) {
-		struct block *fresh = take_spare(pool);
+		struct record_block *fresh = take_spare(pool);
 		if (!fresh)
 			fresh = xmalloc(sizeof(*fresh));
 		fresh->pool = pool;
 		fresh->references = 1;
 		fresh->used = 0;
-		block_unref(*block);
+		record_block_unref(*block);
 		*block = fresh;
 	}
 	return (*block)->bytes + (*block)->used;
 }
 
-void block_unref(struct block *block)
+void record_block_unref(struct record_block *block)
 {
 	if (!block || --block->references)
 		return;
@@ -53,8 +53,8 @@ void block_unref(struct block *block)
 		continue;
 }
 
-size_t order_add(order *queue, struct block_pool *pool, struct block **block, const uint8_t *record,
-		 const struct stream_event *event, size_t most_stack)
+size_t order_add(order *queue, struct block_pool *pool, struct record_block **block,
+		 const uint8_t *record, const struct stream_event *event, size_t most_stack)
 {
 	uint8_t *copy = block_reserve(pool, block, record_header(record).size);
 	size_t size = record_compact(copy, record, event, most_stack);
@@ -74,7 +74,7 @@ void order_release(order *queue, uint64_t limit_ns, record_fn deliver, void *con
 		struct record record;
 		deliver(context,
 			record_parse(pending->bytes, pending->event, &record) ? &record : NULL);
-		block_unref(pending->block);
+		record_block_unref(pending->block);
 	}
 	queue->count -= due;
 	memmove(queue->at, queue->at + due, queue->count * sizeof(*queue->at));
@@ -83,6 +83,6 @@ void order_release(order *queue, uint64_t limit_ns, record_fn deliver, void *con
 void order_free(order *queue)
 {
 	vec_each (pending, queue)
-		block_unref(pending->block);
+		record_block_unref(pending->block);
 	vec_free(queue);
 }

@@ -10,8 +10,8 @@
 #include "libop/stream/record.h"
 
 // Memory that holds records. With its last reference it goes back to its pool.
-struct block {
-	struct block *next;
+struct record_block {
+	struct record_block *next;
 	struct block_pool *pool;
 	size_t references, used;
 	uint8_t bytes[256 << 10];
@@ -19,20 +19,20 @@ struct block {
 
 // Spare blocks, whose pages need not be faulted in again. One thread takes; any gives back.
 struct block_pool {
-	_Atomic(struct block *) returned;
-	struct block *spare;
+	_Atomic(struct record_block *) returned;
+	struct record_block *spare;
 	atomic_size_t count;
 };
 
 void block_pool_deinit(struct block_pool *pool);
 
-void block_unref(struct block *block);
+void record_block_unref(struct record_block *block);
 
 struct pending {
 	uint64_t time_ns;
 	const uint8_t *bytes;
 	const struct stream_event *event;
-	struct block *block; // a reference; NULL if the bytes outlive the queue
+	struct record_block *block; // a reference; NULL if the bytes outlive the queue
 };
 
 typedef VEC(struct pending) order;
@@ -41,8 +41,8 @@ typedef VEC(struct pending) order;
  * Queues a copy of a record, with at most that much of its stack, and returns the copy's size.
  * *block is the one being filled; it may be NULL.
  */
-size_t order_add(order *queue, struct block_pool *pool, struct block **block, const uint8_t *record,
-		 const struct stream_event *event, size_t most_stack);
+size_t order_add(order *queue, struct block_pool *pool, struct record_block **block,
+		 const uint8_t *record, const struct stream_event *event, size_t most_stack);
 
 // Gets each record, or NULL for one that is malformed.
 typedef void (*record_fn)(void *context, const struct record *record);

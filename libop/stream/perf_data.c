@@ -210,7 +210,7 @@ struct error *perf_data_open(struct perf_data *data, int fd, const char *name, r
 void perf_data_close(struct perf_data *data)
 {
 	order_free(&data->queue);
-	block_unref(data->block);
+	record_block_unref(data->block);
 	block_pool_deinit(&data->pool);
 	ZSTD_freeDStream(data->zstd);
 	free(data->input.bytes);

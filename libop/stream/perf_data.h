@@ -29,7 +29,7 @@ struct perf_data {
 	struct window input, unpacked;
 	ZSTD_DStream *zstd;
 	struct block_pool pool;
-	struct block *block;
+	struct record_block *block;
 	order queue;
 	uint64_t latest_ns, round_ns;
 	record_fn deliver;

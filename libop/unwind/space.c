@@ -70,6 +70,20 @@ void space_map(address_space *space, struct mapping mapping)
 	space->count += count - (end - first);
 }
 
+// An image's data lies around its code.
+const struct mapping *space_find_image(const address_space *space, uint64_t address)
+{
+	size_t next = vec_count_up_to(space, address);
+	for (size_t i = next ? next - 1 : 0; i <= next && i < space->count; i++) {
+		const struct mapping *code = &space->at[i];
+		const struct image *image = code->module->image;
+		if (address - code->bias >= image->load_start &&
+		    address - code->bias < image->load_end)
+			return code;
+	}
+	return NULL;
+}
+
 void space_clear(address_space *space)
 {
 	vec_each (mapping, space)

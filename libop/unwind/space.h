@@ -34,6 +34,8 @@ typedef VEC(struct mapping) address_space; // sorted, without overlaps
 // Replaces whatever was mapped there: with nothing, if the mapping has neither module nor bias.
 void space_map(address_space *space, struct mapping mapping);
 void space_clear(address_space *space);
+// The code mapping of the image whose code or data holds an address, or NULL.
+const struct mapping *space_find_image(const address_space *space, uint64_t address);
 
 static inline const struct mapping *space_find(const address_space *space, uint64_t address)
 {

@@ -1,0 +1,175 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/* The tool's options, its place in Valgrind's core, and following fork and exec. */
+#include <pub_tool_clientstate.h>
+#include <pub_tool_libcproc.h>
+#include <pub_tool_options.h>
+
+#include "daemon/tracer/tracer.h"
+
+extern Bool VG_(clo_trace_children);
+
+enum { MARKER_SYSTEM_CALL = 25 };
+
+UInt wants;
+static const HChar *socket_path = "";
+static UInt fork_serial;
+
+// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names
+
+// The optimiser drops loads whose results are unused, so a block is instrumented ahead of it.
+IRSB *__real_do_iropt_BB(IRSB *block, UWord a, UWord b, UWord c, UWord d, UWord e);
+IRSB *__wrap_do_iropt_BB(IRSB *block, UWord a, UWord b, UWord c, UWord d, UWord e);
+IRSB *__wrap_do_iropt_BB(IRSB *block, UWord a, UWord b, UWord c, UWord d, UWord e)
+{
+	return __real_do_iropt_BB(instrument(block), a, b, c, d, e);
+}
+
+// Debug information is not read: it is not needed here, and some makes Valgrind give up.
+ULong __wrap_vgPlain_di_notify_mmap(void);
+ULong __wrap_vgPlain_di_notify_mmap(void)
+{
+	return 0;
+}
+
+// The tool is its own launcher, at the start and at each exec, and always uses Valgrind's files.
+const HChar *__real_vgPlain_getenv(const HChar *name);
+const HChar *__wrap_vgPlain_getenv(const HChar *name);
+const HChar *__wrap_vgPlain_getenv(const HChar *name)
+{
+	return VG_STREQ(name, "VALGRIND_LAUNCHER") ? "/proc/self/exe"
+	       : VG_STREQ(name, "VALGRIND_LIB")	   ? NULL
+						   : __real_vgPlain_getenv(name);
+}
+
+// NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
+
+static IRSB *leave_as_it_is(VgCallbackClosure *closure, IRSB *block, const VexGuestLayout *layout,
+			    const VexGuestExtents *extents, const VexArchInfo *host,
+			    IRType guest_word, IRType host_word)
+{
+	(void)closure;
+	(void)layout;
+	(void)extents;
+	(void)host;
+	(void)guest_word;
+	(void)host_word;
+	return block;
+}
+
+static Bool take_option(const HChar *option)
+{
+	const HChar *value = VG_(strchr)(option, '=');
+	if (VG_(strstr)(option, "--socket=") == option)
+		socket_path = value + 1;
+	else if (VG_(strstr)(option, "--wants=") == option)
+		wants = VG_(strtoll10)(value + 1, NULL);
+	else
+		return False;
+	return True;
+}
+
+static void print_no_usage(void)
+{
+}
+
+static const HChar *program_name(void)
+{
+	const HChar *slash = VG_(strrchr)(VG_(args_the_exename), '/');
+	return slash ? slash + 1 : VG_(args_the_exename);
+}
+
+static void announce_process(void)
+{
+	const HChar *name = program_name();
+	channel_connect(socket_path);
+	EMIT_WITH(WIRE_PROCESS, name, VG_(strlen)(name), VG_(getpid)());
+}
+
+static void before_fork(ThreadId tid)
+{
+	threads_select(tid);
+	fork_serial = channel_count_fork();
+}
+
+static void in_parent(ThreadId tid)
+{
+	(void)tid;
+	EMIT(WIRE_FORK, fork_serial);
+	channel_flush();
+}
+
+static void in_child(ThreadId tid)
+{
+	announce_process();
+	threads_after_fork(tid);
+}
+
+// Valgrind would refuse to run a privileged program, and this tool cannot run a 32-bit one.
+static Bool can_trace(const HChar *path)
+{
+	struct vki_stat status = {0};
+	if (system_call(__NR_stat, (Long)path, (Long)&status, 0, 0) < 0 ||
+	    !VKI_S_ISREG(status.st_mode))
+		return True;
+	HChar magic[5] = {0};
+	Long fd = system_call(__NR_open, (Long)path, VKI_O_RDONLY, 0, 0);
+	system_call(__NR_read, fd, (Long)magic, sizeof(magic), 0);
+	system_call(__NR_close, fd, 0, 0, 0);
+	return !(status.st_mode & (VKI_S_ISUID | VKI_S_ISGID)) &&
+	       system_call(__NR_getxattr, (Long)path, (Long) "security.capability", 0, 0) < 0 &&
+	       VG_(memcmp)(magic, "\177ELF\1", sizeof(magic)) != 0;
+}
+
+static void before_system_call(ThreadId tid, UInt number, UWord *arguments, UInt count)
+{
+	(void)count;
+	threads_select(tid);
+	EMIT(WIRE_MARKER, MARKER_SYSTEM_CALL, number);
+	if (number != __NR_execve && number != __NR_execveat)
+		return;
+	const HChar *path = (const HChar *)arguments[number == __NR_execveat];
+	Bool traceable = can_trace(path);
+	if (!traceable)
+		EMIT_WITH(WIRE_UNTRACED, path, VG_(strlen)(path), 0);
+	channel_flush();
+	VG_(clo_trace_children) = traceable && channel_is_open();
+}
+
+static void after_system_call(ThreadId tid, UInt number, UWord *arguments, UInt count,
+			      SysRes result)
+{
+	(void)count;
+	memory_after_system_call(tid, number, arguments, result);
+}
+
+static void begin(void)
+{
+	VG_(clo_vex_control).guest_chase = False;
+	// Programs that go on after a fault, as garbage collectors do, need all registers right.
+	VG_(clo_vex_control).iropt_register_updates_default = VexRegUpdAllregsAtMemAccess;
+	system_call(__NR_prctl, VKI_PR_SET_NAME, (Long)program_name(), 0, 0);
+	announce_process();
+	threads_init();
+	memory_init();
+	VG_(atfork)(before_fork, in_parent, in_child);
+}
+
+static void end(Int status)
+{
+	(void)status;
+	channel_flush();
+}
+
+static void describe(void)
+{
+	VG_(details_name)("oplens");
+	VG_(details_description)("the tracer of operf --exact");
+	VG_(details_copyright_author)("GPL-2.0-or-later");
+	VG_(details_bug_reports_to)("the authors of oplens");
+	VG_(details_avg_translation_sizeB)(300);
+	VG_(basic_tool_funcs)(begin, leave_as_it_is, end);
+	VG_(needs_command_line_options)(take_option, print_no_usage, print_no_usage);
+	VG_(needs_syscall_wrapper)(before_system_call, after_system_call);
+}
+
+VG_DETERMINE_INTERFACE_VERSION(describe)

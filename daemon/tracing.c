@@ -1,0 +1,286 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+#include "daemon/tracing.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+
+#include "daemon/installed.h"
+#include "libop/base/file.h"
+#include "libop/trace/protocol.h"
+
+#define TRACER_NAME "oplens-tracer"
+
+enum { MOST_THREADS = 4000, LARGEST_STACK = 1 << 30, POLL_MS = 20 };
+
+struct channel {
+	struct source_of_records source;
+	struct tracing *tracing;
+	int socket;
+	uint32_t taken; // buffers
+	bool has_ended;
+	atomic_bool is_cut_off; // and so runs on, and writes over its buffer
+};
+
+static struct error *fill(struct source_of_records *source, struct oplens_stream *stream,
+			  struct cursor *ret)
+{
+	struct channel *channel = (struct channel *)source;
+	uint32_t length = 0;
+	(void)stream;
+	*ret = (struct cursor){0};
+	if (channel->has_ended)
+		return NULL;
+	if (channel->taken)
+		send(channel->socket, "", 1, MSG_NOSIGNAL);
+	// A process that ends with our bytes unread has that reported once, ahead of what it sent.
+	ssize_t got;
+	do
+		got = recv(channel->socket, &length, sizeof(length), 0);
+	while (got < 0 && (errno == EINTR || errno == ECONNRESET));
+	if (got != sizeof(length)) {
+		uint64_t unsent = __atomic_load_n(&source->ring->unsent, __ATOMIC_ACQUIRE);
+		channel->has_ended = true;
+		length = !channel->is_cut_off && unsent >> 32 == channel->taken ? (uint32_t)unsent
+										: 0;
+	}
+	if (length > WIRE_BUFFER_SIZE || length % 4)
+		return error_new(
+			"the trace of process %u is damaged: it wrote over the tracer's memory",
+			source->live_pid);
+	*ret = cursor_over(source->ring->buffers[channel->taken++ % WIRE_BUFFERS], length);
+	return NULL;
+}
+
+static void hang_up(struct source_of_records *source)
+{
+	struct channel *channel = (struct channel *)source;
+	TRACE_LOCKED(channel->tracing->trace);
+	map_remove(&channel->tracing->channels, source->number);
+	close(channel->socket);
+	munmap(source->ring, sizeof(*source->ring));
+	free(channel);
+}
+
+static bool send_descriptor(int socket, int fd, uint32_t number)
+{
+	union {
+		struct cmsghdr header;
+		char room[CMSG_SPACE(sizeof(fd))];
+	} rights = {{CMSG_LEN(sizeof(fd)), SOL_SOCKET, SCM_RIGHTS}};
+	memcpy(CMSG_DATA(&rights.header), &fd, sizeof(fd));
+	struct msghdr message = {.msg_iov = &(struct iovec){&number, sizeof(number)},
+				 .msg_iovlen = 1,
+				 .msg_control = &rights,
+				 .msg_controllen = sizeof(rights)};
+	return sendmsg(socket, &message, MSG_NOSIGNAL) >= 0;
+}
+
+static struct error *welcome(struct tracing *tracing, int *socket)
+{
+	struct wire_hello hello;
+	struct ucred peer;
+	if (getsockopt(*socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) < 0 ||
+	    TEMP_FAILURE_RETRY(recv(*socket, &hello, sizeof(hello), 0)) != sizeof(hello))
+		return NULL;
+	autoclose int fd = memfd_create("oplens-trace", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	struct wire_ring *ring =
+		fd >= 0 && ftruncate(fd, sizeof(*ring)) == 0 &&
+				fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK) == 0
+			? mmap(NULL, sizeof(*ring), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0)
+			: MAP_FAILED;
+	if (ring == MAP_FAILED)
+		return error_os(errno, "make the buffers for process %d", peer.pid);
+	struct channel *channel = xmalloc(sizeof(*channel));
+	*channel = (struct channel){.source = {.number = ++tracing->connections,
+					       .parent_stream = hello.parent_stream,
+					       .fork_serial = hello.fork_serial,
+					       .live_pid = MAX(peer.pid, 1),
+					       .fill = fill,
+					       .destroy = hang_up,
+					       .ring = ring},
+				    .tracing = tracing,
+				    .socket = take_fd(socket)};
+	{
+		TRACE_LOCKED(tracing->trace);
+		map_put_pointer(&tracing->channels, channel->source.number, channel);
+	}
+	send_descriptor(channel->socket, fd, channel->source.number);
+	trace_start_stream(tracing->trace, &channel->source);
+	return NULL;
+}
+
+struct error *tracing_accept(struct tracing *tracing)
+{
+	for (;;) {
+		autoclose int socket = accept4(tracing->listener, NULL, NULL, SOCK_CLOEXEC);
+		if (socket < 0)
+			return errno == EAGAIN || errno == EINTR || errno == ECONNABORTED
+				       ? NULL
+				       : error_os(errno, "take in a traced process");
+		TRY(welcome(tracing, &socket));
+	}
+}
+
+static struct error *watch_plainly(struct tracing *tracing, void *unused)
+{
+	(void)unused;
+	TRY(workload_release(&tracing->workload));
+	while (!workload_reap(&tracing->workload, false)) {
+		poll(&(struct pollfd){.fd = tracing->listener, .events = POLLIN}, 1, POLL_MS);
+		TRY(tracing_accept(tracing));
+	}
+	return NULL;
+}
+
+// What they have sent is still read, and they run on by themselves.
+static void cut_off_stragglers(struct tracing *tracing)
+{
+	size_t count = 0;
+	close(take_fd(&tracing->listener));
+	TRACE_LOCKED(tracing->trace);
+	for (struct map_slot *slot = NULL; (slot = map_next(&tracing->channels, slot));) {
+		struct channel *channel = slot->pointer;
+		if (poll(&(struct pollfd){.fd = channel->socket}, 1, 0) == 0) {
+			channel->is_cut_off = true;
+			shutdown(channel->socket, SHUT_RD);
+			count++;
+		}
+	}
+	if (count)
+		sink_note(
+			&tracing->trace->sink,
+			"%zu of the command's processes outlasted it, and are counted only up to its end.",
+			count);
+}
+
+static struct error *read_processes(struct oplens_trace *trace)
+{
+	struct tracing *tracing = (struct tracing *)trace->driver;
+	struct error *error = tracing->watch(tracing, tracing->argument);
+	cut_off_stragglers(tracing);
+	trace->exit_status = workload_exit_code(&tracing->workload);
+	if (!error && !tracing->connections)
+		error = error_new(
+			"the tracer could not start the command; sample it without --exact");
+	return error;
+}
+
+static void destroy(struct trace_driver *driver)
+{
+	struct tracing *tracing = (struct tracing *)driver;
+	workload_abandon(&tracing->workload);
+	close_indirect(&tracing->listener);
+	if (tracing->socket_path) {
+		unlink(tracing->socket_path);
+		rmdir(tracing->directory);
+	}
+	free(tracing->socket_path);
+	free(tracing->directory);
+	strings_free(&tracing->arguments);
+	map_free(&tracing->channels);
+	free(tracing);
+}
+
+// In a directory of our own, so that no other user can connect.
+static struct error *listen_for_tracers(struct tracing *tracing, const struct passwd *user)
+{
+	struct sockaddr_un address = {.sun_family = AF_UNIX};
+	const char *base = getenv("TMPDIR");
+	if (!base || *base != '/' || strlen(base) > sizeof(address.sun_path) / 2)
+		base = "/tmp";
+	tracing->directory = concat(base, "/oplens-XXXXXX", NULL);
+	if (!mkdtemp(tracing->directory))
+		return error_os(errno, "create a directory in %s", base);
+	tracing->socket_path = concat(tracing->directory, "/socket", NULL);
+	snprintf(address.sun_path, sizeof(address.sun_path), "%s", tracing->socket_path);
+	tracing->listener = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	if (tracing->listener < 0 ||
+	    bind(tracing->listener, (struct sockaddr *)&address, sizeof(address)) < 0 ||
+	    listen(tracing->listener, SOMAXCONN) < 0 ||
+	    (user &&
+	     (chown(tracing->socket_path, user->pw_uid, -1) < 0 ||
+	      chmod(tracing->socket_path, 0600) < 0 || chmod(tracing->directory, 0711) < 0)))
+		return error_os(errno, "listen at %s", tracing->socket_path);
+	return NULL;
+}
+
+// Valgrind's own messages for these name no remedy.
+static struct error *check_program(const char *name)
+{
+	autofree char *path = workload_find(name);
+	if (!path)
+		return workload_failure(name, errno);
+	struct stat status;
+	char magic[5] = {0};
+	autoclose int fd = file_open_regular(-1, path);
+	if (fd < 0 || fstat(fd, &status) < 0)
+		return error_os(errno, "read %s", path);
+	file_read_at(fd, magic, sizeof(magic), 0);
+	if (memcmp(magic, ELFMAG "\1", sizeof(magic)) == 0 ||
+	    (status.st_mode & (S_ISUID | S_ISGID)))
+		return error_new(
+			"%s is a %s program, which cannot be traced; sample it without --exact",
+			path, magic[4] == 1 ? "32-bit" : "setuid or setgid");
+	return NULL;
+}
+
+static struct error *prepare(struct tracing *tracing, char *const *command, unsigned wants,
+			     const struct passwd *user)
+{
+	autofree char *tracer = installed_file(TRACER_NAME);
+	if (!tracer)
+		return error_new(
+			"exact mode needs the tracer, which this oplens was built without. Install Valgrind with its headers (on Debian and Ubuntu: valgrind and pkg-config), then configure and build oplens again");
+	TRY(check_program(*command));
+	TRY(listen_for_tracers(tracing, user));
+	struct rlimit stack = {0};
+	getrlimit(RLIMIT_STACK, &stack);
+	string_vec *arguments = &tracing->arguments;
+	strings_add(arguments, "%s", tracer);
+	strings_split(
+		arguments,
+		"--tool=oplens --command-line-only=yes -q --trace-children=yes --vgdb=no "
+		"--fair-sched=try --sigill-diagnostics=no --run-libc-freeres=no --run-cxx-freeres=no",
+		" ");
+	strings_add(arguments, "--max-threads=%d", MOST_THREADS);
+	strings_add(arguments, "--main-stacksize=%ju",
+		    (uintmax_t)MIN(stack.rlim_cur, LARGEST_STACK));
+	strings_add(arguments, "--socket=%s", tracing->socket_path);
+	strings_add(arguments, "--wants=%u", wants);
+	strings_add(arguments, "--");
+	for (char *const *word = command; *word; word++)
+		strings_add(arguments, "%s", *word);
+	vec_push(arguments, NULL);
+	return workload_fork(&tracing->workload, arguments->at, NULL, user);
+}
+
+struct error *tracing_open(char *const *command, unsigned wants, const struct passwd *user,
+			   struct oplens_trace **ret)
+{
+	struct tracing *tracing = xmalloc(sizeof(*tracing));
+	*tracing = (struct tracing){
+		.driver = {read_processes, destroy}, .listener = -1, .watch = watch_plainly};
+	wants |= wants ? OPLENS_ADDRESSES : 0;
+	struct error *error = prepare(tracing, command, wants, user);
+	if (error) {
+		destroy(&tracing->driver);
+		return error;
+	}
+	TRY(trace_create(&tracing->driver, wants, ret));
+	tracing->trace = *ret;
+	(*ret)->modules.live = true;
+	// Only the program is kept, since arguments may hold secrets.
+	trace_fact(*ret, FACT_COMMAND, "%s", *command);
+	return NULL;
+}
+
+char *oplens_open_command(char *const *arguments, unsigned wants, struct oplens_trace **ret)
+{
+	return error_to_message(*arguments ? tracing_open(arguments, wants, NULL, ret)
+					   : error_new("the command is empty"));
+}

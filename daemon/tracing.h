@@ -1,0 +1,30 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/* A command under the tracer, as a trace. Each of its processes connects, and becomes a stream. */
+#pragma once
+
+#include "daemon/workload.h"
+#include "libop/trace/trace.h"
+
+struct tracing;
+
+// Runs the command, which is waiting to be released, and calls tracing_accept until it has ended.
+typedef struct error *tracing_watcher(struct tracing *tracing, void *argument);
+
+struct tracing {
+	struct trace_driver driver;
+	struct oplens_trace *trace;
+	struct workload workload;
+	string_vec arguments;
+	char *directory, *socket_path;
+	int listener;
+	uint32_t connections;
+	struct map channels; // those that are open, under the trace's lock
+	tracing_watcher *watch;
+	void *argument;
+};
+
+// Call it as workload_fork is called. The trace's driver is a struct tracing.
+struct error *tracing_open(char *const *command, unsigned wants, const struct passwd *user,
+			   struct oplens_trace **ret);
+// Takes in the processes that wait at `listener`.
+struct error *tracing_accept(struct tracing *tracing);

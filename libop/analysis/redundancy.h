@@ -1,0 +1,15 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/* Redundant loads, silent stores and dead stores in one stream. Threads share what is remembered.
+ */
+#pragma once
+
+#include "libop/analysis/waste.h"
+
+struct redundancy;
+
+// Borrows all three.
+struct redundancy *redundancy_create(struct oplens_stream *stream,
+				     const struct waste_options *options,
+				     const struct waste_shapes *shapes);
+void redundancy_destroy(struct redundancy *redundancy);
+void redundancy_take(struct redundancy *redundancy, const struct oplens_step *step);

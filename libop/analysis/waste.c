@@ -1,0 +1,55 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+#include "libop/analysis/waste.h"
+
+#include <inttypes.h>
+
+static const struct {
+	const char *name, *description;
+	unsigned kinds;
+	bool is_waste;
+} outcomes[OUTCOMES] = {
+	{METRIC_LOADED, "Bytes loaded", WASTE_LOADS, false},
+	{METRIC_REDUNDANT, "Bytes that were as when they were last loaded", WASTE_LOADS, true},
+	{METRIC_APPROXIMATE, "The same for floating point, within a tolerance", WASTE_LOADS, true},
+	{METRIC_SPATIAL, "Bytes that were as the last load from elsewhere in their object",
+	 WASTE_LOADS, true},
+	{METRIC_STORED, "Bytes stored", WASTE_SILENT_STORES | WASTE_DEAD_STORES, false},
+	{METRIC_SILENT, "Bytes stored that were there already", WASTE_SILENT_STORES, true},
+	{METRIC_NEARLY_SILENT, "The same for floating point, within a tolerance",
+	 WASTE_SILENT_STORES, true},
+	{METRIC_DEAD, "Bytes overwritten before they were read", WASTE_DEAD_STORES, true},
+};
+
+void waste_declare(struct sink *sink, const struct waste_options *options, bool sampled,
+		   struct waste_shapes *ret)
+{
+	struct metric hidden = {.flags = METRIC_UNSAMPLED | METRIC_HIDDEN};
+	uint32_t any = sink_shape(sink, 0, sink_metric(sink, METRIC_WASTE, "", hidden), 0);
+	uint32_t in_frame =
+		sink_shape(sink, any, sink_metric(sink, METRIC_FRAME_SLOT, "", hidden), 0);
+	*ret = (struct waste_shapes){0};
+	for (enum outcome outcome = 0; outcome < OUTCOMES; outcome++) {
+		if (!(options->kinds & outcomes[outcome].kinds) ||
+		    (sampled && outcome == OUTCOME_SPATIAL))
+			continue;
+		uint32_t metric =
+			sink_metric(sink, outcomes[outcome].name, outcomes[outcome].description,
+				    (struct metric){.flags = METRIC_UNSAMPLED | METRIC_AUXILIARY |
+							     METRIC_BYTES});
+		bool is_loaded = outcome == OUTCOME_REDUNDANT || outcome == OUTCOME_APPROXIMATE;
+		for (int slot = 0; slot < 2; slot++)
+			ret->of[outcome][slot] =
+				sink_shape(sink,
+					   is_loaded ? ret->of[OUTCOME_LOADED][slot]
+					   : slot    ? in_frame
+						     : any,
+					   metric, 0);
+	}
+	autofree char *tolerance = format_text("%g", options->tolerance * 100),
+		      *bursts = format_text("%" PRIu64 " instructions of every %" PRIu64,
+					    options->burst_on,
+					    options->burst_on + options->burst_off);
+	profile_add_fact(&sink->profile, FACT_TOLERANCE, tolerance);
+	if (options->burst_on)
+		profile_add_fact(&sink->profile, FACT_BURSTS, bursts);
+}

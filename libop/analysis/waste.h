@@ -1,0 +1,33 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/* The metrics of wasted accesses, which exact and sampled runs share. */
+#pragma once
+
+#include "libop/analysis/verdict.h"
+#include "libop/attribute/sink.h"
+
+// What became of some bytes. Those up to OUTCOME_APPROXIMATE count as loaded, too.
+enum outcome {
+	OUTCOME_LOADED,
+	OUTCOME_REDUNDANT,
+	OUTCOME_APPROXIMATE,
+	OUTCOME_SPATIAL,
+	OUTCOME_STORED,
+	OUTCOME_SILENT,
+	OUTCOME_NEARLY_SILENT,
+	OUTCOME_DEAD,
+	OUTCOMES,
+};
+
+struct waste_options {
+	unsigned kinds; // enum waste_kind
+	double tolerance;
+	uint64_t burst_on, burst_off; // instructions; 0 without bursts
+};
+
+// The second of each is for frame slots. Those of kinds that were not asked for are 0.
+struct waste_shapes {
+	uint32_t of[OUTCOMES][2];
+};
+
+void waste_declare(struct sink *sink, const struct waste_options *options, bool sampled,
+		   struct waste_shapes *ret);

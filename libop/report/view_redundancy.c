@@ -1,0 +1,331 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/* Wasted loads and stores: how much there is, and the pairs of contexts that are worth fixing. */
+#include <inttypes.h>
+
+#include "libop/base/sort.h"
+#include "libop/base/text.h"
+#include "libop/report/pairs.h"
+
+enum { LINES_EACH = 5, MOST_PAIRS = 1000, OBJECTS_IN_TEXT = 5, FRAME_SLOT = 1 << 8 };
+
+enum sum { LOADED, REDUNDANT, APPROXIMATE, SPATIAL, STORED, SILENT, NEARLY_SILENT, DEAD, SUMS };
+
+static const struct {
+	const char *metric, *field, *kind, *words;
+	enum sum whole;
+	int section; // of the text; -1 if it has no pairs there
+} sums[SUMS] = {
+	{METRIC_LOADED, "loaded_bytes", NULL, NULL, LOADED, -1},
+	{METRIC_REDUNDANT, "redundant_bytes", "redundant", "redundant", LOADED, 0},
+	{METRIC_APPROXIMATE, "approximate_bytes", "approximate", "approximately redundant", LOADED,
+	 0},
+	{METRIC_SPATIAL, "spatial_bytes", "spatial", "spatially redundant", LOADED, -1},
+	{METRIC_STORED, "stored_bytes", NULL, NULL, STORED, -1},
+	{METRIC_SILENT, "silent_bytes", "silent", "silent", STORED, 1},
+	{METRIC_NEARLY_SILENT, "approximately_silent_bytes", "approximately-silent",
+	 "approximately silent", STORED, 1},
+	{METRIC_DEAD, "dead_bytes", "dead", "dead", STORED, 2},
+};
+
+struct object_row {
+	uint64_t lightness, thing;
+	uint64_t bytes[SUMS];
+	const struct pair *top_spatial;
+};
+
+struct waste {
+	const struct view *view;
+	const struct query *query;
+	VEC(uint16_t) marks; // by shape: a bit for each sum, and FRAME_SLOT
+	bool available[SUMS];
+	uint64_t totals[SUMS], in_frame_slots[SUMS];
+	struct pairs pairs;
+	struct map at_end[2]; // the bytes loaded, and stored, at the end of a pair
+	VEC(struct object_row) objects;
+};
+
+static void mark_shapes(struct waste *waste)
+{
+	const struct profile *profile = waste->query->profile;
+	vec_extend(&waste->marks, profile_count(profile, TABLE_SHAPE));
+	for (uint32_t id = 1; id < waste->marks.count; id++) {
+		const struct shape *shape = profile_shape(profile, id);
+		const char *name =
+			profile_string(profile, profile_metric(profile, shape->metric)->name);
+		uint16_t marks = equal(name, METRIC_FRAME_SLOT) ? FRAME_SLOT : 0;
+		for (enum sum sum = 0; sum < SUMS; sum++) {
+			marks |= equal(name, sums[sum].metric) << sum;
+			waste->available[sum] |= marks >> sum & 1;
+		}
+		waste->marks.at[id] = marks | waste->marks.at[shape->rest];
+	}
+}
+
+static uint64_t end_key(struct pair_end end)
+{
+	return map_key(end.context, end.place);
+}
+
+static void take_entry(void *context, const struct entry *entry)
+{
+	struct waste *waste = context;
+	unsigned marks = waste->marks.at[entry->shape];
+	uint32_t thing =
+		entry->object ? things_of_entry(waste->query->things, entry) : THING_UNKNOWN;
+	vec_extend(&waste->objects, thing + 1);
+	for (enum sum sum = 0; sum < SUMS; sum++) {
+		if (!(marks >> sum & 1) || !entry->weight)
+			continue;
+		waste->totals[sum] += entry->weight;
+		waste->in_frame_slots[sum] += marks & FRAME_SLOT ? entry->weight : 0;
+		waste->objects.at[thing].bytes[sum] += entry->weight;
+		if (sums[sum].kind)
+			pairs_add(&waste->pairs, sum | (marks & FRAME_SLOT), entry);
+		else
+			map_add(&waste->at_end[sum == STORED],
+				end_key(pairs_end(&waste->pairs, entry->node)), entry->weight);
+	}
+}
+
+static enum sum sum_of(const struct pair *pair)
+{
+	return pair->key.kind & ~FRAME_SLOT;
+}
+
+static void rank_objects(struct waste *waste)
+{
+	vec_each (item, &waste->pairs.ranked) {
+		struct object_row *row = &waste->objects.at[item->pair->thing];
+		if (sum_of(item->pair) == SPATIAL && !row->top_spatial)
+			row->top_spatial = item->pair;
+	}
+	vec_each (row, &waste->objects) {
+		row->thing = row - waste->objects.at;
+		row->lightness = UINT64_MAX;
+		for (enum sum sum = 0; sum < SUMS; sum++)
+			row->lightness -= sums[sum].kind ? row->bytes[sum] : 0;
+	}
+	vec_sort_by_key(&waste->objects);
+}
+
+static double share_of(const struct waste *waste, enum sum sum, uint64_t bytes)
+{
+	return percent_of(bytes, waste->totals[sums[sum].whole]);
+}
+
+// Of what the wasted instruction or line loads or stores.
+static double local_share(const struct waste *waste, const struct pair *pair)
+{
+	enum sum sum = sum_of(pair);
+	struct pair_end end = sum == DEAD ? pair->key.earlier : pair->key.later;
+	return MIN(100,
+		   percent_of(pair->amount.weight,
+			      map_get(&waste->at_end[sums[sum].whole == STORED], end_key(end))));
+}
+
+static void write_totals(const struct waste *waste, enum sum whole)
+{
+	FILE *out = waste->view->out;
+	autofree char *size = text_from_size(waste->totals[whole]);
+	if (!waste->available[whole])
+		return;
+	fprintf(out, "%s %s", whole == LOADED ? "Loaded" : "Stored", size);
+	const char *separator = ": ";
+	for (enum sum sum = whole + 1; sum < SUMS && sums[sum].whole == whole; sum++) {
+		if (!waste->available[sum])
+			continue;
+		fprintf(out, "%s%.1f%% %s", separator, share_of(waste, sum, waste->totals[sum]),
+			sums[sum].words);
+		separator = ", ";
+	}
+	fputs(".\n", out);
+}
+
+static void write_pair(const struct waste *waste, const struct pair *pair)
+{
+	const struct view *view = waste->view;
+	struct things *things = waste->query->things;
+	enum sum sum = sum_of(pair);
+	fprintf(view->out, "%6.1f%%  %s (%.0f%% of what is %s there)",
+		share_of(waste, sum, pair->amount.weight), sums[sum].words,
+		local_share(waste, pair), sums[sum].whole == LOADED ? "loaded" : "stored");
+	if (pair->scope) {
+		autofree char *loop = frame_place(waste->query, pair->scope);
+		fputs(", in each round of the loop at ", view->out);
+		view_put(view, loop);
+	}
+	fputc('\n', view->out);
+	pairs_write_ends(&waste->pairs, pair, sum == DEAD ? "dead" : "earlier",
+			 sum == DEAD ? "killer" : "later",
+			 sums[sum].whole == LOADED ? "none: the first load of zeros"
+						   : "none: the memory came with that value");
+	if (!pair->thing)
+		return;
+	fprintf(view->out, "%9sdata     %s%s ", "",
+		pair->thing_weight * 10 < pair->amount.weight * 9 ? "among others, " : "",
+		thing_kind(things, pair->thing));
+	view_put(view, thing_name(things, pair->thing));
+	fputc('\n', view->out);
+}
+
+static void write_section(const struct waste *waste, int section, size_t sections)
+{
+	static const char *const titles[] = {"Redundant loads, as shares of the bytes loaded",
+					     "Silent stores, as shares of the bytes stored",
+					     "Dead stores, as shares of the bytes stored"};
+	const struct view *view = waste->view;
+	double in_frame_slots = 0;
+	for (enum sum sum = 0; sum < SUMS; sum++)
+		if (sums[sum].section == section)
+			in_frame_slots += share_of(waste, sum, waste->in_frame_slots[sum]);
+	if (!view->no_header)
+		fprintf(view->out, "\n%s:\n", titles[section]);
+	size_t shown = 0, count = 0,
+	       most = view_rows(view, waste->pairs.ranked.count, LINES_EACH * MIN(sections, 2));
+	vec_each (item, &waste->pairs.ranked) {
+		const struct pair *pair = item->pair;
+		if (sums[sum_of(pair)].section != section ||
+		    ((pair->key.kind & FRAME_SLOT) && !view->threshold_given))
+			continue;
+		count++;
+		if (shown < most &&
+		    share_of(waste, sum_of(pair), pair->amount.weight) >= view->threshold) {
+			write_pair(waste, pair);
+			shown++;
+		}
+	}
+	if (!view->threshold_given && in_frame_slots >= 0.05)
+		fprintf(view->out,
+			"%6.1f%%  in frame slots: saved and spilled registers, and unoptimised locals\n",
+			in_frame_slots);
+	view_write_omitted(view, shown, count);
+}
+
+static void write_objects(const struct waste *waste)
+{
+	const struct view *view = waste->view;
+	static const char *const titles[SUMS] = {"loaded", "redundant", "approx.", "spatial",
+						 "stored", "silent",	"approx.", "dead"};
+	if (!view->no_header) {
+		fputs("\nBy data object, as shares of all bytes loaded or stored:\n", view->out);
+		for (enum sum sum = 0; sum < SUMS; sum++)
+			if (waste->available[sum])
+				fprintf(view->out, "%10s", titles[sum]);
+		fputc('\n', view->out);
+	}
+	size_t shown = 0;
+	vec_each (row, &waste->objects) {
+		double wasted =
+			percent_of(~row->lightness, waste->totals[LOADED] + waste->totals[STORED]);
+		if (!~row->lightness || wasted < view->threshold ||
+		    (!view->threshold_given && shown++ == OBJECTS_IN_TEXT))
+			break;
+		for (enum sum sum = 0; sum < SUMS; sum++)
+			if (waste->available[sum])
+				fprintf(view->out, "%9.1f%%",
+					share_of(waste, sum, row->bytes[sum]));
+		fprintf(view->out, "  %s ", thing_kind(waste->query->things, row->thing));
+		if (row->thing > THING_UNRESOLVED)
+			view_put(view, thing_name(waste->query->things, row->thing));
+		fputc('\n', view->out);
+	}
+}
+
+static void write_text(const struct waste *waste)
+{
+	const struct view *view = waste->view;
+	const struct profile *profile = waste->query->profile;
+	if (!view->no_header) {
+		const char *bursts = profile_fact(profile, FACT_BURSTS),
+			   *tolerance = profile_fact(profile, FACT_TOLERANCE);
+		autofree char *line =
+			concat(bursts ? "Estimated from bursts of " : "Every access counted",
+			       bursts ? bursts : "", "; floating point agrees within ", tolerance,
+			       "%.", NULL);
+		view_put(view, line);
+		fputc('\n', view->out);
+		view_write_notes(view);
+		write_totals(waste, LOADED);
+		write_totals(waste, STORED);
+	}
+	const bool has[] = {waste->available[REDUNDANT], waste->available[SILENT],
+			    waste->available[DEAD]};
+	for (int section = 0; section < 3; section++)
+		if (has[section])
+			write_section(waste, section, has[0] + has[1] + has[2]);
+	write_objects(waste);
+}
+
+static void table_pair(const struct waste *waste, struct table *table, const char *name,
+		       const struct pair *pair)
+{
+	struct things *things = waste->query->things;
+	autofree char *loop = pair->scope ? frame_place(waste->query, pair->scope) : NULL;
+	table_open_object(table, name);
+	table_text(table, "kind", sums[sum_of(pair)].kind);
+	table_number(table, "bytes", pair->amount.weight);
+	table_real(table, "percent", share_of(waste, sum_of(pair), pair->amount.weight));
+	table_real(table, "local_percent", local_share(waste, pair));
+	pairs_table_end(&waste->pairs, table, "earlier", pair->key.earlier, pair->earlier_frame);
+	pairs_table_end(&waste->pairs, table, "later", pair->key.later, pair->later_frame);
+	table_text(table, "object", pair->thing ? thing_name(things, pair->thing) : NULL);
+	table_text(table, "object_kind", pair->thing ? thing_kind(things, pair->thing) : NULL);
+	table_text(table, "loop", loop);
+	table_flag(table, "frame_slot", pair->key.kind & FRAME_SLOT);
+	table_close(table);
+}
+
+static void write_table(const struct waste *waste)
+{
+	const struct view *view = waste->view;
+	struct table table;
+	view_begin_table(view, waste->query, "redundancy", &table);
+	table_text(&table, "bursts", profile_fact(waste->query->profile, FACT_BURSTS));
+	for (enum sum sum = 0; sum < SUMS; sum++)
+		table_optional(&table, sums[sum].field, waste->available[sum], waste->totals[sum]);
+	size_t shown = 0, most = view->threshold_given ? SIZE_MAX : MOST_PAIRS, omitted = 0;
+	table_open_rows(&table, "rows");
+	vec_each (item, &waste->pairs.ranked) {
+		enum sum sum = sum_of(item->pair);
+		if (sum != SPATIAL &&
+		    share_of(waste, sum, item->pair->amount.weight) >= view->threshold &&
+		    shown++ < most)
+			table_pair(waste, &table, NULL, item->pair);
+		else
+			omitted += sum != SPATIAL;
+	}
+	table_close(&table);
+	table_number(&table, "omitted_rows", omitted);
+	table_open_list(&table, "objects");
+	for (size_t i = 0; table.json && i < MIN(waste->objects.count, most); i++) {
+		const struct object_row *row = &waste->objects.at[i];
+		if (!row->bytes[LOADED] && !row->bytes[STORED])
+			continue;
+		table_open_object(&table, NULL);
+		table_text(&table, "kind", thing_kind(waste->query->things, row->thing));
+		table_text(&table, "object", thing_name(waste->query->things, row->thing));
+		for (enum sum sum = 0; sum < SUMS; sum++)
+			table_optional(&table, sums[sum].field, waste->available[sum],
+				       row->bytes[sum]);
+		if (row->top_spatial)
+			table_pair(waste, &table, "top_spatial_pair", row->top_spatial);
+		table_close(&table);
+	}
+	table_end(&table);
+}
+
+void view_redundancy(const struct view *view, const struct query *query)
+{
+	struct waste waste = {.view = view, .query = query};
+	pairs_init(&waste.pairs, view, query);
+	mark_shapes(&waste);
+	query_visit_series(query, METRIC_WASTE, take_entry, &waste);
+	pairs_rank(&waste.pairs);
+	rank_objects(&waste);
+	(view->format == FORMAT_TEXT ? write_text : write_table)(&waste);
+	pairs_deinit(&waste.pairs);
+	vec_free(&waste.marks);
+	vec_free(&waste.objects);
+	map_free(&waste.at_end[0]);
+	map_free(&waste.at_end[1]);
+}

@@ -1,0 +1,76 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/*
+ * The calling-context tree of a stream. A *slot* is a block under the context of a call, and has
+ * one handle for each of its instructions. Slots are never removed, so handles are stable.
+ */
+#pragma once
+
+#include "libop/trace/blocks.h"
+
+struct slot {
+	uint64_t key; // its first handle << 32 | its owner
+	oplens_context caller;
+	uint32_t block;
+};
+
+// A slot's owner is the index of its thread, twice; plus 1 under that thread's short root.
+static inline uint32_t slot_owner(const struct slot *slot)
+{
+	return (uint32_t)slot->key;
+}
+
+static inline oplens_context slot_base(const struct slot *slot)
+{
+	return slot->key >> 32;
+}
+
+// Counts the runs of a slot; or, apart from those, its runs as the first block of a call.
+struct cct_entry {
+	uint64_t key; // caller << 32 | block << 1 | whether it is the latter
+	oplens_context base;
+	uint32_t count;
+};
+
+struct cct {
+	struct cct_entry *entries;
+	size_t count;
+	unsigned shift;	    // from a hash to an index
+	struct map carries; // a key, to how often its count has wrapped
+	VEC(struct slot) slots;
+	uint64_t handles;
+};
+
+enum { CCT_HANDLE_LIMIT = 1U << 30 };
+
+void cct_init(struct cct *cct);
+// The handles stay valid, and the counts are left behind.
+void cct_inherit(struct cct *to, const struct cct *from);
+void cct_deinit(struct cct *cct);
+
+static inline uint64_t cct_key(oplens_context caller, const struct block *block, bool arrival)
+{
+	return map_key(caller, block->public.id << 1 | arrival);
+}
+
+static inline size_t cct_capacity(const struct cct *cct)
+{
+	return (size_t)1 << (64 - cct->shift);
+}
+
+// The key's entry, or a free one, whose base is 0.
+static inline struct cct_entry *cct_probe(const struct cct *cct, uint64_t key)
+{
+	size_t index = key * 0x9e3779b97f4a7c15 >> cct->shift;
+	while (__builtin_expect(cct->entries[index].key != key, 0) && cct->entries[index].base)
+		index = (index + 1) & (cct_capacity(cct) - 1);
+	return &cct->entries[index];
+}
+
+// Finds or adds an entry. Others may move.
+struct cct_entry *cct_add(struct cct *cct, oplens_context caller, const struct block *block,
+			  bool arrival, uint32_t owner);
+// A slot that no look-up finds.
+oplens_context cct_append(struct cct *cct, oplens_context caller, const struct block *block,
+			  uint32_t owner);
+// That of a valid handle.
+struct slot *cct_slot(const struct cct *cct, oplens_context context);

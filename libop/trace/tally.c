@@ -1,0 +1,84 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+#include "libop/trace/tally.h"
+
+#include "libop/base/vec.h"
+
+enum { FIRST_SHIFT = 64 - 10 };
+
+void tally_init(struct tally_table *tally, size_t limit,
+		oplens_context (*shorten)(void *argument, oplens_context context), void *argument)
+{
+	*tally = (struct tally_table){
+		.limit = limit, .shift = FIRST_SHIFT, .shorten = shorten, .argument = argument};
+	tally->rows = alloc_touched_zeros(tally_capacity(tally), sizeof(*tally->rows));
+}
+
+void tally_deinit(struct tally_table *tally)
+{
+	free(take(tally->rows));
+}
+
+static void merge(struct tally_table *tally, const struct tally_item *item, uint64_t hash)
+{
+	size_t index = hash >> tally->shift;
+	while (tally->rows[index].key.metric &&
+	       memcmp(&tally->rows[index].key, &item->key, sizeof(item->key)) != 0)
+		index = (index + 1) & (tally_capacity(tally) - 1);
+	struct tally_item *row = &tally->rows[index];
+	tally->count += !row->key.metric;
+	*row = (struct tally_item){item->key, row->count + item->count, row->weight + item->weight};
+}
+
+static unsigned magnitude(uint64_t weight)
+{
+	return weight ? 64 - __builtin_clzll(weight) : 0;
+}
+
+// The least magnitude that no more than a quarter of the rows reach.
+static unsigned heavy_magnitude(const struct tally_table *tally)
+{
+	size_t counts[65] = {0}, heavy = 0;
+	for (size_t i = 0; i < tally_capacity(tally); i++)
+		counts[magnitude(tally->rows[i].weight)] += tally->rows[i].key.metric != 0;
+	unsigned least = ARRAY_SIZE(counts);
+	while (least && (heavy += counts[least - 1]) <= tally->count / 4)
+		least--;
+	return least;
+}
+
+static void rebuild(struct tally_table *tally, unsigned shift, unsigned heavy)
+{
+	autofree struct tally_item *old = tally->rows;
+	size_t capacity = tally_capacity(tally);
+	tally->shift = shift;
+	tally->count = 0;
+	tally->rows = alloc_large_zeros(tally_capacity(tally), sizeof(*old));
+	for (struct tally_item *item = old; item < old + capacity; item++) {
+		if (!item->key.metric)
+			continue;
+		if (magnitude(item->weight) < heavy) {
+			item->key.context = tally->shorten(tally->argument, item->key.context);
+			item->key.earlier = tally->shorten(tally->argument, item->key.earlier);
+		}
+		merge(tally, item, tally_hash(item->key));
+	}
+}
+
+void tally_insert(struct tally_table *tally, const struct tally_item *item, uint64_t hash)
+{
+	if (!item->key.metric)
+		return;
+	merge(tally, item, hash);
+	if (tally->count > tally->limit) {
+		rebuild(tally, tally->shift, heavy_magnitude(tally));
+		tally->limit = MAX(tally->limit, tally->count * 2);
+	} else if (tally->count * 2 > tally_capacity(tally)) {
+		rebuild(tally, tally->shift - 1, 0);
+	}
+}
+
+void tally_settle(struct tally_table *tally)
+{
+	for (size_t i = 0; i < TALLY_QUEUE; i++)
+		tally_add(tally, (struct tally_key){0}, 0, 0);
+}
