@@ -139,6 +139,8 @@ libop_a_SOURCES = \
 	libop/analysis/analysis.h \
 	libop/analysis/census.c \
 	libop/analysis/census.h \
+	libop/analysis/code_reuse.c \
+	libop/analysis/code_reuse.h \
 	libop/analysis/lru.c \
 	libop/analysis/lru.h \
 	libop/analysis/owners.h \
@@ -148,6 +150,10 @@ libop_a_SOURCES = \
 	libop/analysis/reuse.h \
 	libop/analysis/scopes.c \
 	libop/analysis/scopes.h \
+	libop/analysis/stores.c \
+	libop/analysis/stores.h \
+	libop/analysis/unit_stack.c \
+	libop/analysis/unit_stack.h \
 	libop/analysis/verdict.h \
 	libop/analysis/waste.c \
 	libop/analysis/waste.h \

@@ -24,7 +24,7 @@ static IRSB *out;
 // The block that is being built. Offsets count from their area until it is closed.
 static struct {
 	Bool open, continues;
-	IRExpr *base;
+	IRExpr *base, *head;
 	Addr address, end;
 	UInt instruction_count, access_count, offset_count;
 	UChar lengths[WIRE_MOST_INSTRUCTIONS];
@@ -120,8 +120,8 @@ static void add_instruction(Bool continues)
 		block.instruction_count = block.access_count = block.offset_count = 0;
 		VG_(memset)(block.area_sizes, 0, sizeof(block.area_sizes));
 		block.base = get(SHADOW(cursor));
-		addStmtToIRSB(out, IRStmt_Store(Iend_LE, block.base,
-						IRExpr_Const(IRConst_U32(blocks_defined))));
+		block.head = word(0);
+		addStmtToIRSB(out, IRStmt_Store(Iend_LE, block.base, block.head));
 	}
 	tl_assert(block.instruction_count < WIRE_MOST_INSTRUCTIONS);
 	block.lengths[block.instruction_count++] = instruction.length;
@@ -160,15 +160,15 @@ static void close_block(void)
 		size += wire_padded(block.area_sizes[area]);
 	}
 	for (UInt i = 0; i < block.offset_count; i++)
-		block.offsets[i].constant->Ico.U64 +=
-			sizeof(uint32_t) + starts[block.offsets[i].area];
+		block.offsets[i].constant->Ico.U64 += WIRE_RUN_HEAD + starts[block.offsets[i].area];
 	for (UInt i = 0; i < block.access_count; i++) {
 		struct wire_access *access = &block.accesses[i];
 		place(&access->value_at, starts[access->is_store ? AREA_STORED : AREA_LOADED]);
 		place(&access->old_at, starts[AREA_OLD]);
 	}
+	block.head->Iex.Const.con->Ico.U64 = (ULong)size << 32 | blocks_defined;
 	define_block(size);
-	size += sizeof(uint32_t);
+	size += WIRE_RUN_HEAD;
 	longest_run = size > longest_run ? size : longest_run;
 	addStmtToIRSB(out, IRStmt_Put(SHADOW(cursor), sum(block.base, word(size))));
 }

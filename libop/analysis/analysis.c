@@ -2,6 +2,7 @@
 #include "libop/analysis/analysis.h"
 
 #include "libop/analysis/redundancy.h"
+#include "libop/analysis/stores.h"
 #include "libop/trace/drmemtrace.h"
 
 struct analysis {
@@ -39,8 +40,12 @@ static void count_accesses(const struct analysis *analysis, struct oplens_stream
 	size_t count;
 	const struct oplens_touch *touches = oplens_touches(stream, &count);
 	for (const struct oplens_touch *touch = touches; touch < touches + count; touch++)
-		oplens_add(stream, analysis->accesses[touch->access->type == OPLENS_STORE],
-			   touch->context, 0, oplens_object_at(stream, touch->address), 1);
+		tally_count(
+			&stream->tally,
+			(struct tally_key){analysis->accesses[touch->access->type == OPLENS_STORE],
+					   touch->context, 0,
+					   data_map_find(&stream->data, touch->address)},
+			1);
 }
 
 static void read_stream(struct oplens_stream *stream, void *argument)
@@ -48,8 +53,12 @@ static void read_stream(struct oplens_stream *stream, void *argument)
 	struct analysis *analysis = argument;
 	const struct analysis_options *options = analysis->options;
 	struct redundancy *redundancy =
-		options->waste.kinds ? redundancy_create(stream, &options->waste, &analysis->waste)
-				     : NULL;
+		options->waste.kinds & WASTE_LOADS
+			? redundancy_create(stream, &options->waste, &analysis->waste)
+			: NULL;
+	struct stores *stores = options->waste.kinds & ~WASTE_LOADS
+					? stores_create(stream, &options->waste, &analysis->waste)
+					: NULL;
 	struct reuse *reuse = options->reuse ? reuse_create(stream, &analysis->reuse) : NULL;
 	struct census *census = options->census ? census_create(stream, &analysis->census) : NULL;
 	struct saver *saver =
@@ -59,6 +68,8 @@ static void read_stream(struct oplens_stream *stream, void *argument)
 			count_accesses(analysis, stream);
 		if (redundancy)
 			redundancy_take(redundancy, step);
+		if (stores)
+			stores_take(stores, step);
 		if (reuse)
 			reuse_take(reuse, step);
 		if (census)
@@ -67,6 +78,7 @@ static void read_stream(struct oplens_stream *stream, void *argument)
 			saver_take(saver, step);
 	}
 	redundancy_destroy(redundancy);
+	stores_destroy(stores);
 	reuse_destroy(reuse);
 	census_destroy(census);
 	saver_destroy(saver);

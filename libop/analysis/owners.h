@@ -17,6 +17,12 @@ struct quad_pool {
 
 enum { WIDEST_ACCESS = 64 };
 
+static inline bool access_has_value(const struct oplens_access *access)
+{
+	return !access->is_implied && access->value_at != OPLENS_ABSENT &&
+	       access->size <= WIDEST_ACCESS;
+}
+
 // The contexts that the bytes of an access had, in runs.
 struct owners {
 	size_t count;
@@ -40,6 +46,16 @@ static inline void quad_release(struct quad_pool *pool, uint32_t quad)
 {
 	if (quad & SPLIT)
 		vec_push(&pool->unused, quad - SPLIT);
+}
+
+// Gives up a split that is no longer needed.
+static inline void quad_join(struct quad_pool *pool, uint32_t *quad)
+{
+	const oplens_context *of = *quad & SPLIT ? pool->quads.at[*quad - SPLIT].of : NULL;
+	if (of && of[0] == of[1] && of[0] == of[2] && of[0] == of[3]) {
+		quad_release(pool, *quad);
+		*quad = of[0];
+	}
 }
 
 static inline void quad_pool_deinit(struct quad_pool *pool)
@@ -76,7 +92,7 @@ static inline __attribute__((always_inline)) void quad_swap(struct quad_pool *po
 		owners_add(owners, of[offset + i], 1);
 		of[offset + i] = context;
 	}
-	if (of[0] == of[1] && of[0] == of[2] && of[0] == of[3]) {
+	if (size == 4) {
 		quad_release(pool, was);
 		*quad = context;
 	}

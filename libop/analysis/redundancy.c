@@ -15,309 +15,359 @@ struct word {
 struct last_load {
 	uint64_t address;
 	oplens_context context;
-	uint16_t size;
-	uint8_t kind; // of the object, plus 1
+	uint32_t size;
 	uint8_t value[32];
 };
 
-enum { WORDS_IN_PAGE = PAGE_BYTES / 8, QUADS_IN_PAGE = PAGE_BYTES / 4, LOOK_AHEAD = 12 };
+// What is the same at each run of a load.
+struct site {
+	uint32_t address_at, value_at;
+	uint8_t size, instruction, element;
+	uint8_t way; // its size if there is a short way for it, or else 0
+	bool is_frame_slot, is_masked;
+};
+
+// The bytes that a context has lately loaded from an object. Most loads only add to one of these.
+struct habit {
+	uint64_t key;		  // the object << 32 | the context
+	struct last_load *last;	  // NULL unless the object has spatial redundancy
+	uint64_t fresh, repeated; // not redundant; and redundant with the context itself
+	oplens_metric shapes[2];  // of bytes that are not redundant, and of those that are
+	bool has_scope;
+};
+
+enum { WORDS_IN_PAGE = PAGE_BYTES / 8, HABITS = 1 << 13, LEAST_SWEEP = 1 << 20 };
 
 struct redundancy {
 	struct oplens_stream *stream;
-	struct waste_options options;
+	const struct waste_options *options;
 	struct waste_shapes shapes;
-	struct shadow loaded;	       // words
-	struct shadow writers, unread; // quads; in the second, 0 once a byte has been read
 	struct quad_pool pool;
-	VEC(struct last_load) objects;
-	VEC(struct word *) words; // of the touches of the present step
+	size_t next_sweep;
+	VEC(struct last_load *) objects;
+	VEC(struct site) sites;
+	VEC(struct { uint32_t first, end; }) sites_of; // by block
 	struct scopes scopes;
+	struct shadow words;
+	struct habit habits[HABITS];
 };
 
 struct redundancy *redundancy_create(struct oplens_stream *stream,
 				     const struct waste_options *options,
 				     const struct waste_shapes *shapes)
 {
-	struct redundancy *state = xmalloc(sizeof(*state));
-	*state = (struct redundancy){.stream = stream,
-				     .options = *options,
-				     .shapes = *shapes,
-				     .loaded.page_size = WORDS_IN_PAGE * sizeof(struct word),
-				     .writers.page_size = QUADS_IN_PAGE * sizeof(uint32_t),
-				     .unread.page_size = QUADS_IN_PAGE * sizeof(uint32_t),
-				     .scopes.stream = stream};
+	struct redundancy *state = xcalloc(1, sizeof(*state));
+	state->stream = state->scopes.stream = stream;
+	state->options = options;
+	state->shapes = *shapes;
+	state->words.page_size = WORDS_IN_PAGE * sizeof(struct word);
+	state->next_sweep = LEAST_SWEEP;
+
 	return state;
+}
+
+static void give_up(struct redundancy *state, const struct habit *habit)
+{
+	oplens_context context = habit->key;
+	struct tally_table *tally = &state->stream->tally;
+	if (habit->fresh)
+		tally_add(tally, (struct tally_key){habit->shapes[0], context, 0, habit->key >> 32},
+			  habit->fresh, habit->fresh);
+	if (habit->repeated)
+		tally_add(tally,
+			  (struct tally_key){habit->shapes[1], context, context, habit->key >> 32},
+			  habit->repeated, habit->repeated);
 }
 
 void redundancy_destroy(struct redundancy *state)
 {
 	if (!state)
 		return;
-	shadow_deinit(&state->loaded);
-	shadow_deinit(&state->writers);
-	shadow_deinit(&state->unread);
+	for (size_t i = 0; i < HABITS; i++)
+		give_up(state, &state->habits[i]);
+	shadow_deinit(&state->words);
 	quad_pool_deinit(&state->pool);
+	vec_each (last, &state->objects)
+		free(*last);
 	vec_free(&state->objects);
-	vec_free(&state->words);
+	vec_free(&state->sites);
+	vec_free(&state->sites_of);
 	scopes_deinit(&state->scopes);
 	free(state);
 }
 
-static inline struct word *word_at(struct redundancy *state, uint64_t address)
+static void add_sites(struct redundancy *state)
 {
-	return (struct word *)shadow_page(&state->loaded, address) + address % PAGE_BYTES / 8;
+	const struct blocks *blocks = &state->stream->blocks;
+	for (size_t id = state->sites_of.count; id < blocks->all.count; id++) {
+		const struct oplens_block *block = &blocks->all.at[id]->public;
+		uint32_t first = state->sites.count;
+		for (size_t i = 0; i < block->access_count; i++) {
+			const struct oplens_access *access = &block->accesses[i];
+			if (access->type == OPLENS_LOAD && access_has_value(access))
+				vec_push(&state->sites,
+					 {access->address_at, access->value_at, access->size,
+					  access->instruction, access->element,
+					  access->is_masked ? 0 : access->size,
+					  access->is_frame_slot, access->is_masked});
+		}
+		vec_push(&state->sites_of, {first, state->sites.count});
+	}
 }
 
-// What an access is filed under.
-struct subject {
-	const struct oplens_touch *touch;
-	oplens_object object;
-	struct last_load *last;
-	bool is_frame_slot;
+#define INLINE static inline __attribute__((always_inline))
+
+INLINE struct word *word_at(struct redundancy *state, uint64_t address)
+{
+	return (struct word *)shadow_page(&state->words, address) + address % PAGE_BYTES / 8;
+}
+
+static __attribute__((noinline)) void form_habit(struct redundancy *state, struct habit *habit,
+						 uint64_t key, const struct site *site)
+{
+	oplens_object object = key >> 32;
+	enum oplens_kind kind = data_object(&state->stream->data, object)->kind;
+	bool in_frame = site->is_frame_slot && kind == OPLENS_STACK;
+	give_up(state, habit);
+	vec_extend(&state->objects, object + 1);
+	if (!state->objects.at[object] && (kind == OPLENS_HEAP || kind == OPLENS_STATIC))
+		state->objects.at[object] = xcalloc(1, sizeof(struct last_load));
+	*habit = (struct habit){
+		.key = key,
+		.last = state->objects.at[object],
+		.shapes = {state->shapes.of[OUTCOME_LOADED][in_frame],
+			   state->shapes.of[site->element ? OUTCOME_APPROXIMATE : OUTCOME_REDUNDANT]
+					   [in_frame]}};
+}
+
+// A load, as the steps below pass it on.
+struct load {
+	const struct site *site;
+	const struct oplens_run *run;
+	uint64_t address;
+	oplens_context context;
 };
 
-static inline struct subject subject_of(struct redundancy *state, const struct oplens_touch *touch)
+INLINE struct habit *habit_of(struct redundancy *state, struct load load)
 {
-	oplens_object object = data_map_find(&state->stream->data, touch->address);
-	if (__builtin_expect(object >= state->objects.count, 0))
-		vec_extend(&state->objects, object + 1);
-	struct last_load *last = &state->objects.at[object];
-	if (__builtin_expect(!last->kind, 0))
-		last->kind = oplens_object_kind(state->stream, object) + 1;
-	return (struct subject){touch, object, last,
-				touch->access->is_frame_slot & (last->kind == OPLENS_STACK + 1)};
+	oplens_object object = data_map_find(&state->stream->data, load.address);
+
+	struct habit *habit = &state->habits[(load.context + 613 * object) % HABITS];
+	if (__builtin_expect(habit->key != map_key(object, load.context), 0))
+		form_habit(state, habit, map_key(object, load.context), load.site);
+	return habit;
 }
 
-static inline void credit(struct redundancy *state, const struct subject *subject,
-			  enum outcome outcome, oplens_context earlier, uint64_t bytes)
+INLINE uint64_t time_of(const struct redundancy *state, struct load load)
 {
-	tally_add(&state->stream->tally,
-		  (struct tally_key){state->shapes.of[outcome][subject->is_frame_slot],
-				     subject->touch->context, earlier, subject->object},
-		  bytes, bytes);
+	return state->scopes.step_time + (load.run - state->stream->runs) + 1;
 }
 
-static inline __attribute__((always_inline)) void look_for_spatial(struct redundancy *state,
-								   const struct subject *subject,
-								   const uint8_t *value,
-								   size_t size)
+static __attribute__((noinline)) void find_scope(struct redundancy *state, struct habit *habit,
+						 const struct oplens_run *run, uint64_t address,
+						 uint64_t earlier_time)
 {
-	const struct oplens_touch *touch = subject->touch;
-	struct last_load *last = subject->last;
-	bool counts = last->kind == OPLENS_HEAP + 1 || last->kind == OPLENS_STATIC + 1;
-	if (size > sizeof(last->value))
+	oplens_context context = habit->key;
+	if (!state->scopes.is_settled.at[context])
+		scopes_find(&state->scopes, context, address, run - state->stream->runs,
+			    earlier_time);
+	habit->has_scope = state->scopes.is_settled.at[context];
+}
+
+INLINE void credit(struct redundancy *state, struct load load, struct habit *habit,
+		   oplens_context earlier, size_t bytes, uint64_t earlier_time)
+{
+	if (earlier != load.context)
+		return tally_count(&state->stream->tally,
+				   (struct tally_key){habit->shapes[1], load.context, earlier,
+						      habit->key >> 32},
+				   bytes);
+	habit->repeated += bytes;
+	if (__builtin_expect(!habit->has_scope, 0))
+		find_scope(state, habit, load.run, load.address, earlier_time);
+}
+
+INLINE bool agree(const struct redundancy *state, const struct site *site, const void *old,
+		  const void *value, size_t size)
+{
+	return memcmp(old, value, size) == 0 ||
+	       (size >= 4 && site->element &&
+		values_agree(old, value, size, site->element, state->options->tolerance));
+}
+
+INLINE void find_spatial(struct redundancy *state, struct load load, const struct habit *habit,
+			 size_t size)
+{
+	struct last_load *last = habit->last;
+	const uint8_t *value = load.run->data + load.site->value_at;
+	if (!last || size > sizeof(last->value))
 		return;
-	if (counts & (last->size == size) & (last->address != touch->address) &
-	    values_agree(last->value, value, size, touch->access->element,
-			 state->options.tolerance))
-		credit(state, subject, OUTCOME_SPATIAL, last->context, size);
-	last->address = touch->address;
-	last->context = touch->context;
+	if (agree(state, load.site, last->value, value, size) && last->address != load.address &&
+	    last->size == size)
+		tally_count(&state->stream->tally,
+			    (struct tally_key){state->shapes.of[OUTCOME_SPATIAL][0], load.context,
+					       last->context, habit->key >> 32},
+			    size);
+	last->address = load.address;
+	last->context = load.context;
 	last->size = size;
 	memcpy(last->value, value, size);
 }
 
-// `size` is a constant where it can be, and `aligned` says that the load is within its word.
-static inline __attribute__((always_inline)) void take_load(struct redundancy *state,
-							    const struct oplens_touch *touch,
-							    struct word *word, size_t size,
-							    bool aligned)
+// Any load: unaligned, or of bytes that several contexts had.
+INLINE void take_in_pieces(struct redundancy *state, struct load load, size_t size, bool by_quads)
 {
-	const uint8_t *value = touch->data + touch->access->value_at;
-	struct subject subject = subject_of(state, touch);
-	uint64_t address = touch->address, earlier_time = 0,
-		 now = state->scopes.step_time + touch->run + 1;
+	const uint8_t *value = load.run->data + load.site->value_at;
+	struct word *word = word_at(state, load.address);
+	uint64_t earlier_time = 0;
 	uint8_t old[WIDEST_ACCESS];
 	struct owners owners;
 	owners.count = 0;
 	for (size_t done = 0, piece; done < size; done += piece) {
-		size_t offset = (address + done) % 8;
-		piece = aligned ? MIN(size, 4) : MIN(size - done, 4 - offset % 4);
-		if (!aligned && done && !offset)
-			word = (address + done) % PAGE_BYTES ? word + 1
-							     : word_at(state, address + done);
-		memcpy(old + done, word->value + offset, piece);
-		memcpy(word->value + offset, value + done, piece);
-		quad_swap(&state->pool, &word->quads[offset / 4], offset % 4, piece, touch->context,
-			  &owners);
-		earlier_time = offset ? earlier_time : word->time;
-		word->time = offset ? word->time : now;
+		uint64_t address = load.address + done;
+		if (done && address % 8 == 0)
+			word = address % PAGE_BYTES ? word + 1 : word_at(state, address);
+		piece = by_quads ? 4 : MIN(size - done, 4 - address % 4);
+		for (size_t i = 0; i < piece; i++)
+			old[done + i] = word->value[address % 8 + i];
+		for (size_t i = 0; i < piece; i++)
+			word->value[address % 8 + i] = value[done + i];
+		quad_swap(&state->pool, &word->quads[address / 4 % 2], by_quads ? 0 : address % 4,
+			  piece, load.context, &owners);
+		if (address % 8 == 0) {
+			earlier_time = word->time;
+			word->time = time_of(state, load);
+		}
 	}
-	enum oplens_element element = touch->access->element;
-	if (values_agree(old, value, size, element, state->options.tolerance)) {
+	struct habit *habit = habit_of(state, load);
+	if (agree(state, load.site, old, value, size))
 		for (size_t i = 0; i < owners.count; i++)
-			credit(state, &subject, element ? OUTCOME_APPROXIMATE : OUTCOME_REDUNDANT,
-			       owners.of[i].context, owners.of[i].bytes);
-		if (!state->scopes.is_settled.at[touch->context] &
-		    (owners.of[0].context == touch->context) & (owners.count == 1))
-			scopes_find(&state->scopes, touch, earlier_time);
-	} else {
-		credit(state, &subject, OUTCOME_LOADED, 0, size);
-	}
-	look_for_spatial(state, &subject, value, size);
+			credit(state, load, habit, owners.of[i].context, owners.of[i].bytes,
+			       owners.count == 1 ? earlier_time : 0);
+	else
+		habit->fresh += size;
+	find_spatial(state, load, habit, size);
 }
 
-static inline bool has_value(const struct oplens_access *access)
+HOT_LOOP static void take_odd_load(struct redundancy *state, const struct site *site,
+				   const struct oplens_run *run)
 {
-	return !access->is_implied && access->value_at != OPLENS_ABSENT &&
-	       access->size <= WIDEST_ACCESS;
+	struct load load = {site, run, load_uint(run->data + site->address_at, sizeof(uint64_t)),
+			    run->context + site->instruction};
+	size_t way = load.address % 4 ? 0 : site->way;
+	if (way == 8)
+		take_in_pieces(state, load, 8, true);
+	else if (way == 16)
+		take_in_pieces(state, load, 16, true);
+	else if (way == 32)
+		take_in_pieces(state, load, 32, true);
+	else if (load.address || !site->is_masked)
+		take_in_pieces(state, load, site->size, false);
 }
 
-static void take_loads(struct redundancy *state, const struct oplens_touch *touches, size_t count)
+// False unless the load is aligned, and its bytes had one context and need no splitting or joining.
+INLINE bool try_load(struct redundancy *state, struct load load, size_t size)
 {
-	// The first pass has no hard branches, so its cache misses overlap.
-	const struct oplens_touch *loads[count + 1];
-	size_t load_count = 0;
-	for (size_t i = 0; i < count; i++) {
-		const struct oplens_access *access = touches[i].access;
-		loads[load_count] = &touches[i];
-		load_count += (access->type == OPLENS_LOAD) & has_value(access);
+	struct word *word = word_at(state, load.address);
+	uint32_t *first = &word->quads[size == 8 ? 0 : load.address / 4 % 2];
+	if (__builtin_expect(load.address % size || (*first >= SPLIT) != (size < 4), 0))
+		return false;
+	if (size < 4)
+		first = &state->pool.quads.at[*first - SPLIT].of[load.address % 4];
+	oplens_context earlier = *first;
+	if (size == 2 || size == 8) {
+		if (__builtin_expect(first[1] != earlier, 0))
+			return false;
+		first[1] = load.context;
 	}
-	vec_reserve(&state->words, load_count);
-	for (size_t i = 0; i < load_count; i++) {
-		state->words.at[i] = word_at(state, loads[i]->address);
-		__builtin_prefetch(state->words.at[i], 1);
-	}
-	for (size_t i = 0; i < load_count; i++) {
-		const struct oplens_touch *touch = loads[i];
-		struct word *word = state->words.at[i];
-		size_t size = touch->access->size, shape = touch->address & (size - 1) ? 0 : size;
-		if (shape == 8)
-			take_load(state, touch, word, 8, true);
-		else if (shape == 4)
-			take_load(state, touch, word, 4, true);
-		else if (shape == 1)
-			take_load(state, touch, word, 1, true);
-		else if (shape == 2)
-			take_load(state, touch, word, 2, true);
-		else
-			take_load(state, touch, word, size, false);
-	}
+	*first = load.context;
+	const uint8_t *value = load.run->data + load.site->value_at;
+	uint8_t *kept = word->value + (size == 8 ? 0 : load.address % 8);
+	struct habit *habit = habit_of(state, load);
+	if (agree(state, load.site, kept, value, size))
+		credit(state, load, habit, earlier, size, load.address % 8 ? 0 : word->time);
+	else
+		habit->fresh += size;
+	memcpy(kept, value, size);
+	uint64_t unused, *time = size == 8 || load.address % 8 == 0 ? &word->time : &unused;
+	*time = time_of(state, load);
+	find_spatial(state, load, habit, size);
+	return true;
 }
 
-// Only the first WIDEST_ACCESS runs of earlier contexts are kept.
-static inline void swap_owners(struct redundancy *state, struct shadow *shadow, uint64_t address,
-			       uint64_t size, oplens_context context, struct owners *owners)
+INLINE void prefetch_words(struct redundancy *state, const struct oplens_step *step)
 {
-	uint32_t *page = shadow_page(shadow, address);
-	owners->count = 0;
-	for (uint64_t done = 0, piece; done < size; done += piece) {
-		uint64_t at = address + done;
-		piece = MIN(size - done, 4 - at % 4);
-		if (done && at % PAGE_BYTES == 0)
-			page = shadow_page(shadow, at);
-		owners->count = MIN(owners->count, WIDEST_ACCESS - piece);
-		quad_swap(&state->pool, &page[at % PAGE_BYTES / 4], at % 4, piece, context, owners);
-	}
-}
-
-static void take_store(struct redundancy *state, const struct oplens_touch *touch)
-{
-	const struct oplens_access *access = touch->access;
-	bool counts = !access->is_implied && access->size <= WIDEST_ACCESS;
-	oplens_context context = counts ? touch->context : 0;
-	struct subject subject = subject_of(state, touch);
-	struct owners owners;
-	if (counts)
-		credit(state, &subject, OUTCOME_STORED, 0, access->size);
-	if (state->options.kinds & WASTE_DEAD_STORES) {
-		swap_owners(state, &state->unread, touch->address, access->size, context, &owners);
-		for (size_t i = 0; i < owners.count; i++)
-			if (owners.of[i].context)
-				credit(state, &subject, OUTCOME_DEAD, owners.of[i].context,
-				       owners.of[i].bytes);
-	}
-	if (!(state->options.kinds & WASTE_SILENT_STORES))
-		return;
-	swap_owners(state, &state->writers, touch->address, access->size, context, &owners);
-	if (!has_value(access) || access->old_at == OPLENS_ABSENT ||
-	    !values_agree(touch->data + access->old_at, touch->data + access->value_at,
-			  access->size, access->element, state->options.tolerance))
-		return;
-	for (size_t i = 0; i < owners.count; i++)
-		credit(state, &subject, access->element ? OUTCOME_NEARLY_SILENT : OUTCOME_SILENT,
-		       owners.of[i].context, owners.of[i].bytes);
-}
-
-static void take_stores(struct redundancy *state, const struct oplens_touch *touches, size_t count)
-{
-	struct owners owners;
-	for (const struct oplens_touch *touch = touches; touch < touches + count; touch++) {
-		if (touch->access->type == OPLENS_STORE) {
-			take_store(state, touch);
-		} else if (touch->access->type == OPLENS_LOAD &&
-			   (touch->address % PAGE_BYTES + touch->access->size > PAGE_BYTES ||
-			    map_get(&state->unread.pages, touch->address >> PAGE_BITS))) {
-			swap_owners(state, &state->unread, touch->address, touch->access->size, 0,
-				    &owners);
+	for (const struct oplens_run *run = step->runs, *last = run + step->count; run < last;
+	     run++) {
+		__auto_type range = state->sites_of.at[run->block->id];
+		for (uint32_t i = range.first; i < range.end; i++) {
+			uint64_t address = load_uint(run->data + state->sites.at[i].address_at,
+						     sizeof(address));
+			// A page that is not at hand gives a useless address, which does no harm.
+			uintptr_t words = (uintptr_t)state->words
+						  .recent[(address >> PAGE_BITS) % RECENT_PAGES]
+						  .memory;
+			__builtin_prefetch((void *)(words +
+						    address % PAGE_BYTES / 8 * sizeof(struct word) +
+						    8),
+					   1);
 		}
 	}
 }
 
-static void disown(struct redundancy *state, struct shadow *shadow, uint64_t start, uint64_t size)
+HOT_LOOP static void take_runs(struct redundancy *state, const struct oplens_step *step)
 {
-	autovec page_vec pages = {0};
-	struct owners owners;
-	pages_in_range(&shadow->pages, start, size, &pages);
-	vec_each (page, &pages) {
-		uint64_t first = MAX(start, *page << PAGE_BITS);
-		swap_owners(state, shadow, first,
-			    MIN(size - (first - start), PAGE_BYTES - first % PAGE_BYTES), 0,
-			    &owners);
+	prefetch_words(state, step);
+	for (const struct oplens_run *run = step->runs, *last = run + step->count; run < last;
+	     run++) {
+		__auto_type range = state->sites_of.at[run->block->id];
+		const struct site *end = state->sites.at + range.end;
+		for (const struct site *site = state->sites.at + range.first; site < end; site++) {
+			struct load load = {
+				site, run,
+				load_uint(run->data + site->address_at, sizeof(uint64_t)),
+				run->context + site->instruction};
+			if (!(site->way == 8   ? try_load(state, load, 8)
+			      : site->way == 4 ? try_load(state, load, 4)
+			      : site->way == 1 ? try_load(state, load, 1)
+					       : site->way == 2 && try_load(state, load, 2)))
+				take_odd_load(state, site, run);
+		}
 	}
 }
 
-static void drop(struct redundancy *state, struct shadow *shadow, uint64_t start, uint64_t size)
+// Bytes that were loaded one by one often end up with the same context.
+static void sweep(struct redundancy *state)
 {
-	autovec page_vec pages = {0};
-	pages_in_range(&shadow->pages, start, size, &pages);
-	vec_each (page, &pages) {
-		autofree void *memory = (void *)map_remove(&shadow->pages, *page);
-		for (size_t i = 0; i < QUADS_IN_PAGE; i++)
-			quad_release(&state->pool,
-				     shadow == &state->loaded
-					     ? ((struct word *)memory)[i / 2].quads[i % 2]
-					     : ((uint32_t *)memory)[i]);
-	}
+	for (struct map_slot *slot = NULL; (slot = map_next(&state->words.pages, slot));)
+		for (size_t i = 0; i < PAGE_BYTES / 4; i++)
+			quad_join(&state->pool,
+				  &((struct word *)slot->pointer)[i / 2].quads[i % 2]);
+	state->next_sweep = state->pool.quads.count +
+			    MAX(LEAST_SWEEP, state->words.pages.count * PAGE_BYTES / 16);
 }
 
-// Bursts go by the instructions of each thread, and begin and end between steps.
-static bool is_in_burst(const struct redundancy *state)
+static void forget(struct redundancy *state, uint64_t start, uint64_t size)
 {
-	const struct waste_options *options = &state->options;
-	return !options->burst_on ||
-	       (uint64_t)oplens_query(state->stream, OPLENS_INPUT_INSTRUCTION_ORDINAL) %
-			       (options->burst_on + options->burst_off) <
-		       options->burst_on;
+	autovec page_vec pages = {0};
+	pages_in_range(&state->words.pages, start, size, &pages);
+	vec_each (page, &pages) {
+		const struct word *words = shadow_remove(&state->words, *page);
+		for (size_t i = 0; i < PAGE_BYTES / 4; i++)
+			quad_release(&state->pool, words[i / 2].quads[i % 2]);
+	}
 }
 
 void redundancy_take(struct redundancy *state, const struct oplens_step *step)
 {
-	const struct oplens_record *record = &step->record;
-	if (record->type == OPLENS_KERNEL_READ || record->type == OPLENS_KERNEL_WRITE)
-		disown(state, &state->unread, record->address, record->size);
-	if (record->type == OPLENS_KERNEL_WRITE)
-		disown(state, &state->writers, record->address, record->size);
-	if (record->type == OPLENS_UNMAP) {
-		drop(state, &state->loaded, record->address, record->size);
-		drop(state, &state->writers, record->address, record->size);
-		drop(state, &state->unread, record->address, record->size);
-	}
-	if (record->type != OPLENS_RUNS)
+	if (step->record.type == OPLENS_UNMAP)
+		forget(state, step->record.address, step->record.size);
+	if (!step->count || !waste_is_in_burst(state->options, state->stream))
 		return;
-	if (!is_in_burst(state)) {
-		// A store may be read unseen from here on.
-		drop(state, &state->unread, 0, state->unread.pages.count ? UINT64_MAX : 0);
-		return;
-	}
-	size_t count;
-	const struct oplens_touch *touches = oplens_touches(state->stream, &count);
-	if (state->options.kinds & WASTE_LOADS) {
-		scopes_begin_step(&state->scopes);
-		for (size_t done = 0; done < count; done += PAGE_BYTES)
-			take_loads(state, touches + done, MIN(count - done, PAGE_BYTES));
-		scopes_end_step(&state->scopes);
-	}
-	if (state->options.kinds & ~WASTE_LOADS)
-		take_stores(state, touches, count);
+	add_sites(state);
+	scopes_begin_step(&state->scopes);
+	take_runs(state, step);
+	scopes_end_step(&state->scopes);
+	if (state->pool.quads.count > state->next_sweep)
+		sweep(state);
 }

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* Redundant loads, silent stores and dead stores in one stream. Threads share what is remembered.
- */
+/* Redundant loads in one stream. Its threads share what is remembered of memory. */
 #pragma once
 
 #include "libop/analysis/waste.h"

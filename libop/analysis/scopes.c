@@ -107,28 +107,30 @@ static void search_frame(struct scopes *scopes, const struct block *block, uint6
 }
 
 // Only every eighth byte has a time. For the others, the same load is waited for once more.
-static uint64_t watched_time(struct scopes *scopes, const struct oplens_touch *touch)
+static uint64_t watched_time(struct scopes *scopes, oplens_context load, uint64_t loaded,
+			     uint32_t run)
 {
-	struct watch *watch = map_get_pointer(&scopes->watches, touch->context);
+	struct watch *watch = map_get_pointer(&scopes->watches, load);
 	if (watch)
-		return watch->address == touch->address ? watch->time : 0;
+		return watch->address == loaded ? watch->time : 0;
 	watch = xmalloc(sizeof(*watch));
-	*watch = (struct watch){touch->address, scopes->step_time + touch->run + 1};
-	map_put_pointer(&scopes->watches, touch->context, watch);
+	*watch = (struct watch){loaded, scopes->step_time + run + 1};
+	map_put_pointer(&scopes->watches, load, watch);
 	return 0;
 }
 
-void scopes_find(struct scopes *scopes, const struct oplens_touch *touch, uint64_t earlier)
+void scopes_find(struct scopes *scopes, oplens_context load, uint64_t loaded, uint32_t run,
+		 uint64_t earlier)
 {
 	struct oplens_stream *stream = scopes->stream;
-	earlier = earlier ? earlier : watched_time(scopes, touch);
+	earlier = earlier ? earlier : watched_time(scopes, load, loaded, run);
 	if (!earlier)
 		return;
-	free((void *)map_remove(&scopes->watches, touch->context));
-	scopes->is_settled.at[touch->context] = true;
-	stamp(scopes, touch->run + 1);
+	free((void *)map_remove(&scopes->watches, load));
+	scopes->is_settled.at[load] = true;
+	stamp(scopes, run + 1);
 	struct scope found = {0};
-	for (oplens_context context = touch->context; context;
+	for (oplens_context context = load; context;
 	     context = cct_slot(&stream->cct, context)->caller) {
 		const struct block *block;
 		uint64_t address = stream_instruction(stream, context, &block)->address;
@@ -138,6 +140,6 @@ void scopes_find(struct scopes *scopes, const struct oplens_touch *touch, uint64
 		search_frame(scopes, block, address, earlier, &found);
 	}
 	if (found.module)
-		map_put_pointer(&stream->scopes, touch->context,
+		map_put_pointer(&stream->scopes, load,
 				xmemdup(&found, sizeof(found), sizeof(found)));
 }

@@ -20,5 +20,7 @@ void scopes_deinit(struct scopes *scopes);
 // Call these around each step of runs.
 void scopes_begin_step(struct scopes *scopes);
 void scopes_end_step(struct scopes *scopes);
-// A context has loaded what it had before, at that time; or at 0 if the time is not known.
-void scopes_find(struct scopes *scopes, const struct oplens_touch *touch, uint64_t earlier);
+// In a run of the step, a context has loaded from an address what it did at an earlier time, which
+// is 0 if it is not known.
+void scopes_find(struct scopes *scopes, oplens_context load, uint64_t loaded, uint32_t run,
+		 uint64_t earlier);

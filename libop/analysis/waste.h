@@ -24,6 +24,16 @@ struct waste_options {
 	uint64_t burst_on, burst_off; // instructions; 0 without bursts
 };
 
+// Bursts go by the instructions of each thread, and begin and end between steps.
+static inline bool waste_is_in_burst(const struct waste_options *options,
+				     const struct oplens_stream *stream)
+{
+	return !options->burst_on ||
+	       (uint64_t)oplens_query(stream, OPLENS_INPUT_INSTRUCTION_ORDINAL) %
+			       (options->burst_on + options->burst_off) <
+		       options->burst_on;
+}
+
 // The second of each is for frame slots. Those of kinds that were not asked for are 0.
 struct waste_shapes {
 	uint32_t of[OUTCOMES][2];

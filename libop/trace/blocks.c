@@ -77,14 +77,15 @@ static uint8_t flow_of(enum oplens_type type)
 static void count_costs(struct block *block)
 {
 	const struct oplens_block *form = &block->public;
-	block->records = form->access_count;
+	block->costs[BLOCK_RECORDS] = form->access_count;
 	for (size_t i = 0; i < form->instruction_count; i++) {
 		block->costs[COST_INSTRUCTIONS] += oplens_is_fetch(form->instructions[i].type);
-		block->records += form->instructions[i].type != OPLENS_CONTINUED;
+		block->costs[BLOCK_RECORDS] += form->instructions[i].type != OPLENS_CONTINUED;
 	}
 	for (size_t i = 0; i < form->access_count; i++)
 		if (form->accesses[i].type <= OPLENS_STORE)
 			block->costs[COST_LOADS + form->accesses[i].type]++;
+	block->is_large = block->costs[BLOCK_RECORDS] > UINT16_MAX / RUNS_IN_STEP;
 }
 
 static struct block *make_block(struct blocks *blocks, struct code_map *code,

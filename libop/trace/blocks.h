@@ -28,6 +28,8 @@ enum {
 	FIRST_CODE_BLOCK
 };
 
+enum { BLOCK_RECORDS = COST_CALLS, RUNS_IN_STEP = 256 };
+
 #define THREAD_LABEL "[thread]"
 
 struct block {
@@ -35,8 +37,8 @@ struct block {
 	uint32_t size; // of a run's data
 	uint8_t flow;
 	bool is_entry, calls_itself;
-	uint16_t costs[COSTS]; // none for calls
-	uint32_t records;
+	bool is_large;	       // a step of its like could overflow a 16-bit sum of its costs
+	uint16_t costs[COSTS]; // with BLOCK_RECORDS in place of calls
 	uint64_t function, address, end; // at run time
 	uint64_t target;		 // of a direct call
 	const struct block *later_round; // of a REP instruction

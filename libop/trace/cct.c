@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include "libop/trace/cct.h"
 
-enum { FIRST_SHIFT = 64 - 12 };
+enum { FIRST_SHIFT = 64 - 12, SMALL_TABLE = 1 << 19 };
 
 void cct_init(struct cct *cct)
 {
@@ -51,7 +51,8 @@ struct cct_entry *cct_add(struct cct *cct, oplens_context caller, const struct b
 	if (entry->base)
 		return entry;
 	oplens_context base = cct_probe(cct, key ^ 1)->base;
-	if (++cct->count * 5 > cct_capacity(cct) * 2) {
+	// A collision costs a mispredicted branch, so a small table is kept emptier.
+	if (++cct->count * (cct_capacity(cct) < SMALL_TABLE ? 16 : 2) > cct_capacity(cct)) {
 		grow(cct);
 		entry = cct_probe(cct, key);
 	}

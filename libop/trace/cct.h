@@ -58,12 +58,18 @@ static inline size_t cct_capacity(const struct cct *cct)
 }
 
 // The key's entry, or a free one, whose base is 0.
+static inline struct cct_entry *cct_probe_in(struct cct_entry *entries, unsigned shift,
+					     uint64_t key)
+{
+	size_t index = key * 0x9e3779b97f4a7c15 >> shift;
+	while (__builtin_expect(entries[index].key != key, 0) && entries[index].base)
+		index = (index + 1) & UINT64_MAX >> shift;
+	return &entries[index];
+}
+
 static inline struct cct_entry *cct_probe(const struct cct *cct, uint64_t key)
 {
-	size_t index = key * 0x9e3779b97f4a7c15 >> cct->shift;
-	while (__builtin_expect(cct->entries[index].key != key, 0) && cct->entries[index].base)
-		index = (index + 1) & (cct_capacity(cct) - 1);
-	return &cct->entries[index];
+	return cct_probe_in(cct->entries, cct->shift, key);
 }
 
 // Finds or adds an entry. Others may move.

@@ -35,7 +35,7 @@ static bool make_step(struct oplens_stream *stream, enum oplens_type type, uint6
 
 static bool take_cut(struct oplens_stream *stream, struct control *control)
 {
-	uint32_t word = cursor_u32(&control->tail);
+	uint32_t word = cursor_uint(&control->tail, WIRE_RUN_HEAD);
 	const struct block *block = word < stream->blocks.by_wire_number.count
 					    ? stream->blocks.by_wire_number.at[word]
 					    : NULL;

@@ -20,14 +20,14 @@ void data_map_init(struct data_map *map, struct code_map *code)
 {
 	*map = (struct data_map){.code = code, .heap = heap_create()};
 	intern_init(&map->objects, sizeof(struct data_object), sizeof(struct data_object));
-	data_map_object(map, OPLENS_UNKNOWN, NO_OBJECT);
 	data_map_object(map, OPLENS_UNKNOWN, MIXED_OBJECTS);
+	data_map_object(map, OPLENS_UNKNOWN, NO_OBJECT);
 }
 
 void data_map_copy(struct data_map *to, const struct data_map *from, struct code_map *code)
 {
 	data_map_init(to, code);
-	for (uint32_t id = MIXED_OBJECTS + 1; id < from->objects.count; id++)
+	for (uint32_t id = NO_OBJECT + 1; id < from->objects.count; id++)
 		intern_add(&to->objects, data_object(from, id));
 	heap_unref(to->heap);
 	to->heap = from->heap;
@@ -68,6 +68,8 @@ static void paint_page(struct data_map *map, uint64_t page, uint64_t start, uint
 	size_t first = start > base ? (start - base) / 8 : 0,
 	       last = (MIN(end - base, PAGE_BYTES) - 1) / 8;
 	uint32_t *cells = cells_of(was);
+	if (!cells || last - first == CELLS_IN_PAGE - 1)
+		map->recent[page % RECENT_PAGES].tag = 0;
 	if (!first && last == CELLS_IN_PAGE - 1 && !(gaps && cells)) {
 		free(cells);
 		if (object)
@@ -97,6 +99,8 @@ static void forget(struct data_map *map, uint64_t start, uint64_t size)
 {
 	autovec page_vec pages = {0};
 	pages_in_range(&map->pages, start, size, &pages);
+	if (pages.count)
+		map_free(&map->mixed);
 	vec_each (page, &pages)
 		paint_page(map, *page, start, start + MIN(size, UINT64_MAX - start), 0, false);
 }
@@ -125,7 +129,6 @@ void data_map_notice_code(struct data_map *map, uint64_t address)
 	if (code)
 		forget(map, code->bias + code->module->image->load_start,
 		       code->module->image->load_end - code->module->image->load_start);
-	map_free(&map->mixed);
 }
 
 static void unpaint(struct data_map *map, struct heap_block block)
@@ -191,8 +194,14 @@ static void widen(struct data_map *map, uint64_t address, struct mapping *range)
 
 oplens_object data_map_resolve(struct data_map *map, uint64_t address)
 {
-	oplens_object known = map_get(&map->mixed, address);
-	if (known && space_find_image(&map->code->space, address))
+	uint64_t page = address >> PAGE_BITS, value = map_get(&map->pages, page);
+	struct recent_page *recent = &map->recent[page % RECENT_PAGES];
+	*recent = (struct recent_page){page + 1, cells_of(value) ? cells_of(value) : &recent->whole,
+				       cells_of(value) ? CELLS_IN_PAGE - 1 : 0, value};
+	oplens_object known = recent->cells[address / 8 & recent->mask];
+	if (known == MIXED_OBJECTS)
+		known = map_get(&map->mixed, address);
+	if (known)
 		return known;
 	struct mapping range = look_up(map, address);
 	oplens_object object = range.bias;

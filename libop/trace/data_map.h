@@ -17,7 +17,7 @@ struct data_object {
 	uint32_t id;	       // a context, a thread, or a path among the trace's strings
 };
 
-enum { NO_OBJECT = 1, MIXED_OBJECTS, CELLS_IN_PAGE = PAGE_BYTES / 8 };
+enum { MIXED_OBJECTS = 1, NO_OBJECT, CELLS_IN_PAGE = PAGE_BYTES / 8 };
 
 struct data_map {
 	struct code_map *code;
@@ -27,6 +27,11 @@ struct data_map {
 	address_space large_blocks, stacks, others;
 	struct map pages; // to an object, or to the address of its cells
 	struct map mixed; // an address in a cell of several objects, to its own
+	struct recent_page {
+		uint64_t tag; // the page's number plus 1
+		const uint32_t *cells;
+		uint32_t mask, whole; // with one object, the mask is 0 and the cells are `whole`
+	} recent[RECENT_PAGES];
 };
 
 void data_map_init(struct data_map *map, struct code_map *code);
@@ -49,12 +54,12 @@ static inline const struct data_object *data_object(const struct data_map *map, 
 	return intern_row(&map->objects, id);
 }
 
+// NO_OBJECT if there is none.
 static inline oplens_object data_map_find(struct data_map *map, uint64_t address)
 {
-	uint64_t page = map_get(&map->pages, address >> PAGE_BITS);
-	oplens_object found =
-		page >> 32 ? ((const uint32_t *)(page >> 16))[address % PAGE_BYTES / 8] : page;
-	if (__builtin_expect(!found || found == MIXED_OBJECTS, 0))
-		found = data_map_resolve(map, address);
-	return found == NO_OBJECT ? 0 : found;
+	const struct recent_page *page = &map->recent[(address >> PAGE_BITS) % RECENT_PAGES];
+	oplens_object found = __builtin_expect(page->tag == (address >> PAGE_BITS) + 1, 1)
+				      ? page->cells[address / 8 & page->mask]
+				      : 0;
+	return __builtin_expect(found > MIXED_OBJECTS, 1) ? found : data_map_resolve(map, address);
 }

@@ -138,10 +138,11 @@ static inline void end_block(struct dr_decoder *decoder)
 	enum oplens_type type = decoder->instructions[decoder->instruction_count - 1].type;
 	uint32_t size = decoder->access_count * sizeof(uint64_t);
 	decoder->hash += decoder->generation;
-	uint32_t number = map_get(&decoder->blocks, decoder->hash);
+	uint32_t number = map_get(&decoder->blocks, decoder->hash),
+		 whole = size + (needs_sp(type) ? sizeof(uint64_t) : 0);
 	if (!number)
-		number = define_block(decoder, size + (needs_sp(type) ? sizeof(uint64_t) : 0));
-	put(decoder, &(uint32_t){number - 1}, sizeof(number));
+		number = define_block(decoder, whole);
+	put(decoder, &(uint64_t){map_key(whole, number - 1)}, WIRE_RUN_HEAD);
 	// Most blocks have few accesses, and a copy of a fixed size takes no branch.
 	if (size <= 64)
 		memcpy(decoder->out.at + decoder->out.count, decoder->addresses, 64);
@@ -315,7 +316,7 @@ struct error *dr_decode(struct dr_decoder *decoder, struct oplens_stream *stream
 	vec_reserve(&decoder->out,
 		    (count + HEADER_MARKERS + 2) * BYTES_FOR_RECORD + sizeof(decoder->addresses));
 	decoder->out.count = 0;
-	put(decoder, &(uint64_t){0}, sizeof(uint64_t));
+
 	uint64_t first = decoder->position;
 	for (size_t i = 0; i < count; i++) {
 		struct dr_record record = records[i];
@@ -340,7 +341,6 @@ struct error *dr_decode(struct dr_decoder *decoder, struct oplens_stream *stream
 		decoder->failure = error_new("%s is cut short after %" PRIu64
 					     " records: it has no footer. Copy or record it again",
 					     decoder->path, decoder->position);
-	*ret = cursor_over(decoder->out.at + sizeof(uint64_t),
-			   decoder->out.count - sizeof(uint64_t));
+	*ret = cursor_over(decoder->out.at, decoder->out.count);
 	return take(decoder->failure);
 }

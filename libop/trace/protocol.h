@@ -2,8 +2,9 @@
 /*
  * The compact records that a stream is made of, whether the tracer or a saved trace yields them.
  * A record begins with a 32-bit word and is a multiple of 4 bytes long. The word is the number of
- * a block that ran, whose definition gives the layout of what follows, or else WIRE_CONTROL plus a
- * kind. The tracer includes this file, and has no C library.
+ * a block that ran, which is followed by the size of its data and by that data, laid out as its
+ * definition says; or else WIRE_CONTROL plus a kind. The tracer includes this, and has no C
+ * library.
  */
 #pragma once
 
@@ -44,7 +45,7 @@ enum wire_kind {
 	WIRE_KINDS,
 };
 
-enum { WIRE_ARGUMENTS = 6 };
+enum { WIRE_ARGUMENTS = 6, WIRE_RUN_HEAD = 8 };
 
 // Is followed by `arguments` 64-bit numbers, and a tail that is padded with zeros.
 struct wire_control {
@@ -67,7 +68,7 @@ enum wire_block {
 };
 
 struct wire_access {
-	uint32_t address_at, value_at, old_at; // offsets after the run's first word
+	uint32_t address_at, value_at, old_at; // offsets in a run's data
 	uint16_t size;
 	uint8_t instruction;
 	uint8_t is_store : 1, is_masked : 1; // a masked access that is off has the address 0

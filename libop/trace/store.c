@@ -293,7 +293,7 @@ static void store_folds(struct store *store)
 
 static uint32_t object_of(struct store *store, oplens_object id)
 {
-	if (!id || store->objects.at[id])
+	if (id <= NO_OBJECT || store->objects.at[id])
 		return store->objects.at[id];
 	const struct data_object *from = data_object(&store->stream->data, id);
 	struct object object = {.kind = from->kind};
@@ -347,6 +347,9 @@ static void store_tally(struct store *store)
 					      map_get(&store->trace->shape_traits, key.metric),
 				      .object = object_of(store, key.object),
 				      .earlier = node_of(store, key.earlier)};
+		// Reports tell an access in no object from one without an address by its having
+		// one.
+		entry.address = key.object == NO_OBJECT;
 		if (scope)
 			entry.scope =
 				sink_frame(store->sink, scope->module, scope->address, FRAME_CODE);

@@ -184,6 +184,7 @@ run_block(struct oplens_stream *stream, struct trace_thread *thread, const struc
 static void end_step(struct oplens_stream *stream, size_t count, uint64_t records)
 {
 	struct ordinals *mine = &stream->thread->ordinals;
+
 	uint64_t total = stream->costs[COST_INSTRUCTIONS];
 	stream->cursor.ahead = (struct ordinals){records, total - stream->ordinals.instructions};
 	mine->records += records;
@@ -219,25 +220,82 @@ static void end_step(struct oplens_stream *stream, size_t count, uint64_t record
 void stream_run_alone(struct oplens_stream *stream, const struct block *block, const uint8_t *data)
 {
 	stream->runs[0] = run_block(stream, stream->thread, block, data);
-	end_step(stream, 1, block->records);
+	end_step(stream, 1, block->costs[BLOCK_RECORDS]);
+}
+
+// The number and size come from the record, so that finding the next one waits for no look-up.
+static inline const struct block *block_at(const struct blocks *blocks, const uint8_t *at,
+					   const uint8_t *end, uint32_t *size)
+{
+	if (end - at < WIRE_RUN_HEAD)
+		return NULL;
+	uint32_t word = load_uint(at, sizeof(word));
+	*size = load_uint(at + sizeof(word), sizeof(*size));
+	if (word >= blocks->by_wire_number.count || *size > end - at - WIRE_RUN_HEAD)
+		return NULL;
+	const struct block *block = blocks->by_wire_number.at[word];
+	return block->size == *size ? block : NULL;
+}
+
+// The runs that only need counting, which most are: within one frame, in slots that it has.
+static inline __attribute__((always_inline)) size_t take_plain_runs(struct oplens_stream *stream,
+								    size_t count, uint64_t *costs)
+{
+	struct trace_thread *thread = stream->thread;
+	const struct blocks blocks = stream->blocks;
+	struct cct_entry *entries = stream->cct.entries;
+	unsigned shift = stream->cct.shift;
+	const uint8_t *at = stream->input.at, *end = stream->input.end;
+	const struct block *last = thread->last, *block;
+	oplens_context caller = thread->stack.top->context;
+	size_t first = count;
+	uint64_t sum = 0;
+	for (uint32_t size; count < RUNS_IN_STEP && (block = block_at(&blocks, at, end, &size));) {
+		struct cct_entry *entry =
+			cct_probe_in(entries, shift, cct_key(caller, block, false));
+		if (last->flow + block->is_entry > BLOCK_JUMPS || block->is_large ||
+		    entry->count + 1 <= 1)
+			break;
+		entry->count++;
+		sum += load_uint(block->costs, sizeof(block->costs));
+		stream->runs[count++] =
+			(struct oplens_run){&block->public, at + WIRE_RUN_HEAD, entry->base};
+		last = block;
+		__asm__("" : "+r"(size)); // or the compiler takes the block's, which is equal
+		at += WIRE_RUN_HEAD + size;
+		__builtin_prefetch(at + 2048, 0, 0);
+	}
+
+	if (count > first) {
+		thread->last = last;
+		thread->last_base = stream->runs[count - 1].context;
+		thread->last_sp = load_uint(at - sizeof(uint64_t), sizeof(uint64_t));
+		stream->input.at = at;
+	}
+	*costs = sum;
+	return count;
 }
 
 // True if there were any.
-static bool take_runs(struct oplens_stream *stream)
+HOT_LOOP static bool take_runs(struct oplens_stream *stream)
 {
 	struct trace_thread *thread = stream->thread;
-	const uint8_t *at = stream->input.at, *end = stream->input.end;
-	const struct block *const *defined = stream->blocks.by_wire_number.at;
-	size_t defined_count = thread ? stream->blocks.by_wire_number.count : 0, count = 0;
+	const uint8_t *start = stream->input.at;
+	size_t count = 0;
 	uint64_t records = 0;
-	while (count < RUNS_IN_STEP && at < end) {
-		__builtin_prefetch(at + 1024);
-		uint32_t word = load_uint(at, sizeof(word));
-		if (word >= defined_count || defined[word]->size >= end - at)
+	while (thread) {
+		uint64_t costs;
+		uint32_t size;
+		count = take_plain_runs(stream, count, &costs);
+		for (enum cost cost = 0; cost < COST_CALLS; cost++, costs >>= 16)
+			stream->costs[cost] += (uint16_t)costs;
+		records += costs;
+		const struct block *block =
+			block_at(&stream->blocks, stream->input.at, stream->input.end, &size);
+		if (!block || count == RUNS_IN_STEP)
 			break;
-		const struct block *block = defined[word];
-		const uint8_t *data = at + sizeof(word);
-		at = data + block->size;
+		const uint8_t *data = stream->input.at + WIRE_RUN_HEAD;
+		stream->input.at = data + size;
 		// A REP instruction is tested again before each round, and fetched only once.
 		if (__builtin_expect(thread->last->flow >= BLOCK_REPEATS, 0)) {
 			if (thread->last->flow == BLOCK_REPEATS &&
@@ -248,13 +306,12 @@ static bool take_runs(struct oplens_stream *stream)
 			block = block->later_round ? block->later_round : block;
 			thread->last = stream->blocks.all.at[BLOCK_ROOT];
 		}
-		records += block->records;
+		records += block->costs[BLOCK_RECORDS];
 		stream->runs[count++] = run_block(stream, thread, block, data);
 	}
-	if (at == stream->input.at)
+	if (stream->input.at == start)
 		stream->failure = error_new("the trace of %s is damaged: a run of an unknown block",
 					    oplens_name(stream));
-	stream->input.at = at;
 	if (count)
 		end_step(stream, count, records);
 	return count;
@@ -320,7 +377,9 @@ const struct oplens_touch *oplens_touches(struct oplens_stream *stream, size_t *
 				*touch = (struct oplens_touch){
 					oplens_address(&run, access), access, run.data,
 					run.context + access->instruction, i};
-				touch += touch->address || !access->is_masked;
+				if (__builtin_expect(access->is_masked, 0) && !touch->address)
+					continue;
+				touch++;
 			}
 		}
 		stream->touches.count = touch - stream->touches.at;
@@ -331,7 +390,9 @@ const struct oplens_touch *oplens_touches(struct oplens_stream *stream, size_t *
 
 oplens_object oplens_object_at(struct oplens_stream *stream, uint64_t address)
 {
-	return stream->trace->wants & OPLENS_OBJECTS ? data_map_find(&stream->data, address) : 0;
+	oplens_object object =
+		stream->trace->wants & OPLENS_OBJECTS ? data_map_find(&stream->data, address) : 0;
+	return object == NO_OBJECT ? 0 : object;
 }
 
 enum oplens_kind oplens_object_kind(const struct oplens_stream *stream, oplens_object object)
@@ -345,6 +406,6 @@ void oplens_add(struct oplens_stream *stream, oplens_metric metric, oplens_conte
 {
 	if (context && MAX(context, earlier) < stream->cct.handles &&
 	    object < stream->data.objects.count)
-		tally_add(&stream->tally, (struct tally_key){metric, context, earlier, object},
-			  amount, amount);
+		tally_count(&stream->tally, (struct tally_key){metric, context, earlier, object},
+			    amount);
 }

@@ -6,7 +6,7 @@
 #include "libop/trace/data_map.h"
 #include "libop/trace/tally.h"
 
-enum { RUNS_IN_STEP = 256, FILE_TYPE_BY_CORE = 0x10000 };
+enum { FILE_TYPE_BY_CORE = 0x10000 };
 
 struct ordinals {
 	uint64_t records, instructions;

@@ -11,11 +11,18 @@ void tally_init(struct tally_table *tally, size_t limit,
 	*tally = (struct tally_table){
 		.limit = limit, .shift = FIRST_SHIFT, .shorten = shorten, .argument = argument};
 	tally->rows = alloc_touched_zeros(tally_capacity(tally), sizeof(*tally->rows));
+	tally->recent = xcalloc(1 << TALLY_RECENT_BITS, sizeof(*tally->recent));
 }
 
 void tally_deinit(struct tally_table *tally)
 {
 	free(take(tally->rows));
+	free(take(tally->recent));
+}
+
+static uint64_t hash_of(struct tally_key key)
+{
+	return tally_hash(map_key(key.earlier, key.context), map_key(key.object, key.metric));
 }
 
 static void merge(struct tally_table *tally, const struct tally_item *item, uint64_t hash)
@@ -60,11 +67,11 @@ static void rebuild(struct tally_table *tally, unsigned shift, unsigned heavy)
 			item->key.context = tally->shorten(tally->argument, item->key.context);
 			item->key.earlier = tally->shorten(tally->argument, item->key.earlier);
 		}
-		merge(tally, item, tally_hash(item->key));
+		merge(tally, item, hash_of(item->key));
 	}
 }
 
-void tally_insert(struct tally_table *tally, const struct tally_item *item, uint64_t hash)
+static void insert(struct tally_table *tally, const struct tally_item *item, uint64_t hash)
 {
 	if (!item->key.metric)
 		return;
@@ -77,8 +84,30 @@ void tally_insert(struct tally_table *tally, const struct tally_item *item, uint
 	}
 }
 
+void tally_add(struct tally_table *tally, struct tally_key key, uint64_t count, uint64_t weight)
+{
+	__auto_type waiting = &tally->queue[tally->next++ % TALLY_QUEUE];
+	insert(tally, &waiting->item, waiting->hash);
+	waiting->item = (struct tally_item){key, count, weight};
+	waiting->hash = hash_of(key);
+	__builtin_prefetch(&tally->rows[waiting->hash >> tally->shift], 1);
+}
+
+void tally_evict(struct tally_table *tally, struct tally_recent *recent)
+{
+	if (recent->amount)
+		tally_add(tally,
+			  (struct tally_key){recent->labels, recent->contexts,
+					     recent->contexts >> 32, recent->labels >> 32},
+			  recent->amount, recent->amount);
+	recent->amount = 0;
+}
+
 void tally_settle(struct tally_table *tally)
 {
+	for (size_t i = 0; i < 1 << TALLY_RECENT_BITS; i++)
+		if (tally->recent[i].amount)
+			tally_evict(tally, &tally->recent[i]);
 	for (size_t i = 0; i < TALLY_QUEUE; i++)
 		tally_add(tally, (struct tally_key){0}, 0, 0);
 }

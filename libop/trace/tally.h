@@ -19,9 +19,15 @@ struct tally_item {
 	uint64_t count, weight;
 };
 
-enum { TALLY_QUEUE = 16 };
+enum { TALLY_QUEUE = 16, TALLY_RECENT_BITS = 14 };
+
+struct tally_recent {
+	uint64_t contexts, labels; // a key, in two halves
+	uint64_t amount;
+};
 
 struct tally_table {
+	struct tally_recent *recent; // a cache in front of the rows
 	struct tally_item *rows;
 	size_t count, limit;
 	unsigned shift;
@@ -40,31 +46,30 @@ void tally_init(struct tally_table *tally, size_t limit,
 void tally_deinit(struct tally_table *tally);
 // Adds what is waiting.
 void tally_settle(struct tally_table *tally);
-void tally_insert(struct tally_table *tally, const struct tally_item *item, uint64_t hash);
+void tally_add(struct tally_table *tally, struct tally_key key, uint64_t count, uint64_t weight);
+void tally_evict(struct tally_table *tally, struct tally_recent *recent);
 
 static inline size_t tally_capacity(const struct tally_table *tally)
 {
 	return (size_t)1 << (64 - tally->shift);
 }
 
-static inline uint64_t tally_hash(struct tally_key key)
+static inline uint64_t tally_hash(uint64_t contexts, uint64_t labels)
 {
-	return map_key(key.context, key.metric) * 0x9e3779b97f4a7c15 +
-	       map_key(key.object, key.earlier) * 0xd6e8feb86659fd93;
+	return (contexts + labels * 0x51ed27) * 0x9e3779b97f4a7c15;
 }
 
-static inline void tally_add(struct tally_table *tally, struct tally_key key, uint64_t count,
-			     uint64_t weight)
+// Adds to both the count and the weight.
+static inline __attribute__((always_inline)) void tally_count(struct tally_table *tally,
+							      struct tally_key key, uint64_t amount)
 {
-	__auto_type waiting = &tally->queue[tally->next++ % TALLY_QUEUE];
-	struct tally_item *row = &tally->rows[waiting->hash >> tally->shift];
-	if (__builtin_expect(memcmp(&row->key, &waiting->item.key, sizeof(key)) == 0, 1)) {
-		row->count += waiting->item.count;
-		row->weight += waiting->item.weight;
-	} else {
-		tally_insert(tally, &waiting->item, waiting->hash);
+	uint64_t contexts = map_key(key.earlier, key.context),
+		 labels = map_key(key.object, key.metric);
+	struct tally_recent *recent =
+		&tally->recent[tally_hash(contexts, labels) >> (64 - TALLY_RECENT_BITS)];
+	if (__builtin_expect(recent->contexts != contexts || recent->labels != labels, 0)) {
+		tally_evict(tally, recent);
+		*recent = (struct tally_recent){contexts, labels, 0};
 	}
-	waiting->item = (struct tally_item){key, count, weight};
-	waiting->hash = tally_hash(key);
-	__builtin_prefetch(&tally->rows[waiting->hash >> tally->shift], 1);
+	recent->amount += amount;
 }

@@ -20,7 +20,7 @@ struct source_of_records {
 	uint32_t parent_stream, fork_serial; // 0 unless it goes on from a fork
 	uint32_t live_pid;		     // 0 unless it is a process that runs now
 	const char *name;
-	// The next records, or none at the end. The 4 bytes ahead of them must be readable.
+	// The next records, or none at the end.
 	struct error *(*fill)(struct source_of_records *source, struct oplens_stream *stream,
 			      struct cursor *ret);
 	void (*destroy)(struct source_of_records *source);
