@@ -88,7 +88,8 @@ python_here = OPLENS_BUILD='$(abs_builddir)' PYTHONPATH='$(abs_srcdir)/tests/too
 pytest = $(python_here) -m pytest -q -rs -p no:cacheprovider
 
 if CAN_TEST
-check_PROGRAMS = tests/unit/run tests/tools/ibs_decode
+check_PROGRAMS = tests/unit/run tests/tools/ibs_decode tests/tools/client
+tests_tools_client_SOURCES = tests/tools/client.c
 tests_tools_ibs_decode_SOURCES = tests/tools/ibs_decode.c
 tests_unit_run_LDADD = $(LDADD) $(UNIT_LIBS)
 
@@ -109,7 +110,7 @@ bench: all
 	PATH='$(abs_builddir)':"$$PATH" $(python_here) $(srcdir)/tests/bench/run.py $(SUITES)
 
 clean-local:
-	rm -rf cache demo mypy
+	rm -rf cache demo mypy staged
 
 dist-hook:
 	find $(distdir) \( -name __pycache__ -o -name '*.o' -o -name .deps -o -name .dirstamp \) \
@@ -436,6 +437,7 @@ tests_unit_run_SOURCES = \
 	tests/unit/data.c \
 	tests/unit/expression.c \
 	tests/unit/ibs.c \
+	tests/unit/lru.c \
 	tests/unit/main.c \
 	tests/unit/names.c \
 	tests/unit/record.c \

@@ -182,13 +182,24 @@ static uint64_t *counts_of(struct intern *rows, uint32_t task, uint32_t cpu)
 		->counts;
 }
 
+// Equal times go by thread, so that the result does not depend on which file was read first.
+static int earlier_first(const void *left, const void *right, void *context)
+{
+	const struct stretch *a = left, *b = right;
+	const struct trace_task *tasks = ((const struct census_totals *)context)->tasks.at;
+	if (a->time != b->time || !a->task || !b->task)
+		return compare_u64(a->time, b->time);
+	return compare_u64(tasks[a->task - 1].tid, tasks[b->task - 1].tid);
+}
+
 void census_totals_write(struct census_totals *totals)
 {
 	cleanup(map_free) struct map on_cpu = {0}, cpu_of = {0}; // the first has tasks plus 1
 	cleanup(intern_deinit) struct intern rows;
 	intern_init(&rows, sizeof(struct schedule_row), offsetof(struct schedule_row, counts));
 	declare_schedule(totals);
-	vec_sort_by_key(&totals->stretches);
+	if (!totals->by_core)
+		vec_sort(&totals->stretches, earlier_first, totals);
 	vec_each (stretch, &totals->stretches) {
 		uint32_t task = stretch->task, cpu = stretch->cpu;
 		uint64_t before = cpu ? map_put(&on_cpu, cpu, task + UINT64_C(1)) : 0,

@@ -126,6 +126,7 @@ struct module *modules_file(struct modules *modules, const struct record *mmap,
 		.mapped_ns = mapped_ns,
 		.pid = modules->live ? mapper.pid : 0,
 		.root = root,
+		.is_checked_later = modules->has_code,
 	};
 	struct module *made =
 		module_create(unless_shunned(modules, image_locate(&file, modules->paths)), NULL,

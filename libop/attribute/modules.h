@@ -15,6 +15,7 @@ struct modules {
 	bool live; // the processes are on this machine, now
 	// For a recording: whether it was made on this host, and a real time that is after its end.
 	bool same_host;
+	bool has_code; // it is a trace, against whose encodings the files are checked
 	uint64_t recorded_ns;
 	struct map build_ids; // for a recording: by the hash of a path, to owned text
 	struct map files;     // by a hash of what identifies them

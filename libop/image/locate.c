@@ -49,7 +49,8 @@ static bool try_file(struct search *search, int root, const char *path)
 	autoclose int fd = file_open_regular(root, path);
 	if (fd < 0)
 		return false;
-	if ((*search->mapped->build_id || is_mapped_inode(fd, search->mapped)) &&
+	if ((*search->mapped->build_id || search->mapped->is_checked_later ||
+	     is_mapped_inode(fd, search->mapped)) &&
 	    image_adopt(search->image, take_fd(&fd)))
 		return true;
 	search->saw_other = true;
@@ -205,7 +206,7 @@ struct image *image_locate(const struct mapped_file *mapped, const struct search
 		return image;
 	if (mapped->pid && (try_process_links(&search) || try_process_memory(&search)))
 		return image;
-	if (!*mapped->build_id && !mapped->inode)
+	if (!*mapped->build_id && !mapped->inode && !mapped->is_checked_later)
 		image->problem = xstrdup("the recording does not say which build it was");
 	else
 		image->problem =

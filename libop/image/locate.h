@@ -15,6 +15,7 @@ struct mapped_file {
 		mapped_ns; // the real time of the mapping; 0 if the inode is certainly in use still
 	uint32_t pid;	   // 0 unless the process is on this machine now
 	int root;	   // its root directory, or -1 for ours
+	bool is_checked_later; // against the code that ran, so any ELF file at its path will do
 };
 
 // Where else files are looked for. Both are for recordings made elsewhere.

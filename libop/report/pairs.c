@@ -113,7 +113,11 @@ void pairs_write_ends(const struct pairs *pairs, const struct pair *pair, const 
 	const struct pair_key *key = &pair->key;
 	bool is_same = memcmp(&key->earlier, &key->later, sizeof(key->later)) == 0;
 	write_end(pairs, later, key->later, pair->later_frame);
-	if (key->earlier.context && !is_same)
+	const struct profile *profile = pairs->query->profile;
+	if (profile_image(profile, profile_frame(profile, pair->earlier_frame)->image)->kind ==
+	    IMAGE_CUT)
+		fprintf(pairs->view->out, "%9s%-9smany, each too light to keep\n", "", earlier);
+	else if (key->earlier.context && !is_same)
 		write_end(pairs, earlier, key->earlier, pair->earlier_frame);
 	else
 		fprintf(pairs->view->out, "%9s%-9s%s\n", "", earlier,

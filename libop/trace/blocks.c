@@ -186,7 +186,7 @@ static size_t add_accesses(struct oplens_access *to, const struct wire_access *f
 		const struct operand_traits *operand =
 			piece->is_store ? &traits->stores : &traits->loads;
 		struct oplens_access *whole = joined[piece->is_store];
-		if (!operand->count && traits->length)
+		if (traits->length && (!operand->count || (piece->is_masked && !operand->by_lanes)))
 			continue;
 		if (whole && operand->count == 1 && !operand->by_lanes) {
 			bool adjoins = whole->value_at + whole->size == piece->value_at &&

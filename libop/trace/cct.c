@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include "libop/trace/cct.h"
 
-enum { FIRST_SHIFT = 64 - 12, SMALL_TABLE = 1 << 19 };
+enum { FIRST_SHIFT = 64 - 12, SMALL_TABLE = 1 << 17, SIGNPOST_STEP = 16 };
 
 void cct_init(struct cct *cct)
 {
@@ -14,6 +14,7 @@ void cct_inherit(struct cct *to, const struct cct *from)
 	cct_init(to);
 	to->handles = from->handles;
 	vec_copy(&to->slots, &from->slots);
+	vec_copy(&to->signposts, &from->signposts);
 }
 
 void cct_deinit(struct cct *cct)
@@ -21,6 +22,7 @@ void cct_deinit(struct cct *cct)
 	free(take(cct->entries));
 	map_free(&cct->carries);
 	vec_free(&cct->slots);
+	vec_free(&cct->signposts);
 }
 
 static void grow(struct cct *cct)
@@ -39,7 +41,9 @@ oplens_context cct_append(struct cct *cct, oplens_context caller, const struct b
 {
 	oplens_context base = cct->handles;
 	cct->handles += block->public.instruction_count;
-	vec_push(&cct->slots, {map_key(base, owner), caller, block->public.id});
+	while (cct->signposts.count * SIGNPOST_STEP < cct->handles)
+		vec_push(&cct->signposts, cct->slots.count);
+	vec_push(&cct->slots, {base, owner, caller, block->public.id});
 	return base;
 }
 
@@ -52,7 +56,7 @@ struct cct_entry *cct_add(struct cct *cct, oplens_context caller, const struct b
 		return entry;
 	oplens_context base = cct_probe(cct, key ^ 1)->base;
 	// A collision costs a mispredicted branch, so a small table is kept emptier.
-	if (++cct->count * (cct_capacity(cct) < SMALL_TABLE ? 16 : 2) > cct_capacity(cct)) {
+	if (++cct->count * (cct_capacity(cct) < SMALL_TABLE ? 16 : 5) > cct_capacity(cct) * 2) {
 		grow(cct);
 		entry = cct_probe(cct, key);
 	}
@@ -62,5 +66,8 @@ struct cct_entry *cct_add(struct cct *cct, oplens_context caller, const struct b
 
 struct slot *cct_slot(const struct cct *cct, oplens_context context)
 {
-	return &cct->slots.at[vec_count_up_to(&cct->slots, map_key(context, UINT32_MAX)) - 1];
+	struct slot *slot = &cct->slots.at[cct->signposts.at[context / SIGNPOST_STEP]];
+	while (slot + 1 < cct->slots.at + cct->slots.count && slot[1].base <= context)
+		slot++;
+	return slot;
 }

@@ -8,21 +8,11 @@
 #include "libop/trace/blocks.h"
 
 struct slot {
-	uint64_t key; // its first handle << 32 | its owner
+	oplens_context base; // its first handle
+	uint32_t owner; // the index of its thread, twice; plus 1 under that thread's short root
 	oplens_context caller;
 	uint32_t block;
 };
-
-// A slot's owner is the index of its thread, twice; plus 1 under that thread's short root.
-static inline uint32_t slot_owner(const struct slot *slot)
-{
-	return (uint32_t)slot->key;
-}
-
-static inline oplens_context slot_base(const struct slot *slot)
-{
-	return slot->key >> 32;
-}
 
 // Counts the runs of a slot; or, apart from those, its runs as the first block of a call.
 struct cct_entry {
@@ -37,6 +27,7 @@ struct cct {
 	unsigned shift;	    // from a hash to an index
 	struct map carries; // a key, to how often its count has wrapped
 	VEC(struct slot) slots;
+	id_vec signposts; // for every 16th handle, a slot at or before it
 	uint64_t handles;
 };
 
@@ -61,9 +52,11 @@ static inline size_t cct_capacity(const struct cct *cct)
 static inline struct cct_entry *cct_probe_in(struct cct_entry *entries, unsigned shift,
 					     uint64_t key)
 {
-	size_t index = key * 0x9e3779b97f4a7c15 >> shift;
+	// Blocks with adjacent numbers mostly run together, and so share cache lines.
+	size_t index = (((key & ~UINT64_C(30)) * 0x9e3779b97f4a7c15 >> shift) + (key >> 1 & 15)) &
+		       UINT64_MAX >> shift;
 	while (__builtin_expect(entries[index].key != key, 0) && entries[index].base)
-		index = (index + 1) & UINT64_MAX >> shift;
+		index = (index + 17) & UINT64_MAX >> shift;
 	return &entries[index];
 }
 

@@ -10,7 +10,7 @@ struct code_file {
 	struct module *module; // a reference
 	struct elf_file *elf;
 	struct resolver *resolver;
-	bool hooks_loaded;
+	bool hooks_loaded, is_another_build;
 	VEC(struct hook { uint64_t address, kind; }) hooks;
 };
 
@@ -145,12 +145,20 @@ void code_map_remove(struct code_map *map, uint64_t start, uint64_t size)
 	space_map(&map->space, (struct mapping){.start = start, .end = start + size});
 }
 
-static bool has_code(const struct code_file *file, uint64_t address, const uint8_t *code,
-		     size_t size)
+static bool has_code(struct oplens_trace *trace, struct module *module, uint64_t address,
+		     const uint8_t *code, size_t size)
 {
+	struct code_file *file = file_of(trace, module);
+	if (!file->elf || file->is_another_build || (!code && size))
+		return false;
 	autofree uint8_t *found = xmalloc(size);
-	return code && file->elf && elf_file_read(file->elf, address, 0, found, size) &&
-	       memcmp(found, code, size) == 0;
+	file->is_another_build = size && (!elf_file_read(file->elf, address, 0, found, size) ||
+					  memcmp(found, code, size) != 0);
+	if (file->is_another_build)
+		sink_note(&trace->sink,
+			  "%s is not the file that was traced, so its code has no names.",
+			  module->label);
+	return !file->is_another_build;
 }
 
 static struct module *anonymous_module(struct code_map *map)
@@ -182,7 +190,7 @@ struct code_place code_place(struct code_map *map, uint64_t address, const uint8
 {
 	TRACE_LOCKED(map->trace);
 	const struct mapping *mapping = space_find(&map->space, address);
-	if (!mapping || (!map->live_pid && !has_code(file_of(map->trace, mapping->module),
+	if (!mapping || (!map->live_pid && !has_code(map->trace, mapping->module,
 						     address - mapping->bias, code, size)))
 		return (struct code_place){.module = anonymous_module(map)};
 	uint64_t own = address - mapping->bias, start = rules_function(mapping->module->rules, own);

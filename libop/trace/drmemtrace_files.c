@@ -190,6 +190,7 @@ static struct error *read_files(struct oplens_trace *trace)
 {
 	struct files *files = (struct files *)trace->driver;
 	files->trace = trace;
+	trace->modules.has_code = true;
 	trace->shards = files->paths.count;
 	run_in_parallel(files->paths.count, "oplens-stream", work, files);
 	return NULL;

@@ -116,7 +116,7 @@ static uint32_t root_node(struct store *store, const struct slot *slot, uint32_t
 		return sink_marker(store->sink, creator, IMAGE_MARKER, block->label);
 	if (slot->block == BLOCK_ROOT && !stream->source->live_pid &&
 	    (stream_is_by_core(stream) ||
-	     stream->threads.at[slot_owner(slot) >> 1]->stack.has_returned_from_root))
+	     stream->threads.at[slot->owner >> 1]->stack.has_returned_from_root))
 		block = stream->blocks.all.at[BLOCK_BEGUN_INSIDE];
 	return block->label ? sink_marker(store->sink, 0, IMAGE_CUT, block->label) : 0;
 }
@@ -185,16 +185,16 @@ static void count_slots(struct store *store)
 {
 	const struct cct *cct = &store->stream->cct;
 	store->counts = xcalloc(cct->slots.count, sizeof(*store->counts));
-	autofree uint32_t *slot_at = xmalloc(cct->handles * sizeof(*slot_at));
-	vec_each (slot, &cct->slots)
-		slot_at[slot_base(slot)] = slot - cct->slots.at;
+
 	for (size_t i = 0; i < cct_capacity(cct); i++) {
 		const struct cct_entry *entry = &cct->entries[i];
 		if (!entry->base)
 			continue;
 		uint64_t count = map_get(&cct->carries, entry->key) << 32 | entry->count;
-		store->counts[slot_at[entry->base]].runs += count;
-		store->counts[slot_at[entry->base]].arrivals += entry->key & 1 ? count : 0;
+		struct slot_counts *counts =
+			&store->counts[cct_slot(cct, entry->base) - cct->slots.at];
+		counts->runs += count;
+		counts->arrivals += entry->key & 1 ? count : 0;
 	}
 }
 
@@ -221,7 +221,7 @@ static void add_light_slot(struct store *store, const struct slot *slot, struct 
 {
 	const struct block *block = store->stream->blocks.all.at[slot->block];
 	struct coarse_key key = {block->function ? block->function : block->address, block->module,
-				 slot->caller, slot_owner(slot)};
+				 slot->caller, slot->owner};
 	struct coarse_row *row = intern_row(&store->coarse, intern_add(&store->coarse, &key));
 	row->block = block;
 	for (enum cost cost = 0; cost < COST_CALLS; cost++)
@@ -237,13 +237,14 @@ static void store_slots(struct store *store)
 {
 	const struct oplens_stream *stream = store->stream;
 	count_slots(store);
+	free(take(store->stream->cct.entries));
 	uint64_t least = least_runs(store);
 	vec_each (slot, &stream->cct.slots) {
 		struct slot_counts counts = store->counts[slot - stream->cct.slots.at];
 		if (counts.runs >= least)
-			add_instructions(store, slot_owner(slot) >> 1, node_of(store, slot->caller),
+			add_instructions(store, slot->owner >> 1, node_of(store, slot->caller),
 					 stream->blocks.all.at[slot->block], counts,
-					 slot_owner(slot) & 1 ? METRIC_NOT_TOP_DOWN : EVERY_VIEW);
+					 slot->owner & 1 ? METRIC_NOT_TOP_DOWN : EVERY_VIEW);
 		else if (counts.runs)
 			add_light_slot(store, slot, counts);
 	}
@@ -282,7 +283,7 @@ static void store_folds(struct store *store)
 		oplens_context caller = row->fold >> 32;
 		uint32_t callee =
 			function_node(store, caller, stream->blocks.all.at[(uint32_t)row->fold]);
-		add_costs(store, slot_owner(cct_slot(&stream->cct, caller)) >> 1,
+		add_costs(store, cct_slot(&stream->cct, caller)->owner >> 1,
 			  sink_marker(store->sink, callee, IMAGE_MARKER, FOLDED_LABEL),
 			  TOP_DOWN_ONLY, row->costs);
 		folded += row->costs[COST_INSTRUCTIONS];
@@ -353,7 +354,7 @@ static void store_tally(struct store *store)
 		if (scope)
 			entry.scope =
 				sink_frame(store->sink, scope->module, scope->address, FRAME_CODE);
-		add_entry(store, slot_owner(cct_slot(&stream->cct, key.context)) >> 1, entry);
+		add_entry(store, cct_slot(&stream->cct, key.context)->owner >> 1, entry);
 	}
 }
 

@@ -5,21 +5,30 @@
 enum {
 	ADMISSIONS = 2000, // while the count of instructions grows by a factor of e
 	INSTRUCTIONS_TO_TELL = 1 << 24,
+	LEAST_TALLY = 1 << 12,
 };
 
-static oplens_context shorten(void *context, oplens_context handle)
+static oplens_context without_callers(struct oplens_stream *stream, oplens_context handle,
+				      bool wholly)
 {
-	struct oplens_stream *stream = context;
 	if (!handle)
 		return 0;
 	struct slot slot = *cct_slot(&stream->cct, handle);
-	const struct callstack *stack = &stream->threads.at[slot_owner(&slot) >> 1]->stack;
-	if (slot.block < FIRST_CODE_BLOCK)
-		return handle;
+	const struct callstack *stack = &stream->threads.at[slot.owner >> 1]->stack;
+	if (wholly || slot.block < FIRST_CODE_BLOCK || slot.caller == stack->short_root)
+		return wholly ? stack->short_root : handle;
 	return cct_add(&stream->cct, stack->short_root, stream->blocks.all.at[slot.block], false,
 		       stack->owner | 1)
 		       ->base +
-	       (handle - slot_base(&slot));
+	       (handle - slot.base);
+}
+
+static void shorten(void *stream, struct tally_key *key, bool wholly)
+{
+	oplens_context context = without_callers(stream, key->context, false);
+	key->earlier = key->earlier == key->context ? context
+						    : without_callers(stream, key->earlier, wholly);
+	key->context = context;
 }
 
 static struct oplens_stream *allocate(struct oplens_trace *trace)
@@ -27,7 +36,7 @@ static struct oplens_stream *allocate(struct oplens_trace *trace)
 	struct oplens_stream *stream = xcalloc(1, sizeof(*stream));
 	stream->trace = trace;
 	intern_init(&stream->folds, sizeof(struct fold_row), sizeof(uint64_t));
-	tally_init(&stream->tally, trace->context_limit, shorten, stream);
+	tally_init(&stream->tally, MAX(trace->context_limit / 2, LEAST_TALLY), shorten, stream);
 	return stream;
 }
 

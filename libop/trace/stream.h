@@ -113,7 +113,7 @@ stream_instruction(const struct oplens_stream *stream, oplens_context context,
 {
 	const struct slot *slot = cct_slot(&stream->cct, context);
 	*block = stream->blocks.all.at[slot->block];
-	return &(*block)->public.instructions[context - slot_base(slot)];
+	return &(*block)->public.instructions[context - slot->base];
 }
 
 // The loop that carries the pairs of a context with itself.

@@ -5,8 +5,7 @@
 
 enum { FIRST_SHIFT = 64 - 10 };
 
-void tally_init(struct tally_table *tally, size_t limit,
-		oplens_context (*shorten)(void *argument, oplens_context context), void *argument)
+void tally_init(struct tally_table *tally, size_t limit, tally_shortener *shorten, void *argument)
 {
 	*tally = (struct tally_table){
 		.limit = limit, .shift = FIRST_SHIFT, .shorten = shorten, .argument = argument};
@@ -41,19 +40,19 @@ static unsigned magnitude(uint64_t weight)
 	return weight ? 64 - __builtin_clzll(weight) : 0;
 }
 
-// The least magnitude that no more than a quarter of the rows reach.
-static unsigned heavy_magnitude(const struct tally_table *tally)
+// The least magnitude that no more than `most` rows reach.
+static unsigned heavy_magnitude(const struct tally_table *tally, size_t most)
 {
 	size_t counts[65] = {0}, heavy = 0;
 	for (size_t i = 0; i < tally_capacity(tally); i++)
 		counts[magnitude(tally->rows[i].weight)] += tally->rows[i].key.metric != 0;
 	unsigned least = ARRAY_SIZE(counts);
-	while (least && (heavy += counts[least - 1]) <= tally->count / 4)
+	while (least && (heavy += counts[least - 1]) <= most)
 		least--;
 	return least;
 }
 
-static void rebuild(struct tally_table *tally, unsigned shift, unsigned heavy)
+static void rebuild(struct tally_table *tally, unsigned shift, unsigned heavy, bool wholly)
 {
 	autofree struct tally_item *old = tally->rows;
 	size_t capacity = tally_capacity(tally);
@@ -63,10 +62,8 @@ static void rebuild(struct tally_table *tally, unsigned shift, unsigned heavy)
 	for (struct tally_item *item = old; item < old + capacity; item++) {
 		if (!item->key.metric)
 			continue;
-		if (magnitude(item->weight) < heavy) {
-			item->key.context = tally->shorten(tally->argument, item->key.context);
-			item->key.earlier = tally->shorten(tally->argument, item->key.earlier);
-		}
+		if (magnitude(item->weight) < heavy)
+			tally->shorten(tally->argument, &item->key, wholly);
 		merge(tally, item, hash_of(item->key));
 	}
 }
@@ -77,10 +74,12 @@ static void insert(struct tally_table *tally, const struct tally_item *item, uin
 		return;
 	merge(tally, item, hash);
 	if (tally->count > tally->limit) {
-		rebuild(tally, tally->shift, heavy_magnitude(tally));
+		for (int wholly = 0; wholly < 2 && tally->count > tally->limit / 2; wholly++)
+			rebuild(tally, tally->shift, heavy_magnitude(tally, tally->limit / 8),
+				wholly);
 		tally->limit = MAX(tally->limit, tally->count * 2);
 	} else if (tally->count * 2 > tally_capacity(tally)) {
-		rebuild(tally, tally->shift - 1, 0);
+		rebuild(tally, tally->shift - 1, 0, false);
 	}
 }
 

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 /*
  * The amounts of metrics, by context, earlier context and data object. When there are too many,
- * the lighter ones are merged into those of their instructions, without callers.
+ * the lighter ones are merged into those of their instructions, without callers; and the lightest
+ * pairs lose their earlier context.
  */
 #pragma once
 
@@ -26,6 +27,9 @@ struct tally_recent {
 	uint64_t amount;
 };
 
+// Takes the callers from a key's contexts, and with `wholly` all that is known of the earlier one.
+typedef void tally_shortener(void *argument, struct tally_key *key, bool wholly);
+
 struct tally_table {
 	struct tally_recent *recent; // a cache in front of the rows
 	struct tally_item *rows;
@@ -37,12 +41,11 @@ struct tally_table {
 		uint64_t hash;
 	} queue[TALLY_QUEUE];
 	size_t next;
-	oplens_context (*shorten)(void *argument, oplens_context context);
+	tally_shortener *shorten;
 	void *argument;
 };
 
-void tally_init(struct tally_table *tally, size_t limit,
-		oplens_context (*shorten)(void *argument, oplens_context context), void *argument);
+void tally_init(struct tally_table *tally, size_t limit, tally_shortener *shorten, void *argument);
 void tally_deinit(struct tally_table *tally);
 // Adds what is waiting.
 void tally_settle(struct tally_table *tally);

@@ -5,9 +5,10 @@ import difflib
 import inspect
 import json
 import re
+import sys
 
 source = inspect.getsource(difflib)
-for turn in range(24):
+for turn in range(int(sys.argv[1]) if sys.argv[1:] else 24):
     tree = ast.parse(source)
     names = sorted(re.findall(r"[A-Za-z_]\w+", ast.unparse(tree)))
     json.loads(json.dumps({name: names.count(name) for name in set(names[:3000])}, indent=1))

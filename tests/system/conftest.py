@@ -14,8 +14,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 signal.signal(signal.SIGQUIT, signal.SIG_DFL)
 
 
-@pytest.fixture
-def lab():
+def make_lab():
     """An empty directory, with a space in its name, that any user may work in."""
     directory = Path(tempfile.mkdtemp(prefix="oplens test-"))
     directory.chmod(0o777)
@@ -23,6 +22,11 @@ def lab():
     yield made
     made.close()
     shutil.rmtree(directory)
+
+
+lab = pytest.fixture(make_lab, name="lab")
+# For one recording that many tests look at.
+shared_lab = pytest.fixture(make_lab, name="shared_lab", scope="class")
 
 
 def pytest_unconfigure(config):

@@ -21,6 +21,9 @@ HAS_PMU = any(Path("/sys/bus/event_source/devices").glob("cpu*"))
 
 needs_root = pytest.mark.skipif(not ROOT, reason="needs root")
 needs_kernel = pytest.mark.skipif(not ROOT and PARANOID > 1, reason="may not sample the kernel")
+needs_tracer = pytest.mark.skipif(
+    not (BUILD / "oplens-tracer").exists(), reason="oplens was built without Valgrind"
+)
 needs_no_pmu = pytest.mark.skipif(HAS_PMU, reason="is about machines without a PMU")
 
 

@@ -1,0 +1,218 @@
+"""operf --exact: contexts, counts, and the processes that it follows."""
+
+import os
+import re
+import shutil
+import signal
+
+import pytest
+from lab import BUILD, ROOT, need, needs_tracer, wait_until
+
+pytestmark = needs_tracer
+BARE = ("-nostdlib", "-static", "-fno-stack-protector")
+
+
+def below_main(stacks, leaf):
+    """The paths from main that end in a function, and their weights."""
+    return {s.split(";main;", 1)[1]: w for s, w in stacks.items() if s.endswith(f";{leaf}")}
+
+
+def events(lab, *arguments):
+    return {event["name"]: event["samples"] for event in lab.summary(*arguments)["events"]}
+
+
+class TestControlFlow:
+    @pytest.fixture(scope="class")
+    def calls(self, shared_lab):
+        program = shared_lab.build("contexts.cc", "-O1", compiler="g++")
+        shared_lab.run("operf", "--exact", program)
+        return shared_lab.stacks("event:calls")
+
+    @pytest.mark.parametrize(
+        "function,count", [("fibonacci", 1973), ("ackermann", 10307), ("three_sites", 925)]
+    )
+    def test_direct_recursion_is_folded(self, calls, function, count):
+        assert below_main(calls, function) == {function: count}
+
+    @pytest.mark.parametrize("function,depth", [("by_pointer", 13), ("mixed", 7)])
+    def test_calls_through_pointers_are_not_folded(self, calls, function, depth):
+        assert set(below_main(calls, function)) == {
+            ";".join([function] * n) for n in range(1, depth + 1)
+        }
+
+    @pytest.mark.parametrize(
+        "marker,expected",
+        [
+            ("try", {"through_three": 5000}),
+            ("catch", {"through_three": 5000}),
+            ("deep", {"from_depth": 200}),
+            ("inner_try", {"rethrows;rethrower": 1}),
+            ("inner_catch", {"rethrows;rethrower": 1}),
+            ("outer_try", {"rethrows": 1}),
+            ("outer_catch", {"rethrows": 1}),
+            ("caught", {"kinds": 4}),
+            (
+                "destroyed",
+                {
+                    "catch_locally;guarded;Guard::~Guard": 1,
+                    "catch_locally;guarded;Half::Half;Guard::~Guard": 1,
+                },
+            ),
+            ("worker", {"": 2}),
+            ("frame", {"rethrow_in_each": 8}),
+            ("unreachable", {}),
+            ("before", {"jumps": 500, "faults": 200}),
+            ("landed", {"jumps": 500, "faults": 200}),
+            ("resumed", {"signals": 1, "switches": 8}),
+            ("tail", {"": 1}),
+            ("child", {"forks": 1}),
+        ],
+    )
+    def test_marker_is_under_its_caller(self, calls, marker, expected):
+        found = below_main(calls, f"mark_{marker}")
+        assert {path.rpartition(";")[0]: count for path, count in found.items()} == expected
+
+    def test_throws_leave_paths_whole(self, calls):
+        paths = below_main(calls, "throw_at_bottom")
+        assert paths["through_three;outer;middle;inner;throw_at_bottom"] == 5000
+        assert paths["from_depth;throw_at_bottom"] == 16 + 199 * 33
+        assert not calls.weight(r"\[incomplete\]|\[unknown\]|_Unwind.*;mark_|__cxa_throw.*;mark_")
+
+    def test_handler_is_under_what_it_interrupted(self, calls, shared_lab):
+        paths = below_main(calls, "mark_handler")
+        assert paths.pop("faults;fault;leaving_handler;mark_handler") == 200
+        assert re.fullmatch(r"signals;\w*raise;.*;returning_handler;mark_handler", *paths)
+        assert below_main(shared_lab.stacks(), "fault") == {"faults;fault": 2 * 200}
+
+    def test_thread_is_under_its_creator(self, calls):
+        (path,) = below_main(calls, "mark_thread")
+        assert re.fullmatch(r"spawns;.*pthread_create.*;\[thread\];.*;in_thread;mark_thread", path)
+
+    def test_coroutines_keep_their_own_stacks(self, calls):
+        assert calls.weight("^contexts;coroutine;yields;mark_coroutine$") == 6
+
+    def test_plt_stub_is_replaced_by_its_target(self, calls):
+        assert calls.weight(";forks;fork@plt$") == 1
+        assert calls.weight(r";forks;\w*fork$") == 1
+        assert not calls.weight("@plt;")
+
+    def test_analyses_survive_all_of_it(self, calls, shared_lab):
+        shared_lab.run("operf", "-d", "all", "--redundancy", "--reuse", "./contexts", "uncaught")
+        stacks = shared_lab.stacks("--session-dir=all", "event:calls")
+        assert below_main(stacks, "throw_at_bottom") == {"inner;throw_at_bottom": 1}
+        assert shared_lab.json("--session-dir=all", "--redundancy")["rows"]
+
+    def test_folding_keeps_totals_exact(self, calls, shared_lab):
+        lab = shared_lab
+        lab.run("operf", "-d", "few", "--contexts=3000", "./contexts")
+        whole, few = lab.stacks(), lab.stacks("--session-dir=few")
+        assert few.weight(r"\[folded\]$") > 0 and len(few) < len(whole)
+        assert few.weight(";main;ackermann") == whole.weight(";main;ackermann")
+        assert few.weight(";main;through_three") > 0.99 * whole.weight(";main;through_three")
+        total = events(lab, "--session-dir=few")["instructions"]
+        flat = {
+            row["symbol"]: row["samples"] for row in lab.json("--session-dir=few", "-l")["rows"]
+        }
+        assert flat["fibonacci"] == whole.weight(";fibonacci$")
+        assert few.weight() == total
+        assert sum(row["samples"] for row in lab.json("--session-dir=few")["rows"]) >= total
+        callers = lab.json("--session-dir=few", "--tree=callers")["rows"]
+        assert sum(row["self_samples"] for row in callers if len(row["context"]) == 1) == total
+        assert "too many contexts" in lab.report("--session-dir=few", "--tree")
+
+
+def test_counts_agree_with_callgrind_but_for_rounds_of_rep(lab):
+    need("valgrind")
+    program = lab.build("bare", *BARE)
+    lab.run("operf", "--exact", program, status=3)
+    peer = lab.run("valgrind", "--tool=callgrind", "--cache-sim=yes", program, status=3).stderr
+    fetched = int(re.search(r"I +refs: +([\d,]+)", peer)[1].replace(",", ""))
+    # callgrind counts each of the ten rounds again, and not the block that exits.
+    assert events(lab)["instructions"] == pytest.approx(fetched - 10, abs=3)
+    # Its calls, the ten rounds, and perhaps some saved registers.
+    assert 160 <= lab.stacks("event:stores").weight(";_start$") <= 164
+
+
+def test_stripped_and_clang_programs(lab):
+    lab.run("operf", "--exact", lab.build("bare", *BARE, "-s"), status=3)
+    stacks = lab.stacks()
+    assert max(stack.count(";") for stack in stacks) == 3 and not stacks.weight("incomplete")
+    lab.run("operf", "--exact", lab.build("bare", *BARE, "-gdwarf-5", compiler="clang"), status=3)
+    assert lab.stacks().weight("^bare;_start;wander;next$")
+
+
+def test_children_and_exec_are_followed_without_privilege(lab):
+    lab.build("bare", *BARE)
+    lab.run("operf", "--exact", "./bare", status=3)
+    alone = lab.stacks().weight()
+    shutil.rmtree(lab.path / "oprofile_data")
+    lab.become_ordinary_user()
+    lab.run("operf", "--exact", "sh", "-c", "./bare & ./bare; wait; exec ./bare", status=3)
+    assert lab.stacks().weight("^bare;") == 3 * alone
+
+
+def test_missing_instruction_is_named_with_a_remedy(lab):
+    done = lab.run("operf", "--exact", lab.build("bare", *BARE, "-DWIDE"), status=128 + 4)
+    assert re.search("AVX-512 instruction 'vpaddd.*-march=x86-64-v3", done.stderr)
+    assert lab.stacks().weight("wander")
+
+
+def test_programs_that_cannot_be_traced(lab):
+    lab.build("example", "-m32", name="old")
+    assert "32-bit" in lab.fails("operf", "--exact", "./old")
+    assert "write ./old" in lab.fails("operf", "--exact", "old")
+    assert not (lab.path / "oprofile_data").exists()
+    assert "./old ran without" in lab.run("operf", "--exact", "sh", "-c", "./old; true").stderr
+
+
+@pytest.mark.parametrize(
+    "options,words",
+    [
+        (["--exact", "--pid", "1"], "cannot attach"),
+        (["--exact", "-F", "99", "true"], "samples nothing"),
+        (["--reuse=l4=1", "true"], "l1i"),
+        (["--bursts", "true"], "--redundancy"),
+    ],
+)
+def test_options_that_do_not_fit(lab, options, words):
+    assert words in lab.fails("operf", *options)
+
+
+def test_build_without_valgrind_says_what_to_install(lab):
+    if os.path.exists("/usr/local/lib/oplens/oplens-tracer"):
+        pytest.skip("an installed tracer would be found")
+    shutil.copy(BUILD / "operf", lab.path)
+    assert "valgrind" in lab.fails("./operf", "--exact", "true")
+
+
+@pytest.mark.parametrize("victim", ["operf", "program"])
+def test_either_side_may_be_killed(lab, victim):
+    script = "echo $$ >id; while [ ! -e stop ]; do :; done; /bin/echo >done"
+    child = lab.start("operf", "--exact", "sh", "-c", script)
+    wait_until(lambda: (lab.path / "id").exists() and (lab.path / "id").read_text())
+    if victim == "operf":
+        child.kill()
+        (lab.path / "stop").touch()
+        wait_until((lab.path / "done").exists)
+    else:
+        os.kill(int((lab.path / "id").read_text()), signal.SIGKILL)
+        assert child.wait(30) == 128 + 9
+        assert lab.stacks().weight(";_dl_start;")
+
+
+def test_process_that_outlasts_the_command_runs_on(lab):
+    script = "(echo >began; while [ ! -e stop ]; do :; done; echo >done) >/dev/null 2>&1 &"
+    script += "until [ -e began ]; do :; done"
+    child = lab.start("operf", "--exact", "sh", "-c", script)
+    assert child.wait(60) == 0
+    (lab.path / "stop").touch()
+    wait_until((lab.path / "done").exists)
+    assert "outlasted" in lab.report("--summary")
+
+
+@pytest.mark.skipif(not ROOT, reason="needs root")
+def test_as_user(lab):
+    lab.become_ordinary_user()
+    lab.prefix = []
+    assert lab.run("operf", "--exact", "--as-user=nobody", "id", "-u").stdout == "65534\n"
+    assert events(lab)["instructions"] > 10000
