@@ -14,14 +14,20 @@ opcontrol_SOURCES = utils/opcontrol.c
 oprofiled_SOURCES = utils/oprofiled.c
 
 # It is loaded into other programs, so it needs libc alone, and takes no sanitizer.
-agent_sources = daemon/agent/hooks.c daemon/agent/lane.c daemon/agent/walk.c
-agent_headers = daemon/agent/agent.h daemon/agent/protocol.h
+agent_sources = daemon/agent/hooks.c daemon/agent/lane.c daemon/agent/sparse.c daemon/agent/walk.c
+watch_sources = daemon/agent/watch.c daemon/agent/watch_events.c daemon/agent/watch_threads.c \
+	libop/arch/x86_emulator.c libop/arch/x86_foresight.c libop/arch/x86_traits.c libop/arch/x86.c
+agent_headers = daemon/agent/agent.h daemon/agent/protocol.h daemon/agent/watch.h
 agentdir = $(pkglibdir)
-nodist_agent_DATA = oplens-agent.so
+nodist_agent_DATA = oplens-agent.so oplens-agent-watch.so
+link_agent = $(AM_V_CCLD)$(filter-out -fsanitize% -flto%,$(CC) $(AM_CPPFLAGS) $(CPPFLAGS) \
+	$(AM_CFLAGS) $(CFLAGS) $(LDFLAGS)) -shared -fvisibility=hidden -fno-omit-frame-pointer \
+	-mprfchw -Wl,-z,now,-z,separate-code,-z,defs -o $@ $(filter %.c,$^) -ldl
 oplens-agent.so: $(agent_sources) $(agent_headers)
-	$(AM_V_CCLD)$(filter-out -fsanitize% -flto%,$(CC) $(AM_CPPFLAGS) $(CPPFLAGS) $(AM_CFLAGS) \
-		$(CFLAGS) $(LDFLAGS)) -shared -fPIC -fvisibility=hidden -fno-builtin \
-		-fno-omit-frame-pointer -mprfchw -Wl,-z,now,-z,separate-code -o $@ $(filter %.c,$^) -ldl
+	$(link_agent) -fno-builtin
+# With watchpoints it decodes instructions too. libop.a stands for the headers that it shares.
+oplens-agent-watch.so: $(agent_sources) $(watch_sources) $(agent_headers) libop.a
+	$(link_agent) -fno-builtin -foptimize-sibling-calls -pthread -lZydis -lm
 
 # It is a Valgrind tool: a static program around Valgrind's core, without libc or a sanitizer.
 tracer_sources = daemon/tracer/channel.c daemon/tracer/instrument.c daemon/tracer/main.c \
@@ -72,8 +78,10 @@ doc/man/%.1: % doc/man/%.h2m
 		--version-string=$(VERSION) --include=$(srcdir)/doc/man/$*.h2m --output=$@ ./$*
 
 dist_doc_DATA = README.md CHANGELOG.md $(wildcard $(srcdir)/doc/*.md)
-EXTRA_DIST = $(agent_sources) $(agent_headers) daemon/tracer libop/trace/oplens.map \
-	libop/trace/oplens.pc.in doc/examples bootstrap daemon/oprofiled.service.in doc/man tests/bench tests/programs tests/system tests/tools
+examplesdir = $(docdir)/examples
+dist_examples_DATA = doc/examples/lines.c doc/examples/lookup.c
+EXTRA_DIST = daemon/agent daemon/tracer libop/trace/oplens.map \
+	libop/trace/oplens.pc.in bootstrap daemon/oprofiled.service.in doc/man tests/bench tests/programs tests/system tests/tools
 CLEANFILES = $(man1_MANS) $(nodist_agent_DATA) $(nodist_unit_DATA) $(nodist_doc_DATA) \
 	oplens-tracer oplens.pc liboplens.so.0
 
@@ -155,7 +163,6 @@ libop_a_SOURCES = \
 	libop/analysis/stores.h \
 	libop/analysis/unit_stack.c \
 	libop/analysis/unit_stack.h \
-	libop/analysis/verdict.h \
 	libop/analysis/waste.c \
 	libop/analysis/waste.h \
 	libop/arch/x86.c \
@@ -163,10 +170,15 @@ libop_a_SOURCES = \
 	libop/arch/x86_access.c \
 	libop/arch/x86_access.h \
 	libop/arch/x86_decode.h \
+	libop/arch/x86_emulator.c \
+	libop/arch/x86_emulator.h \
+	libop/arch/x86_foresight.c \
+	libop/arch/x86_foresight.h \
 	libop/arch/x86_listing.c \
 	libop/arch/x86_listing.h \
 	libop/arch/x86_loops.c \
 	libop/arch/x86_loops.h \
+	libop/arch/x86_text.c \
 	libop/arch/x86_traits.c \
 	libop/arch/x86_traits.h \
 	libop/attribute/allocations.c \
@@ -291,6 +303,8 @@ libop_a_SOURCES = \
 	libop/report/accesses.h \
 	libop/report/arcs.c \
 	libop/report/arcs.h \
+	libop/report/confidence.c \
+	libop/report/confidence.h \
 	libop/report/filter.c \
 	libop/report/filter.h \
 	libop/report/group.c \
@@ -372,6 +386,7 @@ libop_a_SOURCES = \
 	libop/trace/threads.c \
 	libop/trace/trace.c \
 	libop/trace/trace.h \
+	libop/trace/verdict.h \
 	libop/unwind/expression.c \
 	libop/unwind/expression.h \
 	libop/unwind/rules.c \
@@ -395,6 +410,7 @@ libcollect_a_SOURCES = \
 	daemon/feed.c \
 	daemon/feed.h \
 	daemon/feed_sites.c \
+	daemon/feed_waste.c \
 	daemon/installed.c \
 	daemon/installed.h \
 	daemon/keeper.c \
@@ -436,6 +452,7 @@ tests_unit_run_SOURCES = \
 	tests/unit/base.c \
 	tests/unit/data.c \
 	tests/unit/expression.c \
+	tests/unit/foresight.c \
 	tests/unit/ibs.c \
 	tests/unit/lru.c \
 	tests/unit/main.c \

@@ -38,6 +38,14 @@ static struct event *find_software_event(struct collector *collector, uint64_t c
 	return NULL;
 }
 
+static struct error *decode_timer(struct collector *collector)
+{
+	if (!find_software_event(collector, PERF_COUNT_SW_CPU_CLOCK))
+		TRY(events_parse(&collector->machine, "cpu-clock", true, &collector->events));
+	find_software_event(collector, PERF_COUNT_SW_CPU_CLOCK)->decoded = true;
+	return NULL;
+}
+
 // Without IBS or PEBS, the timer's samples are decoded, and page faults give addresses too.
 static struct error *add_memory_events(struct collector *collector, unsigned least_latency)
 {
@@ -46,9 +54,7 @@ static struct error *add_memory_events(struct collector *collector, unsigned lea
 	if (least_latency || hardware_samples_memory(&collector->machine))
 		return hardware_add_memory_events(&collector->machine, least_latency, events,
 						  &collector->notes);
-	if (!find_software_event(collector, PERF_COUNT_SW_CPU_CLOCK))
-		TRY(events_parse(&collector->machine, "cpu-clock", true, events));
-	find_software_event(collector, PERF_COUNT_SW_CPU_CLOCK)->decoded = true;
+	TRY(decode_timer(collector));
 	if (find_software_event(collector, PERF_COUNT_SW_PAGE_FAULTS))
 		return NULL;
 	TRY(events_parse(&collector->machine, "page-faults:127:0:0:1", true, events));
@@ -65,6 +71,8 @@ struct error *choose_events(struct collector *collector, const struct collector_
 		TRY(events_parse(&collector->machine, *list, true, &collector->events));
 	if (options->memory)
 		TRY(add_memory_events(collector, options->least_latency));
+	else if (options->waste)
+		TRY(decode_timer(collector));
 	struct event *faults = find_software_event(collector, PERF_COUNT_SW_PAGE_FAULTS);
 	if (options->memory && faults)
 		faults->encodings.at->attr.sample_type |= PERF_SAMPLE_ADDR;

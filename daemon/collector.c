@@ -199,6 +199,12 @@ struct error *collector_start(struct collector *collector, const struct collecto
 	if (collector->feed) {
 		collector->recorder->objects->retire = feed_retire;
 		collector->recorder->objects->retire_context = collector->feed;
+		collector->recorder->objects->is_sparse = !options->memory;
+		collector->recorder->objects->watches = options->waste;
+		if (options->waste)
+			feed_start_watching(collector->feed, collector->recorder, options->waste,
+					    options->frequency_hz,
+					    collector->machine.core_pmus.count);
 		TRY(feed_listen(collector->feed, collector->drain.ready));
 	}
 	if (!options->paused)
@@ -366,5 +372,10 @@ struct error *collector_sync(struct collector *collector, bool end_part)
 struct error *collector_finish(struct collector *collector)
 {
 	collector_pause(collector);
+	autofree char *trouble = collector->feed ? feed_watching_trouble(collector->feed) : NULL;
+	if (trouble) {
+		sink_note(&collector->recorder->sink, "%s", trouble);
+		strings_add(&collector->notes, "%s", trouble);
+	}
 	return recorder_finish(collector->recorder);
 }

@@ -12,6 +12,7 @@ struct collector_options {
 	bool memory;
 	unsigned least_latency; // of the loads that are sampled for that; 0 for the default
 	struct feed *feed;	// from the agent in the command; borrowed, or NULL
+	const struct waste_options *waste; // to sample for, through the feed; or NULL
 	bool off_cpu;
 	bool paused;	    // until collector_resume
 	const char *images; // record only these, separated by commas; NULL or empty for all

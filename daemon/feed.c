@@ -16,12 +16,12 @@
 enum { LOOK_AHEAD = 512 }; // bytes
 enum { REST_US = 1000 };   // between answers to agents, which may call at every allocation
 
-static struct error *find_agent(struct feed *feed)
+static struct error *find_agent(struct feed *feed, const char *name)
 {
-	autofree char *place = installed_file(AGENT_NAME);
+	autofree char *place = installed_file(name);
 	feed->agent_fd = place ? open(place, O_RDONLY | O_CLOEXEC) : -1;
 	if (feed->agent_fd < 0)
-		return error_new(PKGLIBDIR "/" AGENT_NAME " is missing; run 'make install' again");
+		return error_new(PKGLIBDIR "/%s is missing; run 'make install' again", name);
 	// The loader splits its list at spaces and colons.
 	autofree char *path = strpbrk(place, " :")
 				      ? format_text("/proc/%d/fd/%d", getpid(), feed->agent_fd)
@@ -43,7 +43,7 @@ static struct error *make_memory(struct feed *feed)
 	getrlimit(RLIMIT_FSIZE, &file_size); // it applies to memory files too
 	if (file_size.rlim_cur < 4L * AGENT_SLOT_SIZE)
 		return error_new(
-			"--memory needs 1 MiB of shared memory for each thread, which 'ulimit -f' forbids; raise that limit");
+			"the agent needs 1 MiB of shared memory for each thread, which 'ulimit -f' forbids; raise that limit");
 	feed->slot_count = MIN(file_size.rlim_cur / AGENT_SLOT_SIZE - 1, AGENT_SLOTS);
 	feed->fd = memfd_create("oplens-agent", MFD_CLOEXEC | MFD_ALLOW_SEALING);
 	if (feed->fd < 0 || stat("/proc/self/ns/pid", &pid_namespace) < 0 ||
@@ -61,18 +61,20 @@ static struct error *make_memory(struct feed *feed)
 	return NULL;
 }
 
-struct error *feed_create(struct feed **ret)
+struct error *feed_create(bool watches, bool whole_heap, struct feed **ret)
 {
 	struct feed *feed = xcalloc(1, sizeof(*feed));
 	feed->fd = feed->agent_fd = -1;
-	struct error *error = find_agent(feed);
+	struct error *error = find_agent(feed, watches ? AGENT_STEM "-watch.so" : AGENT_STEM ".so");
 	if (!error)
 		error = make_memory(feed);
-	if (error)
+	if (error) {
 		feed_destroy(feed);
-	else
-		*ret = feed;
-	return error;
+		return error;
+	}
+	feed->header->is_sparse = !whole_heap;
+	*ret = feed;
+	return NULL;
 }
 
 void feed_destroy(struct feed *feed)
@@ -97,6 +99,7 @@ void feed_destroy(struct feed *feed)
 	vec_free(&feed->waiting);
 	vec_free(&feed->walk.frames);
 	map_free(&feed->rules_slots);
+	feed_forget_watches(feed);
 	free(feed);
 }
 
@@ -224,6 +227,8 @@ static void apply(struct feed *feed, struct recorder *recorder, struct memory_ma
 		objects_restore(objects, memory, feed->freed[lane->slot]);
 	} else if (kind == AGENT_UNMAP && lane->size >= offsetof(struct agent_record, context)) {
 		objects_unmap(objects, memory, record->address, record->length);
+	} else if (kind == AGENT_OBSERVATION && lane->size >= sizeof(*record)) {
+		feed_observe(feed, recorder, lane->slot, record, lane->size);
 	} else if (lane->size >= sizeof(*record)) {
 		struct heap_block block = {record->address, record->length,
 					   feed_site(feed, recorder, memory, record, lane->size)};

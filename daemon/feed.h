@@ -5,6 +5,7 @@
 #include <pthread.h>
 
 #include "daemon/agent/protocol.h"
+#include "libop/analysis/waste.h"
 #include "libop/attribute/recorder.h"
 
 // A lane that has records waiting.
@@ -29,10 +30,12 @@ struct feed {
 	VEC(struct waiting_lane) waiting; // a binary heap by time
 	struct map rules_slots;		  // by process id: the slot, plus 1
 	struct walk walk;
+	struct waste_shapes waste;
+	struct map firsts; // a lane and a watch, to the held context of its first access
 };
 
 // Finds the agent and makes the memory. It starts no thread, so a fork may follow.
-struct error *feed_create(struct feed **ret);
+struct error *feed_create(bool watches, bool whole_heap, struct feed **ret);
 void feed_destroy(struct feed *feed);
 // Signals an eventfd, which must outlast the feed, whenever an agent calls.
 struct error *feed_listen(struct feed *feed, int ready);
@@ -45,7 +48,20 @@ void feed_advance(struct feed *feed, struct recorder *recorder, uint64_t limit_n
 // Frees the slots of a process whose program ended at that time, and returns how it was recorded.
 enum heap_coverage feed_retire(void *feed, uint32_t pid, uint64_t time_ns);
 
+// Whether this machine and user can have any.
+struct error *feed_check_watchpoints(void);
+// Has the agent sample for wasted accesses. Call it before the command runs.
+void feed_start_watching(struct feed *feed, struct recorder *recorder,
+			 const struct waste_options *options, uint32_t frequency_hz,
+			 bool by_instructions);
+// A note about the threads that lacked watchpoints, or NULL.
+char *feed_watching_trouble(const struct feed *feed);
+
 // Between the feed's own files.
+
+void feed_observe(struct feed *feed, struct recorder *recorder, uint32_t slot,
+		  const struct agent_record *record, size_t size);
+void feed_forget_watches(struct feed *feed);
 
 uint8_t *feed_slot(struct feed *feed, uint32_t slot);
 uint32_t feed_slots_in_use(const struct feed *feed);

@@ -21,6 +21,8 @@ struct options {
 	struct analysis_options analyses;
 };
 
+enum { WATCHING_HZ = 397 }; // a watch costs several signals
+
 enum { KEY_AS_USER = 0x100, KEY_MEMORY, KEY_LATENCY, KEY_OFF_CPU, KEY_EXACT };
 
 static const struct argp_option option_list[] = {
@@ -31,8 +33,8 @@ static const struct argp_option option_list[] = {
 	{"events", 'e', "LIST", 0,
 	 "Events, each as name[:count[:unitmask[:kernel[:user]]]]; ophelp lists them (default: cycles, or the CPU clock where there is no PMU)",
 	 0},
-	{"frequency", 'F', "HZ", 0, "Samples a second, for events without a count (default 997)",
-	 0},
+	{"frequency", 'F', "HZ", 0,
+	 "Samples a second, for events without a count (default 997; with --redundancy 397)", 0},
 	{"memory", KEY_MEMORY, NULL, 0,
 	 "Memory accesses and their data objects: by AMD's IBS, Intel's PEBS, or else the timer",
 	 0},
@@ -175,19 +177,28 @@ struct recording {
 	struct collector *collector;
 	struct session *session;
 	time_t started;
+	size_t notes_said;
 };
+
+static void say_new_notes(struct recording *recording)
+{
+	const string_vec *notes = &recording->collector->notes;
+	while (recording->notes_said < notes->count)
+		cli_say("%s", notes->at[recording->notes_said++]);
+}
 
 static struct error *start(struct options *options, struct recording *recording)
 {
 	struct collector_options *collect = &options->collect;
 	TRY(collector_create(collect, &recording->collector));
+	if (collect->waste)
+		TRY(feed_check_watchpoints());
 	struct ownership ownership = ownership_of_invoker();
 	ownership.private = collector_sees_kernel(recording->collector) ||
 			    collect->target.kind == TARGET_SYSTEM;
 	TRY(session_open(options->directory, options->append, ownership, &recording->session));
 	TRY(collector_start(recording->collector, collect, recording->session));
-	vec_each (note, &recording->collector->notes)
-		cli_say("%s", *note);
+	say_new_notes(recording);
 	if (!options->command)
 		printf("operf: Press Ctl-c or 'kill -SIGINT %d' to stop profiling\n", getpid());
 	fflush(stdout);
@@ -262,7 +273,8 @@ static int record(struct options *options, struct recording *recording)
 {
 	if (options->command) {
 		struct feed **feed = &options->collect.feed;
-		if ((options->collect.memory && cli_report(feed_create(feed))) ||
+		bool memory = options->collect.memory, watches = options->collect.waste;
+		if (((memory || watches) && cli_report(feed_create(watches, memory, feed))) ||
 		    cli_report(workload_fork(&recording->workload, options->command,
 					     *feed ? &(*feed)->environment : NULL, options->user)))
 			return EXIT_SET_UP;
@@ -282,6 +294,7 @@ static int record(struct options *options, struct recording *recording)
 	if (cli_report(error))
 		return failure;
 	write_log(recording);
+	say_new_notes(recording);
 	tell_outcome(options, recording);
 	return workload_exit_code(&recording->workload);
 }
@@ -310,6 +323,13 @@ int main(int argc, char **argv)
 		int status = record_exactly(&options);
 		strings_free(&options.collect.events);
 		return status;
+	}
+	if (analyses->waste.kinds && (!options.command || options.user))
+		return cli_report(error_new(
+			"--redundancy loads an agent into a command that operf starts as the same user; name one, or add --exact to --as-user"));
+	if (analyses->waste.kinds) {
+		options.collect.waste = &analyses->waste;
+		options.collect.frequency_hz = options.collect.frequency_hz ?: WATCHING_HZ;
 	}
 	autofree char *description = describe_target(&options);
 	options.collect.command = description;

@@ -124,7 +124,8 @@ static const struct argp_option option_list[] = {
 	{"format", KEY_FORMAT, "FORMAT", 0, "text, csv, json, or folded stacks for flame graphs",
 	 0},
 	{"output-file", 'o', "FILE", 0, "Write the report to FILE", 0},
-	{"sort", 's', "KEYS", 0, "Sort by sample, image, app-name, symbol, debug or vma", 0},
+	{"sort", 's', "KEYS", 0,
+	 "Sort by sample, image, app-name, symbol, debug or vma; sampled redundancy by time", 0},
 	{"reverse-sort", 'r', NULL, 0, "Reverse the order", 0},
 	{"debug-info", 'g', NULL, 0, "Show source files and lines", 0},
 	{"show-address", 'w', NULL, 0, "Show addresses", 0},
@@ -225,7 +226,9 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 		options->output = argument;
 		break;
 	case 's':
-		cli_check(sort_order_parse(&options->view.order, argument));
+		options->view.by_time = !strcasecmp(argument, "time");
+		if (!options->view.by_time)
+			cli_check(sort_order_parse(&options->view.order, argument));
 		break;
 	case 'D':
 		options->reading.labels.style =
@@ -289,6 +292,8 @@ static struct error *settle_options(struct options *options)
 			"--global-percent applies to nested rows, and -l has none; add -d, or leave it out");
 	if ((options->merge & MERGE_LIB) && selection->exclude_dependent)
 		return error_new("--merge=lib sums libraries, and -x leaves them out; choose one");
+	if (view->by_time && options->kind != VIEW_REDUNDANCY)
+		return error_new("--sort=time applies to --redundancy");
 	view->show_address |= view->details;
 	if (options->merge & MERGE_ALL)
 		options->merge |= MERGE_CPU | MERGE_TGID | MERGE_UNIT_MASK |
@@ -368,7 +373,11 @@ static struct error *report(struct options *options)
 	struct error *error = run_query(options, &query);
 	if (query.reader)
 		view_notes(&query, &view->notes);
-	if (!error && !query.any && options->kind != VIEW_SUMMARY)
+	// Without observations, the view of sampled redundancy says what to do.
+	bool explains = options->kind == VIEW_SUMMARY ||
+			(options->kind == VIEW_REDUNDANCY &&
+			 profile_fact(&options->reading.reader.profile, FACT_WASTE_SOURCE));
+	if (!error && !query.any && !explains)
 		error = reading_explain_empty(&query);
 	if (!error && options->kind == VIEW_FOLDED && query.shown.count > 1)
 		strings_add(&view->notes,

@@ -59,9 +59,12 @@ static void write_digest(const struct query *query, const char *directory, unsig
 	autofree char *where = equal(directory, SESSION_LOCAL_DIR)
 				       ? xstrdup("")
 				       : concat(" --session-dir=", safe, NULL);
+	const char *view = query_find(query, METRIC_WASTE)   ? "--redundancy"
+			   : query_find(query, METRIC_REUSE) ? "--reuse"
+							     : "--tree";
 	fprintf(stderr,
-		"\nNext: opreport%s --tree   (or -l for all functions, --tree=callers, --summary)\n",
-		where);
+		"\nNext: opreport%s %s   (or -l for all functions, --tree=callers, --summary)\n",
+		where, view);
 }
 
 void terminal_digest(const char *directory)

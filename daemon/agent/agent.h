@@ -2,7 +2,7 @@
 /*
  * The agent's own parts. It runs inside any program, at any moment: before constructors, in
  * signal handlers, under the loader's lock. So it takes no lock, allocates from no heap, keeps no
- * descriptor, parses no file, and leaves errno alone.
+ * descriptor but those of watch.h, and leaves errno alone.
  */
 #pragma once
 
@@ -53,6 +53,8 @@ struct process_state {
 
 struct thread_state {
 	bool busy;	     // within a hook: what is called from there is not the program's doing
+	bool is_writing;     // a record, so that a signal handler may not
+	long small_blocks;   // its allowance, in sparse.c
 	uint64_t started_ns; // of the process that `lane` belongs to
 	struct lane *lane;
 	uint64_t head, room;		 // bytes that are known to be free from the head on
@@ -77,9 +79,18 @@ extern _Atomic uint64_t generation;
 struct agent_record *lane_begin(void);
 // `backdate` saves reading the clock.
 void lane_commit(struct agent_record *record, bool backdate);
+// NULL until a lane has been begun.
+struct agent_header *lane_header(void);
 void lane_report(enum agent_trouble trouble);
 // Wakes operf, if it sleeps.
 void lane_ring(void);
 
+// Whether to announce a block, and whether one that is being freed was announced.
+bool sparse_admits(const void *block, size_t size);
+bool sparse_releases(const void *block);
+
+// As much as can be read, without the risk of a fault; and the same for the stack from `sp` up.
+size_t read_safely(void *to, uintptr_t from, size_t size);
+size_t copy_stack(void *to, uintptr_t sp);
 // Fills in the context and the size of a record, commits it, and remembers the context.
 void walk_and_commit(struct agent_record *record, struct caller caller);

@@ -37,6 +37,7 @@ static const char *const names[] = { FUNCTIONS(AS_TEXT) };
 
 static next_fn next[NEXT_COUNT];
 static _Atomic bool resolved;
+static bool is_sparse;
 static _Thread_local volatile bool resolving __attribute__((tls_model("initial-exec")));
 static _Atomic bool reaches_hook[NEXT_COUNT]; // that operator calls malloc or free itself
 
@@ -124,13 +125,18 @@ static inline void leave(bool outermost)
 	thread.busy = !outermost;
 }
 
-// Memory is announced after it is had and before it is given up, so that times never overlap.
-static void announce(enum agent_kind kind, const void *address, size_t length,
-		     const struct caller *caller)
+static void write_record(enum agent_kind kind, const void *address, size_t length,
+			 const struct caller *caller)
 {
 	struct agent_record *record = lane_begin();
 	if (!record)
 		return;
+	// The first block tells which way it is.
+	if (!is_sparse && lane_header()->is_sparse) {
+		is_sparse = true;
+		if (kind == AGENT_ALLOCATE && !sparse_admits(address, length))
+			return;
+	}
 	record->kind = kind;
 	record->address = (uintptr_t)address;
 	record->length = length;
@@ -139,6 +145,21 @@ static void announce(enum agent_kind kind, const void *address, size_t length,
 	record->size = kind == AGENT_UNMAP ? offsetof(struct agent_record, context)
 					   : offsetof(struct agent_record, length);
 	lane_commit(record, false);
+}
+
+// Memory is announced after it is had and before it is given up, so that times never overlap.
+static inline void announce(enum agent_kind kind, const void *address, size_t length,
+			    const struct caller *caller)
+{
+	if (is_sparse && (kind == AGENT_ALLOCATE ? !sparse_admits(address, length)
+			  : kind == AGENT_FREE	 ? !sparse_releases(address)
+						 : kind == AGENT_RESTORE))
+		return;
+	thread.is_writing = true;
+	atomic_signal_fence(memory_order_seq_cst);
+	write_record(kind, address, length, caller);
+	atomic_signal_fence(memory_order_seq_cst);
+	thread.is_writing = false;
 }
 
 static inline void *allocate(enum next id, uintptr_t first, uintptr_t second, size_t size,

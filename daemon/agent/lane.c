@@ -143,6 +143,11 @@ static struct lane *find_lane(void)
 	return lane;
 }
 
+struct agent_header *lane_header(void)
+{
+	return process ? header : NULL;
+}
+
 void lane_report(enum agent_trouble trouble)
 {
 	if (!process || process->phase != PHASE_RECORDING)

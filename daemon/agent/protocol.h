@@ -6,7 +6,10 @@
  */
 #pragma once
 
+#include <linux/hw_breakpoint.h>
+#include <linux/perf_event.h>
 #include <stdatomic.h>
+#include <stdbool.h>
 #include <stdint.h>
 
 #define AGENT_VARIABLE "OPLENS_AGENT" // the path of the file
@@ -17,6 +20,7 @@ enum {
 	AGENT_SLOT_SIZE = 1 << 20, // the header's too
 	AGENT_MOST_FRAMES = 1024,
 	AGENT_MOST_STACK = 32 << 10,
+	AGENT_WATCHES = 4,
 };
 
 enum slot_state { SLOT_FREE, SLOT_CLAIMED, SLOT_LANE, SLOT_RULES };
@@ -32,6 +36,30 @@ struct agent_slot {
 	_Alignas(64) _Atomic uint64_t tail; // bytes read
 };
 
+// How to sample for wasted accesses, and what went wrong with that.
+struct agent_watching {
+	uint32_t kinds; // enum waste_kind
+	bool by_instructions;
+	uint64_t period_ns;
+	double tolerance;
+	_Atomic int failure; // an errno
+	_Atomic bool has_fewer, has_none;
+};
+
+static inline struct perf_event_attr agent_watchpoint(uint64_t address, bool writes_only)
+{
+	return (struct perf_event_attr){.type = PERF_TYPE_BREAKPOINT,
+					.size = sizeof(struct perf_event_attr),
+					.sample_period = 1,
+					.disabled = 1,
+					.exclude_kernel = 1,
+					.exclude_hv = 1,
+					.remove_on_exec = 1,
+					.bp_type = writes_only ? HW_BREAKPOINT_W : HW_BREAKPOINT_RW,
+					.bp_addr = address,
+					.bp_len = HW_BREAKPOINT_LEN_1};
+}
+
 struct agent_header {
 	uint64_t magic;
 	uint64_t pid_namespace; // operf's, in which alone process ids agree
@@ -39,6 +67,8 @@ struct agent_header {
 	_Atomic uint32_t closed;
 	_Atomic uint32_t bell;	       // a futex: 0 while operf waits to be called
 	_Atomic uint32_t slots_in_use; // none beyond these
+	bool is_sparse;		       // only some heap blocks are to be announced
+	struct agent_watching watching;
 	struct agent_slot slots[AGENT_SLOTS];
 };
 
@@ -51,7 +81,9 @@ enum agent_kind {
 	AGENT_RESTORE, // the last block that this lane freed is live after all
 	AGENT_MAP,
 	AGENT_UNMAP,
-	AGENT_REMAP, // where what was just unmapped has moved to
+	AGENT_REMAP,	   // where what was just unmapped has moved to
+	AGENT_OBSERVATION, // of a watched byte: the length is its weight, and the frames are as
+			   // below
 };
 
 // How a context that comes with a record ends.
@@ -77,6 +109,17 @@ struct agent_record {
 // Where the agent's walk met an address that has no rule yet, and the stack from there on.
 struct agent_rest {
 	uint64_t pc, sp, fp, generation;
+	uint64_t stack[];
+};
+
+enum agent_finding { FINDING_FIRST, FINDING_NEEDED, FINDING_WASTED, FINDING_NEARLY_WASTED };
+
+// The access that a watch begins with, or its verdict. The values that were compared are not sent.
+struct agent_observation {
+	uint32_t tid;
+	uint8_t watch, kind, finding, is_frame_slot;
+	uint64_t instruction;
+	uint64_t registers[17]; // after it, in DWARF's order
 	uint64_t stack[];
 };
 

@@ -20,8 +20,7 @@ extern void *__libc_stack_end;
 
 _Atomic uint64_t generation;
 
-// As much as can be read, page by page, without the risk of a fault.
-static size_t read_safely(void *to, uintptr_t from, size_t size)
+size_t read_safely(void *to, uintptr_t from, size_t size)
 {
 	struct iovec pages[AGENT_MOST_STACK / PAGE + 1];
 	size_t count = 0;
@@ -60,6 +59,16 @@ static __attribute__((noinline)) void find_stack(uintptr_t sp)
 	}
 	if (low < thread.stack_low && thread.stack_high - low < (uintptr_t)PAGE * PAGES_TO_PROBE)
 		thread.stack_low = readable_down_to(low, thread.stack_low);
+}
+
+size_t copy_stack(void *to, uintptr_t sp)
+{
+	if (sp < thread.stack_low || !thread.stack_high)
+		find_stack(sp);
+	bool on_own_stack = sp >= thread.stack_low && sp < thread.stack_high;
+	return read_safely(to, sp,
+			   on_own_stack ? MIN(thread.stack_high - sp, AGENT_MOST_STACK)
+					: AGENT_MOST_STACK);
 }
 
 static inline union agent_rule find_rule(const struct agent_rule_entry *rules, uint64_t key)

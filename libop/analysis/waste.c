@@ -6,18 +6,18 @@
 static const struct {
 	const char *name, *description;
 	unsigned kinds;
-	bool is_waste;
+
 } outcomes[OUTCOMES] = {
-	{METRIC_LOADED, "Bytes loaded", WASTE_LOADS, false},
-	{METRIC_REDUNDANT, "Bytes that were as when they were last loaded", WASTE_LOADS, true},
-	{METRIC_APPROXIMATE, "The same for floating point, within a tolerance", WASTE_LOADS, true},
+	{METRIC_LOADED, "Bytes loaded", WASTE_LOADS},
+	{METRIC_REDUNDANT, "Bytes that were as when they were last loaded", WASTE_LOADS},
+	{METRIC_APPROXIMATE, "The same for floating point, within a tolerance", WASTE_LOADS},
 	{METRIC_SPATIAL, "Bytes that were as the last load from elsewhere in their object",
-	 WASTE_LOADS, true},
-	{METRIC_STORED, "Bytes stored", WASTE_SILENT_STORES | WASTE_DEAD_STORES, false},
-	{METRIC_SILENT, "Bytes stored that were there already", WASTE_SILENT_STORES, true},
+	 WASTE_LOADS},
+	{METRIC_STORED, "Bytes stored", WASTE_SILENT_STORES | WASTE_DEAD_STORES},
+	{METRIC_SILENT, "Bytes stored that were there already", WASTE_SILENT_STORES},
 	{METRIC_NEARLY_SILENT, "The same for floating point, within a tolerance",
-	 WASTE_SILENT_STORES, true},
-	{METRIC_DEAD, "Bytes overwritten before they were read", WASTE_DEAD_STORES, true},
+	 WASTE_SILENT_STORES},
+	{METRIC_DEAD, "Bytes overwritten before they were read", WASTE_DEAD_STORES},
 };
 
 void waste_declare(struct sink *sink, const struct waste_options *options, bool sampled,
@@ -36,7 +36,8 @@ void waste_declare(struct sink *sink, const struct waste_options *options, bool 
 			sink_metric(sink, outcomes[outcome].name, outcomes[outcome].description,
 				    (struct metric){.flags = METRIC_UNSAMPLED | METRIC_AUXILIARY |
 							     METRIC_BYTES});
-		bool is_loaded = outcome == OUTCOME_REDUNDANT || outcome == OUTCOME_APPROXIMATE;
+		bool is_loaded = !sampled &&
+				 (outcome == OUTCOME_REDUNDANT || outcome == OUTCOME_APPROXIMATE);
 		for (int slot = 0; slot < 2; slot++)
 			ret->of[outcome][slot] =
 				sink_shape(sink,
@@ -45,6 +46,10 @@ void waste_declare(struct sink *sink, const struct waste_options *options, bool 
 						     : any,
 					   metric, 0);
 	}
+	for (unsigned kind = 0; sampled && kind < WASTE_KINDS; kind++)
+		if (options->kinds >> kind & 1)
+			ret->verdicts[kind] = sink_shape(
+				sink, any, sink_metric(sink, verdict_names[kind], "", hidden), 0);
 	autofree char *tolerance = format_text("%g", options->tolerance * 100),
 		      *bursts = format_text("%" PRIu64 " instructions of every %" PRIu64,
 					    options->burst_on,

@@ -2,10 +2,10 @@
 /* The metrics of wasted accesses, which exact and sampled runs share. */
 #pragma once
 
-#include "libop/analysis/verdict.h"
 #include "libop/attribute/sink.h"
+#include "libop/trace/verdict.h"
 
-// What became of some bytes. Those up to OUTCOME_APPROXIMATE count as loaded, too.
+// What became of some bytes. In an exact run, those up to OUTCOME_APPROXIMATE count as loaded too.
 enum outcome {
 	OUTCOME_LOADED,
 	OUTCOME_REDUNDANT,
@@ -37,6 +37,7 @@ static inline bool waste_is_in_burst(const struct waste_options *options,
 // The second of each is for frame slots. Those of kinds that were not asked for are 0.
 struct waste_shapes {
 	uint32_t of[OUTCOMES][2];
+	uint32_t verdicts[WASTE_KINDS]; // of a sampled run: each watch that ended, wasted or not
 };
 
 void waste_declare(struct sink *sink, const struct waste_options *options, bool sampled,

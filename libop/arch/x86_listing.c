@@ -61,18 +61,3 @@ size_t listing_find(const struct listing *listing, uint64_t offset)
 	}
 	return low < listing->count && listing->at[low].offset == offset ? low : listing->count;
 }
-
-bool condition_allows(uint8_t condition, uint64_t flags, bool taken)
-{
-	bool carry = flags & 1, parity = flags >> 2 & 1, zero = flags >> 6 & 1,
-	     sign = flags >> 7 & 1, overflow = flags >> 11 & 1;
-	const bool holds[] = {overflow,
-			      carry,
-			      zero,
-			      carry || zero,
-			      sign,
-			      parity,
-			      sign != overflow,
-			      zero || sign != overflow};
-	return condition == CONDITION_UNKNOWN || (holds[condition / 2] != (condition & 1)) == taken;
-}

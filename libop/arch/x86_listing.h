@@ -34,4 +34,17 @@ struct listing *listing_create(uint64_t start, const uint8_t *code, size_t size)
 // The position of the instruction at an offset, or `count`.
 size_t listing_find(const struct listing *listing, uint64_t offset);
 // Whether a branch on that condition can have been taken, or not taken, with these flags.
-bool condition_allows(uint8_t condition, uint64_t flags, bool taken);
+static inline bool condition_allows(uint8_t condition, uint64_t flags, bool taken)
+{
+	bool carry = flags & 1, parity = flags >> 2 & 1, zero = flags >> 6 & 1,
+	     sign = flags >> 7 & 1, overflow = flags >> 11 & 1;
+	const bool holds[] = {overflow,
+			      carry,
+			      zero,
+			      carry || zero,
+			      sign,
+			      parity,
+			      sign != overflow,
+			      zero || sign != overflow};
+	return condition == CONDITION_UNKNOWN || (holds[condition / 2] != (condition & 1)) == taken;
+}

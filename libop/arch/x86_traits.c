@@ -50,9 +50,13 @@ static void add_operand(struct operand_traits *traits, const ZydisDecodedInstruc
 struct instruction_traits arch_traits(const uint8_t *code, size_t size)
 {
 	struct instruction decoded;
-	if (!decode(&arch_64, code, size, &decoded))
-		return (struct instruction_traits){0};
-	const ZydisDecodedInstruction *is = &decoded.is;
+	return decode(&arch_64, code, size, &decoded) ? traits_of(&decoded)
+						      : (struct instruction_traits){0};
+}
+
+struct instruction_traits traits_of(const struct instruction *decoded)
+{
+	const ZydisDecodedInstruction *is = &decoded->is;
 	struct instruction_traits traits = {.length = is->length,
 					    .transfer = transfer_of(is),
 					    .distance = is->raw.imm[0].value.s};
@@ -66,7 +70,7 @@ struct instruction_traits arch_traits(const uint8_t *code, size_t size)
 	    category == ZYDIS_CATEGORY_PREFETCH)
 		return traits;
 	for (size_t i = 0; i < is->operand_count; i++) {
-		const ZydisDecodedOperand *operand = &decoded.operands[i];
+		const ZydisDecodedOperand *operand = &decoded->operands[i];
 		if (operand->type != ZYDIS_OPERAND_TYPE_MEMORY ||
 		    operand->mem.type == ZYDIS_MEMOP_TYPE_AGEN)
 			continue;
@@ -76,35 +80,4 @@ struct instruction_traits arch_traits(const uint8_t *code, size_t size)
 			add_operand(&traits.stores, is, operand);
 	}
 	return traits;
-}
-
-char *arch_disassemble(const struct arch *arch, const uint8_t *code, size_t size, uint64_t address)
-{
-	struct instruction decoded;
-	ZydisFormatter formatter;
-	char text[256];
-	ZydisFormatterInit(&formatter, ZYDIS_FORMATTER_STYLE_ATT);
-	ZydisFormatterSetProperty(&formatter, ZYDIS_FORMATTER_PROP_HEX_UPPERCASE, ZYAN_FALSE);
-	const ZydisFormatterProperty paddings[] = {ZYDIS_FORMATTER_PROP_ADDR_PADDING_ABSOLUTE,
-						   ZYDIS_FORMATTER_PROP_DISP_PADDING,
-						   ZYDIS_FORMATTER_PROP_IMM_PADDING};
-	for (size_t i = 0; i < ARRAY_SIZE(paddings); i++)
-		ZydisFormatterSetProperty(&formatter, paddings[i], ZYDIS_PADDING_DISABLED);
-	return decode(arch, code, size, &decoded) &&
-			       ZYAN_SUCCESS(ZydisFormatterFormatInstruction(
-				       &formatter, &decoded.is, decoded.operands,
-				       decoded.is.operand_count_visible, text, sizeof(text),
-				       address, NULL))
-		       ? xstrdup(text)
-		       : NULL;
-}
-
-const char *arch_extension(const uint8_t *code, size_t size)
-{
-	struct instruction decoded;
-	if (!decode(&arch_64, code, size, &decoded) ||
-	    starts_with(ZydisMnemonicGetString(decoded.is.mnemonic), "ud") ||
-	    (decoded.is.attributes & ZYDIS_ATTRIB_IS_PRIVILEGED))
-		return NULL;
-	return ZydisISAExtGetString(decoded.is.meta.isa_ext);
 }

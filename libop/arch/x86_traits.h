@@ -33,6 +33,8 @@ struct instruction_traits {
 };
 
 struct instruction_traits arch_traits(const uint8_t *code, size_t size);
+struct instruction;
+struct instruction_traits traits_of(const struct instruction *decoded);
 // In AT&T's syntax, or NULL.
 char *arch_disassemble(const struct arch *arch, const uint8_t *code, size_t size, uint64_t address);
 // The extension that an instruction is from, such as "AVX512EVEX"; NULL if it is meant to trap.

@@ -199,26 +199,36 @@ void held_context_release(struct held_context *held)
 	held->frames.count = 0;
 }
 
+void held_context_set(struct held_context *held, const struct walk *walk, enum walk_end end)
+{
+	held_context_release(held);
+	held->end = end;
+	vec_copy(&held->frames, &walk->frames);
+	vec_each (frame, &held->frames)
+		if (frame->module)
+			frame->module->references++;
+}
+
 void context_hold(struct context_builder *builder, const address_space *user,
 		  const struct record *record, struct held_context *held)
 {
 	struct stack stack = {.record = record, .user = user};
-	held_context_release(held);
-	held->end = walk_sample(builder, &stack);
+	enum walk_end end = walk_sample(builder, &stack);
 	if (!builder->walk.frames.count)
 		vec_push(&builder->walk.frames, stack.sampled);
-	vec_each (frame, &builder->walk.frames) {
-		if (frame->module)
-			frame->module->references++;
-		vec_push(&held->frames, *frame);
-	}
+	held_context_set(held, &builder->walk, end);
+}
+
+uint32_t context_of_walk(struct context_builder *builder, const struct walk *walk,
+			 enum walk_end end)
+{
+	vec_copy(&builder->walk.frames, &walk->frames);
+	return add_nodes(builder, context_root(builder, end), 0);
 }
 
 uint32_t held_context_node(struct context_builder *builder, const struct held_context *held)
 {
-	builder->walk.frames.count = 0;
-	vec_each (frame, &held->frames)
-		vec_push(&builder->walk.frames, *frame);
+	vec_copy(&builder->walk.frames, &held->frames);
 	return add_nodes(builder, context_root(builder, held->end), 0);
 }
 

@@ -45,8 +45,12 @@ struct held_context {
 // Replaces what is held with the context of a sample that is of one moment.
 void context_hold(struct context_builder *builder, const address_space *user,
 		  const struct record *record, struct held_context *held);
+void held_context_set(struct held_context *held, const struct walk *walk, enum walk_end end);
 void held_context_release(struct held_context *held);
 uint32_t held_context_node(struct context_builder *builder, const struct held_context *held);
+
+uint32_t context_of_walk(struct context_builder *builder, const struct walk *walk,
+			 enum walk_end end);
 
 // The node under which stacks that ended so begin.
 uint32_t context_root(struct context_builder *builder, enum walk_end end);

@@ -58,7 +58,7 @@ struct memory_map *objects_process(struct objects *objects, uint32_t pid)
 static void write_ledger(struct objects *objects, struct memory_map *memory, uint64_t now_ns,
 			 bool end)
 {
-	if (!memory->ledger.sites.count)
+	if (!memory->ledger.sites.count || objects->is_sparse)
 		return;
 	struct thread *leader = tasks_thread(
 		objects->tasks, &(struct record){.pid = memory->pid, .tid = memory->pid});
@@ -84,8 +84,13 @@ static void note_coverage(struct objects *objects, const struct memory_map *memo
 	// A forked process joins only once it allocates.
 	if (coverage != HEAP_SEEN && process && memory->sampled &&
 	    (memory->ran_exec || coverage != HEAP_UNSEEN))
-		sink_note(objects->sink, "The heap of %s is not known by its allocation sites: %s.",
-			  process->name, causes[coverage]);
+		sink_note(objects->sink,
+			  "The heap of %s is not known by its allocation sites%s: %s.",
+			  process->name,
+			  objects->watches && coverage != HEAP_BYPASSED
+				  ? ", nor are its wasted accesses"
+				  : "",
+			  causes[coverage]);
 }
 
 static void end_process(struct objects *objects, uint32_t pid, uint64_t time_ns)

@@ -36,6 +36,8 @@ struct objects {
 	uint64_t written_ns; // when the ledgers last were
 	retire_fn retire;    // NULL without an agent
 	void *retire_context;
+	bool is_sparse; // the agent announces only some blocks, so their sums would mislead
+	bool watches;
 };
 
 struct objects *objects_create(struct tasks *tasks, struct context_builder *contexts);

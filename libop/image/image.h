@@ -19,7 +19,7 @@ enum image_kind {     // stored in sessions
 	IMAGE_UNMAPPED,
 };
 
-#define AGENT_NAME "oplens-agent.so" // what is loaded into a program to follow its heap
+#define AGENT_STEM "oplens-agent" // of the libraries that are loaded into a program
 
 // An executable segment.
 struct image_segment {

@@ -5,6 +5,7 @@
 
 const char *const reuse_names[REUSE_KINDS] = {"instruction", "line",	"page",	       "huge_page",
 					      "data",	     "unified", "unified_data"};
+const char *const verdict_names[3] = {"load-verdicts", "silence-verdicts", "death-verdicts"};
 const char *const cache_names[CACHES] = {"l1i", "l2", "l3", "itlb"};
 
 void profile_init(struct profile *profile)

@@ -124,6 +124,8 @@ struct metric {
 #define METRIC_SILENT "silent-bytes"
 #define METRIC_NEARLY_SILENT "approximately-silent-bytes"
 #define METRIC_DEAD "dead-bytes"
+// Hidden too: the watches of a sampled run that came to a verdict on a load, silent or dead store.
+extern const char *const verdict_names[3];
 
 /*
  * Those of reuse are "reuse-KIND" and "CACHE-misses". The address of a histogram's entry is its
@@ -201,6 +203,7 @@ struct fact {
 #define FACT_EXACT "exact"		   // everything was counted
 #define FACT_TOLERANCE "tolerance"	   // in percent
 #define FACT_BURSTS "bursts"
+#define FACT_WASTE_SOURCE "waste-source" // "timer" or "instructions", if waste was sampled
 #define FACT_MERGE "merge"	 // "images" or "kernel": what reports do not divide by application
 #define FACT_SEPARATE "separate" // "thread" or "cpu": how reports divide by default
 

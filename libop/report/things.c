@@ -19,10 +19,11 @@ void things_init(struct things *things, struct labels *labels)
 	vec_extend(&things->of_object, profile_count(labels->profile, TABLE_OBJECT));
 	for (uint32_t id = 0; id < profile_count(labels->profile, TABLE_IMAGE); id++) {
 		const struct image_row *image = profile_image(labels->profile, id);
-		vec_push(&things->is_foreign,
-			 image->kind == IMAGE_KERNEL ||
-				 equal(lbasename(profile_string(labels->profile, image->path)),
-				       AGENT_NAME));
+		vec_push(
+			&things->is_foreign,
+			image->kind == IMAGE_KERNEL ||
+				starts_with(lbasename(profile_string(labels->profile, image->path)),
+					    AGENT_STEM));
 	}
 }
 
@@ -91,7 +92,7 @@ static bool is_wrapper(struct labels *labels, uint32_t id)
 		   *image = lbasename(profile_string(
 			   labels->profile, profile_image(labels->profile, function->image)->path));
 	bool wraps = strstr(profile_string(labels->profile, function->file), "/include/c++/") ||
-		     equal(image, AGENT_NAME) || starts_with(image, "libstdc++") ||
+		     starts_with(image, AGENT_STEM) || starts_with(image, "libstdc++") ||
 		     starts_with(image, "libjemalloc") || starts_with(image, "libtcmalloc");
 	for (size_t i = 0; i < ARRAY_SIZE(prefixes); i++)
 		wraps |= starts_with(name, prefixes[i]);

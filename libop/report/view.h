@@ -23,7 +23,7 @@ struct view {
 	enum format format;
 	struct sort_order order;
 	double threshold; // percent
-	bool threshold_given;
+	bool threshold_given, by_time;
 	bool details, debug_info, show_address, accumulated, global_percent, no_header;
 	unsigned lines, width; // of the screen that a tree should fit; width 0 if there is none
 	string_vec notes;      // see view_notes

@@ -4,9 +4,17 @@
 
 #include "libop/base/sort.h"
 #include "libop/base/text.h"
+#include "libop/report/confidence.h"
 #include "libop/report/pairs.h"
 
-enum { LINES_EACH = 5, MOST_PAIRS = 1000, OBJECTS_IN_TEXT = 5, FRAME_SLOT = 1 << 8 };
+enum {
+	LINES_EACH = 5,
+	MOST_PAIRS = 1000,
+	OBJECTS_IN_TEXT = 5,
+	FRAME_SLOT = 1 << 8,
+	VERDICT = 1 << 9,
+	SECTIONS = 3
+};
 
 enum sum { LOADED, REDUNDANT, APPROXIMATE, SPATIAL, STORED, SILENT, NEARLY_SILENT, DEAD, SUMS };
 
@@ -36,12 +44,18 @@ struct object_row {
 struct waste {
 	const struct view *view;
 	const struct query *query;
-	VEC(uint16_t) marks; // by shape: a bit for each sum, and FRAME_SLOT
+	VEC(uint16_t) marks; // by shape: a bit for each sum, FRAME_SLOT, and from VERDICT on one
+			     // for each section
 	bool available[SUMS];
 	uint64_t totals[SUMS], in_frame_slots[SUMS];
 	struct pairs pairs;
 	struct map at_end[2]; // the bytes loaded, and stored, at the end of a pair
 	VEC(struct object_row) objects;
+	// Of a sampled run.
+	const char *source;
+	struct observations verdicts[SECTIONS];
+	struct map time_at_end;
+	uint64_t time;
 };
 
 static void mark_shapes(struct waste *waste)
@@ -57,6 +71,8 @@ static void mark_shapes(struct waste *waste)
 			marks |= equal(name, sums[sum].metric) << sum;
 			waste->available[sum] |= marks >> sum & 1;
 		}
+		for (int section = 0; section < SECTIONS; section++)
+			marks |= equal(name, verdict_names[section]) ? VERDICT << section : 0;
 		waste->marks.at[id] = marks | waste->marks.at[shape->rest];
 	}
 }
@@ -70,6 +86,9 @@ static void take_entry(void *context, const struct entry *entry)
 {
 	struct waste *waste = context;
 	unsigned marks = waste->marks.at[entry->shape];
+	if (marks >= VERDICT)
+		return observations_add(&waste->verdicts[__builtin_ctz(marks / VERDICT)],
+					entry->weight);
 	uint32_t thing =
 		entry->object ? things_of_entry(waste->query->things, entry) : THING_UNKNOWN;
 	vec_extend(&waste->objects, thing + 1);
@@ -85,6 +104,14 @@ static void take_entry(void *context, const struct entry *entry)
 			map_add(&waste->at_end[sum == STORED],
 				end_key(pairs_end(&waste->pairs, entry->node)), entry->weight);
 	}
+}
+
+static void take_time(void *context, const struct entry *entry)
+{
+	struct waste *waste = context;
+	if (entry->weight)
+		map_add(&waste->time_at_end, end_key(pairs_end(&waste->pairs, entry->node)),
+			entry->weight);
 }
 
 static enum sum sum_of(const struct pair *pair)
@@ -110,17 +137,65 @@ static void rank_objects(struct waste *waste)
 
 static double share_of(const struct waste *waste, enum sum sum, uint64_t bytes)
 {
-	return percent_of(bytes, waste->totals[sums[sum].whole]);
+	return MIN(100, percent_of(bytes, waste->totals[sums[sum].whole]));
+}
+
+static double worth_of(const struct waste *waste, enum sum sum)
+{
+	return observations_worth(&waste->verdicts[MAX(sums[sum].section, 0)],
+				  (double)waste->totals[sums[sum].whole]);
+}
+
+static struct interval interval_of(const struct waste *waste, enum sum sum, uint64_t bytes)
+{
+	return interval_around(share_of(waste, sum, bytes), worth_of(waste, sum));
+}
+
+static struct pair_end wasted_end(const struct pair *pair)
+{
+	return sum_of(pair) == DEAD ? pair->key.earlier : pair->key.later;
 }
 
 // Of what the wasted instruction or line loads or stores.
 static double local_share(const struct waste *waste, const struct pair *pair)
 {
-	enum sum sum = sum_of(pair);
-	struct pair_end end = sum == DEAD ? pair->key.earlier : pair->key.later;
-	return MIN(100,
-		   percent_of(pair->amount.weight,
-			      map_get(&waste->at_end[sums[sum].whole == STORED], end_key(end))));
+	uint64_t all = map_get(&waste->at_end[sums[sum_of(pair)].whole == STORED],
+			       end_key(wasted_end(pair)));
+	return percent_of(pair->amount.weight, MAX(all, pair->amount.weight));
+}
+
+// The time at the wasted access, by the timer, times the share of its bytes that are this pair's.
+static double time_share(const struct waste *waste, const struct pair *pair)
+{
+	return percent_of(map_get(&waste->time_at_end, end_key(wasted_end(pair))), waste->time) *
+	       local_share(waste, pair) / 100;
+}
+
+static void rank_by_time(struct waste *waste)
+{
+	vec_each (item, &waste->pairs.ranked)
+		item->lightness = ~(uint64_t)(time_share(waste, item->pair) * 1e9);
+	vec_sort_by_key(&waste->pairs.ranked);
+}
+
+static void write_estimates(const struct waste *waste, enum sum whole)
+{
+	FILE *out = waste->view->out;
+	for (enum sum sum = whole + 1; sum < SUMS && sums[sum].whole == whole; sum++) {
+		if (!waste->available[sum])
+			continue;
+		struct interval interval = interval_of(waste, sum, waste->totals[sum]);
+		fprintf(out, "%5.1f%% (%.1f to %.1f) of bytes %s are %s",
+			share_of(waste, sum, waste->totals[sum]), interval.low, interval.high,
+			whole == LOADED ? "loaded" : "stored", sums[sum].words);
+		if (sums[sum].section != sums[sum - 1].section)
+			fprintf(out, ", by %" PRIu64 " observations worth %.0f even ones%s",
+				waste->verdicts[sums[sum].section].count, worth_of(waste, sum),
+				worth_of(waste, sum) < ENOUGH_OBSERVATIONS
+					? ".\nThat is too few to conclude; run for longer, raise the rate with -F, or use --exact"
+					: "");
+		fputs(".\n", out);
+	}
 }
 
 static void write_totals(const struct waste *waste, enum sum whole)
@@ -129,6 +204,8 @@ static void write_totals(const struct waste *waste, enum sum whole)
 	autofree char *size = text_from_size(waste->totals[whole]);
 	if (!waste->available[whole])
 		return;
+	if (waste->source)
+		return write_estimates(waste, whole);
 	fprintf(out, "%s %s", whole == LOADED ? "Loaded" : "Stored", size);
 	const char *separator = ": ";
 	for (enum sum sum = whole + 1; sum < SUMS && sums[sum].whole == whole; sum++) {
@@ -141,14 +218,30 @@ static void write_totals(const struct waste *waste, enum sum whole)
 	fputs(".\n", out);
 }
 
+static void put_thing(const struct waste *waste, uint32_t thing)
+{
+	struct things *things = waste->query->things;
+	const char *kind = thing_kind(things, thing);
+	if (thing > THING_UNRESOLVED && !equal(kind, "stack"))
+		fprintf(waste->view->out, "%s%s ", kind, equal(kind, "heap") ? " from" : "");
+	view_put(waste->view, thing_name(things, thing));
+}
+
 static void write_pair(const struct waste *waste, const struct pair *pair)
 {
 	const struct view *view = waste->view;
-	struct things *things = waste->query->things;
 	enum sum sum = sum_of(pair);
-	fprintf(view->out, "%6.1f%%  %s (%.0f%% of what is %s there)",
-		share_of(waste, sum, pair->amount.weight), sums[sum].words,
-		local_share(waste, pair), sums[sum].whole == LOADED ? "loaded" : "stored");
+	fprintf(view->out, "%6.1f%%  %s ", share_of(waste, sum, pair->amount.weight),
+		sums[sum].words);
+	struct interval interval = interval_of(waste, sum, pair->amount.weight);
+	if (waste->source)
+		fprintf(view->out,
+			"(%.1f to %.1f, by %" PRIu64 " observation%s), in about %.1f%% of the time",
+			interval.low, interval.high, pair->amount.samples,
+			pair->amount.samples == 1 ? "" : "s", time_share(waste, pair));
+	else
+		fprintf(view->out, "(%.0f%% of what is %s there)", local_share(waste, pair),
+			sums[sum].whole == LOADED ? "loaded" : "stored");
 	if (pair->scope) {
 		autofree char *loop = frame_place(waste->query, pair->scope);
 		fputs(", in each round of the loop at ", view->out);
@@ -161,10 +254,9 @@ static void write_pair(const struct waste *waste, const struct pair *pair)
 						   : "none: the memory came with that value");
 	if (!pair->thing)
 		return;
-	fprintf(view->out, "%9sdata     %s%s ", "",
-		pair->thing_weight * 10 < pair->amount.weight * 9 ? "among others, " : "",
-		thing_kind(things, pair->thing));
-	view_put(view, thing_name(things, pair->thing));
+	fprintf(view->out, "%9sdata     ", "");
+	put_thing(waste, pair->thing);
+	fputs(pair->thing_weight * 10 < pair->amount.weight * 9 ? ", among others" : "", view->out);
 	fputc('\n', view->out);
 }
 
@@ -188,8 +280,9 @@ static void write_section(const struct waste *waste, int section, size_t section
 		    ((pair->key.kind & FRAME_SLOT) && !view->threshold_given))
 			continue;
 		count++;
-		if (shown < most &&
-		    share_of(waste, sum_of(pair), pair->amount.weight) >= view->threshold) {
+		double least =
+			view->threshold_given || !shown || view->by_time ? view->threshold : 0.05;
+		if (shown < most && share_of(waste, sum_of(pair), pair->amount.weight) >= least) {
 			write_pair(waste, pair);
 			shown++;
 		}
@@ -224,9 +317,8 @@ static void write_objects(const struct waste *waste)
 			if (waste->available[sum])
 				fprintf(view->out, "%9.1f%%",
 					share_of(waste, sum, row->bytes[sum]));
-		fprintf(view->out, "  %s ", thing_kind(waste->query->things, row->thing));
-		if (row->thing > THING_UNRESOLVED)
-			view_put(view, thing_name(waste->query->things, row->thing));
+		fputs("  ", view->out);
+		put_thing(waste, row->thing);
 		fputc('\n', view->out);
 	}
 }
@@ -238,10 +330,14 @@ static void write_text(const struct waste *waste)
 	if (!view->no_header) {
 		const char *bursts = profile_fact(profile, FACT_BURSTS),
 			   *tolerance = profile_fact(profile, FACT_TOLERANCE);
-		autofree char *line =
-			concat(bursts ? "Estimated from bursts of " : "Every access counted",
-			       bursts ? bursts : "", "; floating point agrees within ", tolerance,
-			       "%.", NULL);
+		autofree char *line = concat(
+			bursts		 ? "Estimated from bursts of "
+			: !waste->source ? "Every access counted"
+			: equal(waste->source, "timer")
+				? "Estimated by watchpoints on a timer, so code that stalls counts for more than its share"
+				: "Estimated by watchpoints on a count of instructions",
+			bursts ? bursts : "", "; floating point agrees within ", tolerance, "%.",
+			NULL);
 		view_put(view, line);
 		fputc('\n', view->out);
 		view_write_notes(view);
@@ -256,6 +352,31 @@ static void write_text(const struct waste *waste)
 	write_objects(waste);
 }
 
+static void table_interval(const struct waste *waste, struct table *table, enum sum sum,
+			   uint64_t bytes, uint64_t observations)
+{
+	struct interval interval = interval_of(waste, sum, bytes);
+	table_number(table, "observations", observations);
+	table_real(table, "low_percent", interval.low);
+	table_real(table, "high_percent", interval.high);
+}
+
+static void table_estimates(const struct waste *waste, struct table *table)
+{
+	table_open_object(table, "estimates");
+	for (enum sum sum = 0; table->json && sum < SUMS; sum++) {
+		if (!waste->available[sum] || sums[sum].section < 0)
+			continue;
+		table_open_object(table, sums[sum].kind);
+		table_real(table, "percent", share_of(waste, sum, waste->totals[sum]));
+		table_interval(waste, table, sum, waste->totals[sum],
+			       waste->verdicts[sums[sum].section].count);
+		table_flag(table, "enough", worth_of(waste, sum) >= ENOUGH_OBSERVATIONS);
+		table_close(table);
+	}
+	table_close(table);
+}
+
 static void table_pair(const struct waste *waste, struct table *table, const char *name,
 		       const struct pair *pair)
 {
@@ -266,6 +387,11 @@ static void table_pair(const struct waste *waste, struct table *table, const cha
 	table_number(table, "bytes", pair->amount.weight);
 	table_real(table, "percent", share_of(waste, sum_of(pair), pair->amount.weight));
 	table_real(table, "local_percent", local_share(waste, pair));
+	if (waste->source) {
+		table_interval(waste, table, sum_of(pair), pair->amount.weight,
+			       pair->amount.samples);
+		table_real(table, "time_percent", time_share(waste, pair));
+	}
 	pairs_table_end(&waste->pairs, table, "earlier", pair->key.earlier, pair->earlier_frame);
 	pairs_table_end(&waste->pairs, table, "later", pair->key.later, pair->later_frame);
 	table_text(table, "object", pair->thing ? thing_name(things, pair->thing) : NULL);
@@ -280,6 +406,9 @@ static void write_table(const struct waste *waste)
 	const struct view *view = waste->view;
 	struct table table;
 	view_begin_table(view, waste->query, "redundancy", &table);
+	table_text(&table, "source", waste->source ? waste->source : "exact");
+	if (waste->source && table.json)
+		table_estimates(waste, &table);
 	table_text(&table, "bursts", profile_fact(waste->query->profile, FACT_BURSTS));
 	for (enum sum sum = 0; sum < SUMS; sum++)
 		table_optional(&table, sums[sum].field, waste->available[sum], waste->totals[sum]);
@@ -321,6 +450,14 @@ void view_redundancy(const struct view *view, const struct query *query)
 	mark_shapes(&waste);
 	query_visit_series(query, METRIC_WASTE, take_entry, &waste);
 	pairs_rank(&waste.pairs);
+	waste.source = profile_fact(query->profile, FACT_WASTE_SOURCE);
+	const struct series *clock = query_find(query, "cpu-clock");
+	if (waste.source && clock) {
+		waste.time = clock->total.weight;
+		query_visit_series(query, METRIC_ACCESSES, take_time, &waste);
+	}
+	if (view->by_time)
+		rank_by_time(&waste);
 	rank_objects(&waste);
 	(view->format == FORMAT_TEXT ? write_text : write_table)(&waste);
 	pairs_deinit(&waste.pairs);
@@ -328,4 +465,5 @@ void view_redundancy(const struct view *view, const struct query *query)
 	vec_free(&waste.objects);
 	map_free(&waste.at_end[0]);
 	map_free(&waste.at_end[1]);
+	map_free(&waste.time_at_end);
 }

@@ -4,6 +4,7 @@
 #include <obstack.h>
 
 #include "libop/arch/x86_traits.h"
+#include "libop/trace/verdict.h"
 
 #define obstack_chunk_alloc xmalloc
 #define obstack_chunk_free free
@@ -179,8 +180,7 @@ static bool fits(uint32_t offset, uint32_t size, uint32_t whole)
 static size_t add_accesses(struct oplens_access *to, const struct wire_access *from, size_t count,
 			   const struct instruction_traits *traits)
 {
-	static const uint8_t elements[] = {
-		[4] = OPLENS_FLOAT, [8] = OPLENS_DOUBLE, [10] = OPLENS_LONG_DOUBLE};
+
 	struct oplens_access *at = to, *joined[2] = {NULL, NULL};
 	for (const struct wire_access *piece = from; piece < from + count; piece++) {
 		const struct operand_traits *operand =
@@ -205,7 +205,7 @@ static size_t add_accesses(struct oplens_access *to, const struct wire_access *f
 					       .size = piece->size,
 					       .instruction = piece->instruction,
 					       .type = piece->is_store,
-					       .element = elements[operand->float_size],
+					       .element = element_of_size(operand->float_size),
 					       .is_implied = traits->is_implied,
 					       .is_frame_slot = operand->is_frame_slot,
 					       .is_masked = piece->is_masked};

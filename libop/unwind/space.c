@@ -7,7 +7,7 @@ struct module *module_create(struct image *image, char *label, const struct debu
 	*module = (struct module){
 		.image = image, .rules = rules_create(image, search), .references = 1};
 	module->label = label ? label : xstrdup(image->path);
-	module->is_agent = equal(lbasename(image->path), AGENT_NAME);
+	module->is_agent = starts_with(lbasename(image->path), AGENT_STEM);
 	return module;
 }
 

@@ -30,6 +30,7 @@ int main(void)
 {
 	SRunner *runner = srunner_create(base_suite());
 	srunner_add_suite(runner, data_suite());
+	srunner_add_suite(runner, foresight_suite());
 	srunner_add_suite(runner, ibs_suite());
 	srunner_add_suite(runner, lru_suite());
 	srunner_add_suite(runner, names_suite());

@@ -23,6 +23,7 @@ Suite *suite_of(const char *name, const TTest *const *tests, size_t count);
 
 Suite *base_suite(void);
 Suite *data_suite(void);
+Suite *foresight_suite(void);
 Suite *ibs_suite(void);
 Suite *lru_suite(void);
 Suite *names_suite(void);

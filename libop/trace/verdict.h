@@ -11,9 +11,20 @@
 
 enum waste_kind { WASTE_LOADS = 1, WASTE_SILENT_STORES = 2, WASTE_DEAD_STORES = 4 };
 
+enum { WASTE_KINDS = 3 };
+
+// That of an operand whose floating-point elements have that size, which is 0 if it has none.
+static inline enum oplens_element element_of_size(size_t size)
+{
+	return size == 4   ? OPLENS_FLOAT
+	       : size == 8 ? OPLENS_DOUBLE
+	       : size	   ? OPLENS_LONG_DOUBLE
+			   : OPLENS_BITS;
+}
+
 static inline bool is_near(double old, double value, double tolerance)
 {
-	return fabs(value - old) <= tolerance * fabs(old) && isfinite(old);
+	return __builtin_fabs(value - old) <= tolerance * __builtin_fabs(old) && isfinite(old);
 }
 
 // Every floating-point element must be within the tolerance of the old one; other bits must match.
