@@ -135,7 +135,7 @@ static enum waste_kind next_kind(unsigned kinds)
 	return kinds & -kinds;
 }
 
-void watch_tick(const ucontext_t *context)
+static void pick(const ucontext_t *context)
 {
 	const struct agent_watching *shared = &lane_header()->watching;
 	struct thread_view view = view_of(context);
@@ -176,6 +176,13 @@ void watch_tick(const ucontext_t *context)
 		{0}};
 	if (!read_value(watch, watch->latest) || !event_aim(&watch->event, address, writes_only))
 		release(watch);
+}
+
+// Even periods would fall into step with the program's loops.
+void watch_tick(const ucontext_t *context)
+{
+	pick(context);
+	clock_restart(0.5 + uniform());
 }
 
 // An instruction that changes its operand loaded what the access before it left there.

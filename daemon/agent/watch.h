@@ -51,7 +51,7 @@ struct watcher {
 	struct event clock;
 	int io_fd;
 	struct watch watches[AGENT_WATCHES];
-	uint64_t random;
+	uint64_t period, random;
 	unsigned ticks;
 	// The program's memory, as read since the signal came.
 	struct {
@@ -73,6 +73,8 @@ void events_close(void);
 // Each turns the event on, and is false if it is gone.
 bool event_start(struct event *event);
 bool event_aim(struct event *event, uint64_t address, bool writes_only);
+// Starts the clock again, to tick after that share of its period.
+void clock_restart(double share);
 void event_stop(struct event *event);
 // The bytes that the thread has passed to write and its kin.
 uint64_t bytes_written(void);

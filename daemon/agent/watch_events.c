@@ -60,6 +60,7 @@ static bool open_clock(void)
 				       .config = PERF_COUNT_HW_INSTRUCTIONS,
 				       .sample_period = period_ns * INSTRUCTIONS_IN_NS};
 	watcher->counts_instructions = lane_header()->watching.by_instructions;
+	watcher->period = watcher->counts_instructions ? attr.sample_period : period_ns;
 	for (int precision = 2; watcher->counts_instructions && precision >= 0; precision -= 2) {
 		attr.precise_ip = precision;
 		if (open_event(&watcher->clock, attr))
@@ -133,6 +134,15 @@ bool event_aim(struct event *event, uint64_t address, bool writes_only)
 	attr.disabled = 0;
 	event->is_on = true;
 	return ioctl(event->fd, PERF_EVENT_IOC_MODIFY_ATTRIBUTES, &attr) == 0 && event_start(event);
+}
+
+void clock_restart(double share)
+{
+	watcher->clock.is_on = false;
+	watcher->clock.shots_used = 1;
+	ioctl(watcher->clock.fd, PERF_EVENT_IOC_PERIOD,
+	      &(uint64_t){(uint64_t)(share * (double)watcher->period)});
+	event_start(&watcher->clock);
 }
 
 void event_stop(struct event *event)

@@ -55,10 +55,7 @@ static void dispatch(const siginfo_t *info, const ucontext_t *context)
 		events_close();
 	} else if (info->si_fd == watcher->clock.fd) {
 		watcher->has_ticked = true;
-		watcher->clock.is_on = false;
-		watcher->clock.shots_used = 1;
 		watch_tick(context);
-		event_start(&watcher->clock);
 	} else if (info->si_code == POLL_HUP) {
 		events_open();
 	}
