@@ -124,6 +124,9 @@ dist-hook:
 	find $(distdir) \( -name __pycache__ -o -name '*.o' -o -name .deps -o -name .dirstamp \) \
 		-prune -exec rm -rf {} +
 
+BUILT_SOURCES =
+ARFLAGS = cr
+nodist_libop_a_SOURCES =
 noinst_LIBRARIES = libibs.a libop.a libcollect.a libcli.a
 
 libibs_a_SOURCES = \
@@ -251,6 +254,9 @@ libop_a_SOURCES = \
 	libop/event/pmu.h \
 	libop/event/sampling.c \
 	libop/event/sampling.h \
+	libop/export/export.h \
+	libop/export/folded.c \
+	libop/export/xml.c \
 	libop/image/debug_file.c \
 	libop/image/debug_file.h \
 	libop/image/demangle.c \
@@ -261,6 +267,8 @@ libop_a_SOURCES = \
 	libop/image/elf_symbols.h \
 	libop/image/fde_index.c \
 	libop/image/fde_index.h \
+	libop/image/fingerprint.c \
+	libop/image/fingerprint.h \
 	libop/image/guard.c \
 	libop/image/guard.h \
 	libop/image/image.c \
@@ -303,8 +311,12 @@ libop_a_SOURCES = \
 	libop/report/accesses.h \
 	libop/report/arcs.c \
 	libop/report/arcs.h \
+	libop/report/catalog.c \
+	libop/report/catalog.h \
 	libop/report/confidence.c \
 	libop/report/confidence.h \
+	libop/report/difference.c \
+	libop/report/difference.h \
 	libop/report/filter.c \
 	libop/report/filter.h \
 	libop/report/group.c \
@@ -314,6 +326,8 @@ libop_a_SOURCES = \
 	libop/report/labels.c \
 	libop/report/labels.h \
 	libop/report/library.c \
+	libop/report/originals.c \
+	libop/report/originals.h \
 	libop/report/pairs.c \
 	libop/report/pairs.h \
 	libop/report/query.c \
@@ -462,3 +476,8 @@ tests_unit_run_SOURCES = \
 	tests/unit/settings.c \
 	tests/unit/suites.h \
 	tests/unit/unwind.c
+
+include libop/export/formats.am
+include libop/export/html.am
+include tests/fuzz/fuzz.am
+include utils/tools.am

@@ -2,66 +2,9 @@
 /* opreport: shows a session. */
 #include <errno.h>
 
+#include "libop/export/export.h"
+#include "libop/report/catalog.h"
 #include "utils/reading.h"
-
-enum view_kind {
-	VIEW_IMAGES,
-	VIEW_SYMBOLS,
-	VIEW_CALLGRAPH,
-	VIEW_SUMMARY,
-	VIEW_TREE,
-	VIEW_CALLERS,
-	VIEW_FOLDED,
-	VIEW_MEMORY,
-	VIEW_DATA,
-	VIEW_SHARING,
-	VIEW_IBS,
-	VIEW_SCHEDULE,
-	VIEW_REDUNDANCY,
-	VIEW_REUSE,
-};
-
-#define NO_ACCESSES "memory accesses; record with 'operf --memory'"
-
-static const struct view_entry {
-	const char *option;
-	void (*write)(const struct view *view, const struct query *query);
-	bool oprofile_layout; // has a column for each event, thread or CPU, and no room for notes
-	struct query_options query;
-	const char *lacking; // what a session has none of if the query's series is not there
-} views[] = {
-	[VIEW_IMAGES] = {"the image summary", view_images, .oprofile_layout = true},
-	[VIEW_SYMBOLS] = {"--symbols", view_symbols, .oprofile_layout = true},
-	[VIEW_CALLGRAPH] = {"--callgraph", view_callgraph, .oprofile_layout = true,
-			    .query = {TOP_DOWN, .whole_stacks = true}},
-	[VIEW_SUMMARY] = {"--summary", view_summary, .query = {TOP_DOWN, .every_sample = true}},
-	[VIEW_TREE] = {"--tree", view_tree, .query = {TOP_DOWN, .whole_stacks = true}},
-	[VIEW_CALLERS] = {"--tree=callers", view_callers,
-			  .query = {BOTTOM_UP, .whole_stacks = true}},
-	[VIEW_FOLDED] = {"--format=folded", view_folded, .query = {TOP_DOWN, .whole_stacks = true}},
-	[VIEW_REDUNDANCY] = {"--redundancy", view_redundancy,
-			     .query = {.series = METRIC_WASTE,
-				       .totals_only = true,
-				       .whole_stacks = true},
-			     "redundancy analysis; record with 'operf --redundancy'"},
-	[VIEW_REUSE] = {"--reuse", view_reuse,
-			.query = {.series = METRIC_REUSE, .totals_only = true},
-			"reuse distances; record with 'operf --exact --reuse'"},
-	[VIEW_MEMORY] = {"--memory", view_memory,
-			 .query = {.series = METRIC_ACCESSES, .totals_only = true}, NO_ACCESSES},
-	[VIEW_DATA] = {"--data", view_data,
-		       .query = {.series = METRIC_ACCESSES,
-				 .totals_only = true,
-				 .whole_stacks = true},
-		       NO_ACCESSES},
-	[VIEW_SHARING] = {"--sharing", view_sharing,
-			  .query = {.series = METRIC_ACCESSES, .totals_only = true}, NO_ACCESSES},
-	[VIEW_SCHEDULE] = {"--schedule", view_schedule,
-			   .query = {.series = METRIC_SCHEDULING, .totals_only = true},
-			   "context switches; record with 'operf --off-cpu'"},
-	[VIEW_IBS] = {"--ibs", view_ibs, .query = {.every_sample = true, .totals_only = true},
-		      "IBS samples; record with 'operf -e IBS_OP_ALL,IBS_FETCH_ALL'"},
-};
 
 enum merge {
 	MERGE_CPU = 1,
@@ -72,14 +15,22 @@ enum merge {
 	MERGE_ALL = 32
 };
 
+#define FORMAT_NAMES "text, csv, json, folded, xml, html, pprof, callgrind, speedscope, dot, hpcrun"
+
+// For the names after those of enum format.
+static const struct exporter *const exporters[] = {
+	&export_folded,	   &export_xml,	       &export_html, &export_pprof,
+	&export_callgrind, &export_speedscope, &export_dot,  &export_hpcrun};
+
 struct options {
+	const struct exporter *exporter; // NULL for a view
+	const char *format;
 	struct reading reading;
 	struct view view;
 	enum view_kind kind;
 	unsigned merge;
 	enum axis axis;
 	bool memory;
-	const char *output;
 };
 
 enum {
@@ -87,6 +38,9 @@ enum {
 	KEY_FORMAT,
 	KEY_SEPARATE,
 	KEY_MEMORY,
+	KEY_NO_SOURCE,
+	KEY_SEARCH_DIRS,
+	KEY_BASE_DIRS,
 	KEY_VIEW
 }; // and on: that plus a view
 
@@ -121,8 +75,10 @@ static const struct argp_option option_list[] = {
 	{"separate", KEY_SEPARATE, "WHAT", 0,
 	 "Keep each process, thread, cpu or (data) object apart", 0},
 	{NULL, 0, NULL, 0, "Output:", 3},
-	{"format", KEY_FORMAT, "FORMAT", 0, "text, csv, json, or folded stacks for flame graphs",
-	 0},
+	{"format", KEY_FORMAT, "FORMAT", 0, FORMAT_NAMES, 0},
+	{"no-source", KEY_NO_SOURCE, NULL, 0, "Put no source text in an HTML report", 0},
+	{"search-dirs", KEY_SEARCH_DIRS, "DIRS", 0, "Where else to look for its source files", 0},
+	{"base-dirs", KEY_BASE_DIRS, "DIRS", 0, "What to cut from their paths first", 0},
 	{"output-file", 'o', "FILE", 0, "Write the report to FILE", 0},
 	{"sort", 's', "KEYS", 0,
 	 "Sort by sample, image, app-name, symbol, debug or vma; sampled redundancy by time", 0},
@@ -144,9 +100,17 @@ static void set_view(struct options *options, enum view_kind kind)
 	if (was == VIEW_CALLGRAPH && kind == VIEW_SYMBOLS)
 		return;
 	if (was != VIEW_IMAGES && was != kind && !(was == VIEW_SYMBOLS && kind == VIEW_CALLGRAPH))
-		cli_check(error_new("%s and %s are two views; choose one", views[was].option,
-				    views[kind].option));
+		cli_check(error_new("%s and %s are two views; choose one", view_catalog[was].option,
+				    view_catalog[kind].option));
 	options->kind = kind;
+}
+
+static void set_format(struct options *options, const char *name)
+{
+	size_t choice = cli_choice("--format", name, FORMAT_NAMES);
+	options->format = name;
+	options->view.format = choice < FORMATS ? choice : FORMAT_TEXT;
+	options->exporter = choice < FORMATS ? NULL : exporters[choice - FORMATS];
 }
 
 static bool parse_flag(struct options *options, int key)
@@ -162,6 +126,7 @@ static bool parse_flag(struct options *options, int key)
 		{'w', &view->show_address},
 		{'a', &view->accumulated},
 		{'n', &view->no_header},
+		{KEY_NO_SOURCE, &view->no_source},
 		{'%', &view->global_percent},
 		{'f', &options->reading.labels.long_filenames},
 		{'x', &options->reading.selection.exclude_dependent},
@@ -195,11 +160,12 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 				cli_choice("--memory", argument, "level, function, line, context");
 		options->memory = true;
 		break;
-	case KEY_VIEW ... KEY_VIEW + ARRAY_SIZE(views) - 1:
+	case KEY_VIEW ... KEY_VIEW + VIEW_KINDS - 1:
 		set_view(options, key - KEY_VIEW);
 		if (argument)
 			options->view.grouping =
-				GROUP_FUNCTION + cli_choice(views[key - KEY_VIEW].option, argument,
+				GROUP_FUNCTION + cli_choice(view_catalog[key - KEY_VIEW].option,
+							    argument,
 							    "function, line, context, instruction");
 		break;
 	case 't':
@@ -220,10 +186,16 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 				cli_choice("--separate", argument, "process, thread, cpu, object");
 		break;
 	case KEY_FORMAT:
-		options->view.format = cli_choice("--format", argument, "text, csv, json, folded");
+		set_format(options, argument);
+		break;
+	case KEY_SEARCH_DIRS:
+		strings_split(&options->reading.paths.search_directories, argument, ",");
+		break;
+	case KEY_BASE_DIRS:
+		strings_split(&options->reading.paths.base_directories, argument, ",");
 		break;
 	case 'o':
-		options->output = argument;
+		options->view.path = argument;
 		break;
 	case 's':
 		options->view.by_time = !strcasecmp(argument, "time");
@@ -244,7 +216,7 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 static void settle_memory(struct options *options)
 {
 	struct view *view = &options->view;
-	if (view->format == FORMAT_FOLDED) {
+	if (options->exporter) {
 		if (!options->reading.selection.events.count)
 			strings_add(&options->reading.selection.events, METRIC_ACCESSES);
 		return;
@@ -258,6 +230,24 @@ static void settle_memory(struct options *options)
 	set_view(options, VIEW_MEMORY);
 }
 
+static struct error *settle_export(struct options *options)
+{
+	const char *path = options->view.path;
+	if (options->kind != VIEW_IMAGES && options->kind != VIEW_TREE)
+		return error_new("%s has no %s form; use --format=%s alone",
+				 view_catalog[options->kind].option, options->format,
+				 options->format);
+	if (options->exporter->is_directory && !path)
+		return error_new(
+			"--format=%s writes several files; name a directory for them with -o",
+			options->format);
+	if (options->exporter->is_binary && !path && isatty(STDOUT_FILENO))
+		return error_new("--format=%s is not for a terminal; name a file with -o",
+				 options->format);
+	options->kind = VIEW_TREE;
+	return NULL;
+}
+
 static struct error *settle_options(struct options *options)
 {
 	struct view *view = &options->view;
@@ -267,19 +257,15 @@ static struct error *settle_options(struct options *options)
 	if (view->details)
 		set_view(options, VIEW_SYMBOLS);
 	// Stacks by data are those of the accesses, each under its object.
-	if (options->kind == VIEW_DATA && view->format == FORMAT_FOLDED) {
+	if (options->kind == VIEW_DATA && options->exporter) {
 		options->kind = VIEW_TREE;
 		options->axis = AXIS_OBJECT;
 		options->memory = true;
 	}
 	if (options->memory)
 		settle_memory(options);
-	if (view->format == FORMAT_FOLDED && options->kind != VIEW_IMAGES &&
-	    options->kind != VIEW_TREE)
-		return error_new("%s has no folded form; use --format=folded alone",
-				 views[options->kind].option);
-	if (view->format == FORMAT_FOLDED)
-		options->kind = VIEW_FOLDED;
+	if (options->exporter)
+		TRY(settle_export(options));
 	bool by_address = false;
 	for (size_t i = 0; i < view->order.count; i++)
 		by_address |= view->order.keys[i] == SORT_VMA;
@@ -298,7 +284,8 @@ static struct error *settle_options(struct options *options)
 	if (options->merge & MERGE_ALL)
 		options->merge |= MERGE_CPU | MERGE_TGID | MERGE_UNIT_MASK |
 				  (selection->exclude_dependent ? 0 : MERGE_LIB);
-	if (options->output || !cli_terminal_size(STDOUT_FILENO, &view->lines, &view->width))
+	view->paths = &options->reading.paths;
+	if (view->path || !cli_terminal_size(STDOUT_FILENO, &view->lines, &view->width))
 		view->lines = 50;
 	return NULL;
 }
@@ -329,7 +316,8 @@ static struct error *recorded_axis(const struct options *options, enum axis *ret
 static struct error *run_query(struct options *options, struct query *query)
 {
 	struct reading *reading = &options->reading;
-	struct query_options how = views[options->kind].query;
+	struct query_options how =
+		options->exporter ? options->exporter->query : view_catalog[options->kind].query;
 	how.axis = options->axis;
 	how.merge_unit_masks = options->merge & MERGE_UNIT_MASK;
 	how.merge_applications = options->merge & MERGE_LIB;
@@ -337,16 +325,13 @@ static struct error *run_query(struct options *options, struct query *query)
 	how.merge_applications |=
 		merged && equal(merged, "images") && !reading->selection.exclude_dependent;
 	how.merge_kernel = merged && options->kind != VIEW_CALLGRAPH;
-	bool has_columns = views[options->kind].oprofile_layout;
+	bool has_columns = view_catalog[options->kind].oprofile_layout;
 	if (has_columns && how.axis == AXIS_NONE)
 		TRY(recorded_axis(options, &how.axis));
 	TRY(query_run(query, &reading->reader, &reading->labels, &reading->selection, how));
-	bool has_ibs = query_find(query, "IBS_OP_ALL") || query_find(query, "IBS_FETCH_ALL");
 	bool other_event = options->kind == VIEW_DATA && reading->selection.events.count;
-	if (options->kind == VIEW_IBS
-		    ? !has_ibs
-		    : how.series && !other_event && !query_find(query, how.series))
-		return error_new("the session has no %s", views[options->kind].lacking);
+	if (!other_event && !view_applies(options->kind, query))
+		return error_new("the session has no %s", view_catalog[options->kind].lacking);
 	for (size_t i = 1; has_columns && query->shown.count > 1 && i < query->columns.count; i++)
 		if (query->columns.at[i].of.group != query->columns.at[0].of.group)
 			return error_new(
@@ -357,11 +342,17 @@ static struct error *run_query(struct options *options, struct query *query)
 static struct error *write_view(struct options *options, const struct query *query)
 {
 	struct view *view = &options->view;
-	view->out = options->output ? fopen(options->output, "we") : stdout;
+	const struct exporter *exporter = options->exporter;
+	if (exporter && exporter->is_directory)
+		return exporter->write(view, query);
+	view->out = view->path ? fopen(view->path, "we") : stdout;
 	if (!view->out)
-		return error_os(errno, "write %s", options->output);
-	views[options->kind].write(view, query);
-	return cli_close_output(view->out, options->output ? options->output : "the report");
+		return error_os(errno, "write %s", view->path);
+	if (exporter)
+		TRY(exporter->write(view, query));
+	else
+		view_catalog[options->kind].write(view, query);
+	return cli_close_output(view->out, view->path ? view->path : "the report");
 }
 
 static struct error *report(struct options *options)
@@ -379,12 +370,12 @@ static struct error *report(struct options *options)
 			 profile_fact(&options->reading.reader.profile, FACT_WASTE_SOURCE));
 	if (!error && !query.any && !explains)
 		error = reading_explain_empty(&query);
-	if (!error && options->kind == VIEW_FOLDED && query.shown.count > 1)
+	if (!error && options->exporter && options->exporter->one_event && query.shown.count > 1)
 		strings_add(&view->notes,
 			    "These are the stacks of %s; event:NAME selects another event.",
 			    query_shown(&query, 0)->name);
-	if (error || views[options->kind].oprofile_layout || view->format != FORMAT_TEXT ||
-	    view->no_header)
+	if (error || view_catalog[options->kind].oprofile_layout || view->format != FORMAT_TEXT ||
+	    options->exporter || view->no_header)
 		vec_each (note, &view->notes)
 			cli_say("%s", *note);
 	return error ? error : write_view(options, &query);

@@ -55,10 +55,10 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 			cli_check(error_new("--to is not after --from"));
 		return 0;
 	case 'p':
-		strings_split(&reading->paths.directories, argument, ",");
+		strings_split(&reading->paths.binaries.directories, argument, ",");
 		return 0;
 	case 'R':
-		reading->paths.root = argument;
+		reading->paths.binaries.root = argument;
 		return 0;
 	case 'V':
 		reading->verbose = cli_choices("--verbose", argument,
@@ -86,7 +86,9 @@ void reading_deinit(struct reading *reading)
 	labels_deinit(&reading->labels);
 	reader_deinit(&reading->reader);
 	selection_deinit(&reading->selection);
-	strings_free(&reading->paths.directories);
+	strings_free(&reading->paths.binaries.directories);
+	strings_free(&reading->paths.search_directories);
+	strings_free(&reading->paths.base_directories);
 }
 
 struct error *reading_open(struct reading *reading)

@@ -2,13 +2,12 @@
 /* What the commands that read a session share: its options, and opening it. */
 #pragma once
 
-#include "libop/image/locate.h"
 #include "libop/report/view.h"
 #include "utils/cli.h"
 
 struct reading {
 	const char *directory; // NULL to look in the usual places
-	struct search_paths paths;
+	struct original_paths paths;
 	struct selection selection;
 	struct reader reader;
 	struct labels labels;

@@ -1,10 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include "libop/attribute/namer.h"
 
+#include <inttypes.h>
+
 #include "libop/base/clock.h"
 #include "libop/base/map.h"
 #include "libop/base/privilege.h"
 #include "libop/base/queue.h"
+#include "libop/image/fingerprint.h"
 #include "libop/image/resolver.h"
 
 // An image's symbols and DWARF are dropped when nothing new has been sampled in it for this long.
@@ -64,13 +67,23 @@ static void close_images(struct namer *namer, uint64_t unused_since_ns)
 	}
 }
 
-static uint32_t add_file(struct profile *names, const struct source_position *position)
+// The first time, notes which version of the file this is.
+static uint32_t add_file(struct profile *names, const struct image *image,
+			 const struct source_position *position)
 {
 	autofree char *path = source_path(position);
-	return strtab_add(&names->strings, path);
+	uint32_t known = profile_count(names, TABLE_STRING), id = strtab_add(&names->strings, path);
+	cleanup(source_text_free) struct source_text text = {0};
+	if (id == known && source_text_read(image->root, path, &text)) {
+		autofree char *fact =
+			format_text("%" PRIx64 "%c%s", text.fingerprint,
+				    text.mtime_ns > image->mtime_ns ? '>' : ' ', path);
+		profile_add_fact(names, FACT_SOURCE, fact);
+	}
+	return id;
 }
 
-static uint32_t add_locations(struct profile *names, uint32_t image_id,
+static uint32_t add_locations(struct profile *names, const struct image *image, uint32_t image_id,
 			      const struct resolved *resolved, enum frame_kind kind)
 {
 	static const struct source_frame unknown;
@@ -85,7 +98,7 @@ static uint32_t add_locations(struct profile *names, uint32_t image_id,
 		function.name = strtab_add(&names->strings, !caller	      ? resolved->name
 							    : frame->function ? frame->function
 									      : "[inlined]");
-		function.file = add_file(names, &frame->declared);
+		function.file = add_file(names, image, &frame->declared);
 		struct location location = {.caller = caller,
 					    .function =
 						    profile_add(names, TABLE_FUNCTION, &function),
@@ -94,7 +107,7 @@ static uint32_t add_locations(struct profile *names, uint32_t image_id,
 			return profile_add(names, TABLE_LOCATION,
 					   &(struct location){.function = location.function});
 		location.file = resolved->field ? strtab_add(&names->strings, resolved->field)
-						: add_file(names, &frame->at);
+						: add_file(names, image, &frame->at);
 		caller = profile_add(names, TABLE_LOCATION, &location);
 	}
 	return caller;
@@ -119,9 +132,10 @@ static void name_frames(struct namer *namer, const struct unnamed_frame *frames,
 		const struct resolved *resolved =
 			(is_data ? resolver_lookup_data : resolver_lookup)(resolver,
 									   frame->address);
-		uint32_t location = resolved->name ? add_locations(&namer->names, frame->image_id,
-								   resolved, frame->kind)
-						   : frame->location;
+		uint32_t location = resolved->name
+					    ? add_locations(&namer->names, image, frame->image_id,
+							    resolved, frame->kind)
+					    : frame->location;
 		if (location != frame->location)
 			vec_push(&found, {frame->frame, location});
 		if (image->kind == IMAGE_ANONYMOUS && image->jit_pid && !last)

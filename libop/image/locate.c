@@ -32,7 +32,12 @@ char *image_plain_path(const char *path)
 static bool is_mapped_inode(int fd, const struct mapped_file *mapped)
 {
 	struct stat status;
-	if (fstat(fd, &status) < 0 || status.st_ino != mapped->inode)
+	if (fstat(fd, &status) < 0)
+		return false;
+	if (mapped->size_on_disk)
+		return (uint64_t)status.st_size == mapped->size_on_disk &&
+		       timespec_ns(status.st_mtim) == mapped->mtime_ns;
+	if (status.st_ino != mapped->inode)
 		return false;
 	// A new file often gets the inode that the old one gave up.
 	long generation = 0;
@@ -206,7 +211,8 @@ struct image *image_locate(const struct mapped_file *mapped, const struct search
 		return image;
 	if (mapped->pid && (try_process_links(&search) || try_process_memory(&search)))
 		return image;
-	if (!*mapped->build_id && !mapped->inode && !mapped->is_checked_later)
+	if (!*mapped->build_id && !mapped->inode && !mapped->size_on_disk &&
+	    !mapped->is_checked_later)
 		image->problem = xstrdup("the recording does not say which build it was");
 	else
 		image->problem =

@@ -11,6 +11,7 @@ struct mapped_file {
 	uint64_t inode;	      // 0 if unknown
 	uint64_t generation;  // of the inode; 0 if unknown
 	uint64_t start, size;
+	uint64_t size_on_disk, mtime_ns; // what a session knows of a file without a build ID
 	uint64_t
 		mapped_ns; // the real time of the mapping; 0 if the inode is certainly in use still
 	uint32_t pid;	   // 0 unless the process is on this machine now

@@ -160,6 +160,16 @@ static bool decode_columns(struct cursor *bytes, enum table_id table,
 	return any; // no row is all zeros, so each takes at least a byte
 }
 
+// Hosts may have one file at different paths.
+static void take_first_path(struct map *builds, struct image_row *image)
+{
+	if (!builds || image->kind != IMAGE_FILE || !image->build_id || !image->path)
+		return;
+	if (!map_get(builds, image->build_id))
+		map_put(builds, image->build_id, image->path);
+	image->path = map_get(builds, image->build_id);
+}
+
 static bool add_row(struct profile *profile, enum table_id table, struct translation *translation,
 		    char *row)
 {
@@ -173,6 +183,8 @@ static bool add_row(struct profile *profile, enum table_id table, struct transla
 	}
 	if (table == TABLE_SHAPE && ((struct shape *)row)->slot > ENTRY_VALUES)
 		return false;
+	if (table == TABLE_IMAGE)
+		take_first_path(translation->builds, (struct image_row *)row);
 	// Queries merge contexts by function in any case, so equal nodes need not be found here.
 	struct intern *rows = &profile->tables[table];
 	vec_push(&translation->ids[table],

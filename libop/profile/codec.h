@@ -3,6 +3,7 @@
 #pragma once
 
 #include "libop/base/bytes.h"
+#include "libop/base/map.h"
 #include "libop/profile/profile.h"
 
 // How many rows of each table of a profile have been written. Zeroed: none.
@@ -17,6 +18,8 @@ void codec_encode_entries(const struct entry *entries, size_t count, byte_vec *o
 // The ids that a part's rows have in the profile that they are read into. Zeroed: no rows yet.
 struct translation {
 	id_vec ids[TABLES];
+	struct map
+		*builds; // unless NULL, files of one build ID are one image, which this remembers
 };
 
 void translation_free(struct translation *translation);

@@ -70,6 +70,8 @@ struct task {
 	uint32_t pid, tid;
 	uint32_t process_name, thread_name, cgroup; // strings
 	uint32_t application;			    // image
+	uint32_t rank;				    // in a parallel job, plus 1; otherwise 0
+	uint32_t host;				    // string; of a rank
 };
 
 enum metric_flag {
@@ -194,6 +196,8 @@ struct fact {
 #define FACT_NOTE "note" // a sentence that every report passes on
 #define FACT_COMMAND "command"
 #define FACT_HOST "host"
+#define FACT_SOURCE \
+	"source" // a fingerprint; '>' if the file is newer than its binary, else ' '; its path
 #define FACT_KERNEL "kernel"
 #define FACT_CPU "cpu"
 #define FACT_MHZ "mhz"

@@ -33,6 +33,8 @@ const struct schema schemas[TABLES] = {
 		STRING(task, thread_name),
 		STRING(task, cgroup),
 		ID(task, application, PLAIN, IMAGE),
+		NUMBER(task, rank, PLAIN),
+		STRING(task, host),
 	}},
 	[TABLE_METRIC] = {sizeof(struct metric), {
 		STRING(metric, name),

@@ -46,6 +46,22 @@ const char *label_plain(struct labels *labels, uint32_t function)
 	return cached_label(labels, &labels->plain, function);
 }
 
+char *label_across_builds(const char *label)
+{
+	static const char *const clones[] = {".llvm.", ".lto_priv.", ".constprop.", ".isra.",
+					     ".part.", ".cold.",     ".__uniq."};
+	char *name = xstrdup(label);
+	for (size_t i = 0; strchr(name, '.') && i < ARRAY_SIZE(clones); i++) {
+		for (char *at = name; (at = strstr(at, clones[i]));) {
+			at += strlen(clones[i]) - 1;
+			const char *rest = at + 1 + strspn(at + 1, "0123456789");
+			if (rest > at + 1)
+				memmove(at, rest, strlen(rest) + 1);
+		}
+	}
+	return name;
+}
+
 const char *label_path(const struct labels *labels, uint32_t path)
 {
 	const char *text = profile_string(labels->profile, path);

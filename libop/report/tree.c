@@ -157,30 +157,38 @@ struct keyed {
 	uint32_t id, unused;
 };
 
-static void find_order(struct tree *tree)
+void nodes_in_order(const struct intern *nodes, const uint64_t *weights, id_vec *order)
 {
-	size_t count = tree->nodes.count;
+	size_t count = nodes->count;
 	autovec VEC(struct keyed) lightest = {0};
 	for (uint32_t id = count - 1; id; id--)
-		vec_push(&lightest, {.key = tree_weight(tree, id), .id = id});
+		vec_push(&lightest, {.key = weights[id], .id = id});
 	vec_sort_by_key(&lightest);
 	autofree uint32_t *first_child = xcalloc(count, sizeof(uint32_t)),
 			  *next = xcalloc(count, sizeof(uint32_t));
 	vec_each (item, &lightest) {
-		uint32_t parent = tree_node(tree, item->id)->parent;
-		next[item->id] = first_child[parent];
-		first_child[parent] = item->id;
+		const uint32_t *parent = intern_row(nodes, item->id);
+		next[item->id] = first_child[*parent];
+		first_child[*parent] = item->id;
 	}
 	for (uint32_t id = first_child[0]; id;) {
-		vec_push(&tree->order, id);
+		vec_push(order, id);
 		if (first_child[id]) {
 			id = first_child[id];
 			continue;
 		}
 		while (id && !next[id])
-			id = tree_node(tree, id)->parent;
+			id = *(const uint32_t *)intern_row(nodes, id);
 		id = next[id];
 	}
+}
+
+static void find_order(struct tree *tree)
+{
+	autofree uint64_t *weights = xcalloc(tree->nodes.count, sizeof(*weights));
+	for (uint32_t id = 1; id < tree->nodes.count; id++)
+		weights[id] = tree_weight(tree, id);
+	nodes_in_order(&tree->nodes, weights, &tree->order);
 }
 
 void tree_open(struct tree *tree, const struct query *query, struct tree_options options)

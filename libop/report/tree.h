@@ -37,6 +37,8 @@ void tree_build(struct tree *tree, const struct query *query, struct tree_option
  */
 void tree_invert(struct tree *tree, const struct tree *from, double least_percent);
 void tree_deinit(struct tree *tree);
+// Lists any nodes whose rows begin with their parent's id: depth first, heaviest first.
+void nodes_in_order(const struct intern *nodes, const uint64_t *weights, id_vec *order);
 
 // An empty tree, for a view that only needs to tell contexts apart by their functions.
 void tree_open(struct tree *tree, const struct query *query, struct tree_options options);

@@ -3,10 +3,11 @@
 #pragma once
 
 #include "libop/report/group.h"
+#include "libop/report/originals.h"
 #include "libop/report/table.h"
 #include "libop/report/tree.h"
 
-enum format { FORMAT_TEXT, FORMAT_CSV, FORMAT_JSON, FORMAT_FOLDED, FORMATS };
+enum format { FORMAT_TEXT, FORMAT_CSV, FORMAT_JSON, FORMATS };
 
 enum grouping {
 	GROUP_LEVEL,
@@ -20,10 +21,13 @@ enum grouping {
 struct view {
 	enum grouping grouping; // of memory accesses, or of pairs
 	FILE *out;
+	const char *path;		    // of `out`; NULL for standard output
+	const struct query *baseline;	    // what the query is compared with, or NULL
+	const struct original_paths *paths; // for a view that shows code
 	enum format format;
 	struct sort_order order;
 	double threshold; // percent
-	bool threshold_given, by_time;
+	bool threshold_given, by_time, no_source;
 	bool details, debug_info, show_address, accumulated, global_percent, no_header;
 	unsigned lines, width; // of the screen that a tree should fit; width 0 if there is none
 	string_vec notes;      // see view_notes
@@ -46,8 +50,6 @@ void view_schedule(const struct view *view, const struct query *query);
 void view_redundancy(const struct view *view, const struct query *query);
 void view_reuse(const struct view *view, const struct query *query);
 void view_ibs(const struct view *view, const struct query *query);
-
-void view_folded(const struct view *view, const struct query *query);
 
 // What a reader of any view must know: what was lost, damaged, cut short or left out.
 void view_notes(const struct query *query, string_vec *notes);

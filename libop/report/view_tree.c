@@ -1,10 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* The calling-context tree, from the top or from the sampled functions, and folded stacks. */
-#include <inttypes.h>
-
-#include "libop/base/bytes.h"
+/* The calling-context tree, from the top or from the sampled functions. */
 #include "libop/base/sort.h"
-#include "libop/base/text.h"
 #include "libop/report/tree_text.h"
 
 static void write_amounts(struct table *table, const struct tree *tree, uint32_t id, size_t series,
@@ -83,32 +79,4 @@ void view_callers(const struct view *view, const struct query *query)
 		    view->threshold_given || view->format != FORMAT_TEXT ? view->threshold
 									 : TREE_LEAST_PERCENT);
 	write_tree(view, &inverted);
-}
-
-void view_folded(const struct view *view, const struct query *query)
-{
-	cleanup(tree_deinit) struct tree tree;
-	tree_build(&tree, query, (struct tree_options){.inlined = true, .by_name = true});
-	autostrings string_vec escaped = {0}; // by function; 0 is the process
-	vec_extend(&escaped, profile_count(query->profile, TABLE_FUNCTION));
-	autovec byte_vec line = {0};
-	autovec VEC(size_t) ends = {0}; // of each frame in the line
-	vec_each (id, &tree.order) {
-		uint32_t function = tree_function(&tree, *id);
-		if (!function || !escaped.at[function]) {
-			free(escaped.at[function]);
-			escaped.at[function] = text_escape(tree_label(&tree, *id), ESCAPE_FOLDED);
-		}
-		ends.count = MIN(ends.count, tree_node(&tree, *id)->depth);
-		line.count = ends.count ? ends.at[ends.count - 1] : 0;
-		bytes_put(&line, ";", ends.count > 0);
-		bytes_put(&line, escaped.at[function], strlen(escaped.at[function]));
-		vec_push(&ends, line.count);
-		uint64_t weight = tree_self(&tree, *id)->weight;
-		if (weight &&
-		    percent_of(weight, tree_node(&tree, 0)->amounts->weight) >= view->threshold) {
-			fwrite(line.at, 1, line.count, view->out);
-			fprintf(view->out, " %" PRIu64 "\n", weight);
-		}
-	}
 }

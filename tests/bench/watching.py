@@ -24,6 +24,8 @@ from common import (
 from exact import small_workloads
 
 HELD_OUT = ("xz", "perl")  # nothing was tuned on these
+# Three times the default rate: as many observations as a run three times as long.
+WATCH = ["operf", "--redundancy", "-F", 381]
 PERL = "my %h; for my $i (1..150000) { $h{$i * 7919 % 5003} .= substr(sprintf('%x', $i), -1) } print scalar keys %h"
 
 
@@ -51,7 +53,7 @@ def planted() -> Iterator[list[object]]:
     for name, words in ("8 KB", 1000), ("1 MB", 125_000), ("64 MB", 8_000_000):
         row: list[object] = [name]
         for percent in 0, 25, 50, 75, 100:
-            measure(["operf", "--redundancy", program("planted"), "loads", percent, words, 3000])
+            measure([*WATCH, program("planted"), "loads", percent, words, 3000])
             row.append(f"{fraction(report('--redundancy')):.1f}")
         yield row
 
@@ -74,7 +76,7 @@ def accuracy() -> Iterator[list[object]]:
         exact = report("--redundancy=function")
         runs = round(4 / measure(command).wall)
         script = f'for i in $(seq {runs}); do "$@"; done'
-        measure(["operf", "--redundancy", "sh", "-c", script, "sh", *command])
+        measure([*WATCH, "sh", "-c", script, "sh", *command])
         sampled = report("--redundancy=function")
         errors.append(abs(fraction(sampled) - fraction(exact)))
         yield [

@@ -4,7 +4,7 @@ import pytest
 
 
 def watch(lab, *command):
-    done = lab.run("operf", *command, status=None)
+    done = lab.run("operf", "-F", 397, *command, status=None)
     if "set a hardware watchpoint" in done.stderr:
         pytest.skip("this machine has no hardware watchpoints")
     assert done.returncode == 0, done.stderr

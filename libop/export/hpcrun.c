@@ -1,0 +1,11 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+#include "libop/export/export.h"
+
+static struct error *write_hpcrun(const struct view *view, const struct query *query)
+{
+	(void)view, (void)query;
+	return error_new("--format=hpcrun is not written yet");
+}
+
+const struct exporter export_hpcrun = {.write = write_hpcrun,
+				       .query = {TOP_DOWN, .whole_stacks = true}};

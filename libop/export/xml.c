@@ -1,0 +1,10 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+#include "libop/export/export.h"
+
+static struct error *write_xml(const struct view *view, const struct query *query)
+{
+	(void)view, (void)query;
+	return error_new("--format=xml is not written yet");
+}
+
+const struct exporter export_xml = {.write = write_xml, .query = {TOP_DOWN, .whole_stacks = true}};

@@ -1,0 +1,98 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+#include "libop/report/difference.h"
+
+#include <math.h>
+
+// Of a two-sided test at 1%: a report has many rows, and at 5% one in twenty would seem changed.
+#define CRITICAL_Z 2.576
+
+struct change change_between(const struct amount part[SIDES], const struct amount whole[SIDES],
+			     bool exact)
+{
+	struct change change = {.before = percent_of(part[BEFORE].weight, whole[BEFORE].weight),
+				.after = percent_of(part[AFTER].weight, whole[AFTER].weight)};
+	double before = (double)MAX(whole[BEFORE].samples, 1),
+	       after = (double)MAX(whole[AFTER].samples, 1);
+	double pooled = (change.before * before + change.after * after) / (before + after) / 100;
+	double spread = 1 / before + 1 / after;
+	// The test of two proportions, with Yates's correction for few samples.
+	change.is_noise =
+		!exact && fabs(change.after - change.before) / 100 - spread / 2 <=
+				  CRITICAL_Z * sqrt(fmax(pooled * (1 - pooled), 0) * spread);
+	return change;
+}
+
+bool queries_are_exact(const struct query *before, const struct query *after)
+{
+	return profile_fact(before->profile, FACT_EXACT) &&
+	       profile_fact(after->profile, FACT_EXACT);
+}
+
+// The one process that a tree has, or 0.
+static uint32_t only_process(const struct tree *tree)
+{
+	uint32_t found = 0;
+	for (uint32_t id = 1; id < tree->nodes.count; id++) {
+		if (tree_node(tree, id)->parent)
+			continue;
+		if (found || tree->inverted)
+			return 0;
+		found = id;
+	}
+	return found;
+}
+
+static void add_side(struct difference *difference, enum side side, const struct tree *tree,
+		     const char *process)
+{
+	autofree uint32_t *placed = xcalloc(tree->nodes.count, sizeof(*placed));
+	autofree uint32_t *names =
+		xcalloc(profile_count(tree->query->profile, TABLE_FUNCTION), sizeof(*names));
+	difference_node(difference, 0)->total[side] = *tree_node(tree, 0)->amounts;
+	for (uint32_t id = 1; id < tree->nodes.count; id++) {
+		const struct tree_node *from = tree_node(tree, id);
+		uint32_t function = tree_function(tree, id);
+		if (!function || !names[function]) {
+			autofree char *name =
+				function ? label_across_builds(tree_label(tree, id))
+					 : xstrdup(process ? process : tree_label(tree, id));
+			names[function] = strtab_add(&difference->names, name);
+		}
+		// A root without a name would have the key of node 0.
+		uint32_t name =
+			names[function] ? names[function] : strtab_add(&difference->names, "?");
+		placed[id] =
+			intern_add(&difference->nodes, (uint32_t[]){placed[from->parent], name});
+		struct difference_node *node = difference_node(difference, placed[id]);
+		node->depth = from->depth;
+		node->source[side] = node->source[side] ? node->source[side] : id;
+		amounts_add(&node->total[side], from->amounts, 1);
+		amounts_add(&node->self[side], tree_self(tree, id), 1);
+	}
+}
+
+void difference_build(struct difference *difference, const struct tree *before,
+		      const struct tree *after)
+{
+	*difference = (struct difference){.exact = queries_are_exact(before->query, after->query)};
+	strtab_init(&difference->names);
+	intern_init(&difference->nodes, sizeof(struct difference_node), 2 * sizeof(uint32_t));
+	uint32_t process = only_process(before) ? only_process(after) : 0;
+	add_side(difference, BEFORE, before, process ? tree_label(after, process) : NULL);
+	add_side(difference, AFTER, after, NULL);
+	autofree uint64_t *weights = xcalloc(difference->nodes.count, sizeof(*weights));
+	for (uint32_t id = 1; id < difference->nodes.count; id++) {
+		const struct difference_node *node = difference_node(difference, id);
+		struct change change =
+			difference_change(difference, after->inverted ? node->self : node->total);
+		weights[id] = (uint64_t)(MAX(change.before, change.after) * 1e9);
+	}
+	nodes_in_order(&difference->nodes, weights, &difference->order);
+}
+
+void difference_deinit(struct difference *difference)
+{
+	strtab_deinit(&difference->names);
+	intern_deinit(&difference->nodes);
+	vec_free(&difference->order);
+}

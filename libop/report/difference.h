@@ -1,0 +1,58 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/*
+ * The difference between two profiles, in the first event that each shows. They may be of
+ * different builds, so functions are matched by name.
+ */
+#pragma once
+#include "libop/report/tree.h"
+
+enum side { BEFORE, AFTER, SIDES };
+
+struct change {
+	double before, after; // shares of their profiles, in percent
+	bool is_noise;	      // two samplings of one run would often differ by as much
+};
+
+// How a part's share of the whole has changed. Counts that are exact have no noise.
+struct change change_between(const struct amount part[SIDES], const struct amount whole[SIDES],
+			     bool exact);
+// Whether both counted, and neither sampled.
+bool queries_are_exact(const struct query *before, const struct query *after);
+
+struct difference_node {
+	uint32_t parent; // 0 for a root
+	uint32_t name;
+	uint32_t depth;
+	uint32_t source[SIDES]; // a node of each tree that it stands for, or 0
+	struct amount total[SIDES], self[SIDES];
+};
+
+struct difference {
+	struct strtab names;
+	struct intern nodes; // node 0 is the parent of the roots, and has the totals
+	id_vec order;	     // depth first, heaviest first
+	bool exact;
+};
+
+// Both trees are top-down, or both inverted. If each has one process, those are matched.
+void difference_build(struct difference *difference, const struct tree *before,
+		      const struct tree *after);
+void difference_deinit(struct difference *difference);
+
+static inline struct difference_node *difference_node(const struct difference *difference,
+						      uint32_t id)
+{
+	return intern_row(&difference->nodes, id);
+}
+
+static inline const char *difference_label(const struct difference *difference, uint32_t id)
+{
+	return strtab_get(&difference->names, difference_node(difference, id)->name);
+}
+
+// For a node's `total` or `self`.
+static inline struct change difference_change(const struct difference *difference,
+					      const struct amount part[SIDES])
+{
+	return change_between(part, difference_node(difference, 0)->total, difference->exact);
+}
