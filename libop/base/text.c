@@ -63,11 +63,16 @@ static int printable_length(const uint8_t *text)
 		return *text >= ' ' && *text != 0x7f;
 	ucs4_t character;
 	int length = u8_strmbtouc(&character, text);
-	return length > 0 && character >= 0xa0 ? length : 0;
+	// XML has no U+FFFE or U+FFFF.
+	return length > 0 && character >= 0xa0 && (character | 1) != 0xffff ? length : 0;
 }
 
 static const char *substitute(uint8_t character, enum escape escape)
 {
+	static const char *const entities[] = {
+		['"'] = "&quot;", ['&'] = "&amp;", ['<'] = "&lt;", ['>'] = "&gt;"};
+	if (escape == ESCAPE_XML)
+		return character < ARRAY_SIZE(entities) ? entities[character] : NULL;
 	if (character == ';' && escape == ESCAPE_FOLDED)
 		return ":";
 	if (character == '"' && escape >= ESCAPE_CSV)

@@ -17,6 +17,8 @@ char *text_from_size(uint64_t bytes);			  // "512 KiB"
 enum escape {
 	ESCAPE_TERMINAL, // control characters and invalid UTF-8 become \xNN
 	ESCAPE_FOLDED,	 // the same, and ';' becomes ':'
+	ESCAPE_XML,	 // as for a terminal, with entities: for content, or an attribute in double
+			 // quotes
 	ESCAPE_CSV,	 // a quoted field that no spreadsheet takes for a formula
 	ESCAPE_JSON,	 // a quoted string
 };
