@@ -328,6 +328,8 @@ libop_a_SOURCES = \
 	libop/report/library.c \
 	libop/report/originals.c \
 	libop/report/originals.h \
+	libop/report/outline.c \
+	libop/report/outline.h \
 	libop/report/pairs.c \
 	libop/report/pairs.h \
 	libop/report/query.c \
@@ -344,22 +346,23 @@ libop_a_SOURCES = \
 	libop/report/things.h \
 	libop/report/tree.c \
 	libop/report/tree.h \
-	libop/report/tree_text.c \
-	libop/report/tree_text.h \
 	libop/report/view.c \
 	libop/report/view.h \
 	libop/report/view_callgraph.c \
 	libop/report/view_data.c \
 	libop/report/view_ibs.c \
 	libop/report/view_images.c \
+	libop/report/view_imbalance.c \
 	libop/report/view_memory.c \
 	libop/report/view_redundancy.c \
 	libop/report/view_reuse.c \
 	libop/report/view_schedule.c \
 	libop/report/view_sharing.c \
 	libop/report/view_summary.c \
+	libop/report/view_symbol_changes.c \
 	libop/report/view_symbols.c \
 	libop/report/view_tree.c \
+	libop/report/view_tree_changes.c \
 	libop/stream/data_source.c \
 	libop/stream/data_source.h \
 	libop/stream/order.c \
@@ -457,6 +460,8 @@ libcli_a_SOURCES = \
 	utils/exact.h \
 	utils/reading.c \
 	utils/reading.h \
+	utils/report_options.c \
+	utils/report_options.h \
 	utils/supervise.c \
 	utils/supervise.h \
 	utils/terminal.c \

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include "utils/reading.h"
 
+#include <errno.h>
 #include <sys/stat.h>
 
 #include "libop/base/clock.h"
@@ -30,10 +31,31 @@ static const struct argp_option options[] = {
 	{0},
 };
 
+#define BRACES_USAGE \
+	"write a difference as: opreport -l { session:previous } { }, with spaces around each brace"
+
+// Whether the word was a brace, or two.
+static bool take_braces(struct reading *reading, const char *word)
+{
+	if (*word != '{' && !equal(word, "}"))
+		return false;
+	if (reading->side == TAKES_NO_BRACES)
+		cli_check(error_new("only opreport compares profiles with { } { }"));
+	for (const char *brace = word; *brace; brace++)
+		if (reading->braces == 4 || *brace != "{}"[reading->braces++ % 2])
+			cli_check(error_new("'%s' is out of place; " BRACES_USAGE, word));
+	return true;
+}
+
 static error_t parse_option(int key, char *argument, struct argp_state *state)
 {
 	struct reading *reading = state->input;
 	struct time_range *times = &reading->selection.times;
+	if (key == ARGP_KEY_ARG && take_braces(reading, argument))
+		return 0;
+	if (reading->braces % 2 && (reading->braces == 1) != (reading->side == TAKES_FIRST) &&
+	    argument)
+		return 0;
 	switch (key) {
 	case KEY_SESSION_DIR:
 		reading->directory = argument;
@@ -48,6 +70,8 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 			key == KEY_TO && strchr(argument, ':') && !strchr(argument, '-');
 		return 0;
 	case ARGP_KEY_END:
+		if (reading->braces % 4)
+			cli_check(error_new("a brace is missing; " BRACES_USAGE));
 		times->last_us += reading->ends_by_time_of_day && times->last_us < times->first_us
 					  ? DAY_US
 					  : 0;
@@ -83,6 +107,7 @@ void reading_init(struct reading *reading)
 
 void reading_deinit(struct reading *reading)
 {
+	free(reading->archived);
 	labels_deinit(&reading->labels);
 	reader_deinit(&reading->reader);
 	selection_deinit(&reading->selection);
@@ -91,9 +116,24 @@ void reading_deinit(struct reading *reading)
 	strings_free(&reading->paths.base_directories);
 }
 
-struct error *reading_open(struct reading *reading)
+static struct error *enter_archive(struct reading *reading)
+{
+	const string_vec *archives = &reading->selection.archives;
+	if (archives->count > 1)
+		return error_new("name one archive: at a time, or compare two with { } { }");
+	reading->paths.binaries.root = archives->at[0];
+	reading->directory = reading->archived = concat(archives->at[0], SESSION_SYSTEM_DIR, NULL);
+	return access(reading->directory, F_OK) == 0
+		       ? NULL
+		       : error_append(error_os(errno, "read %s", reading->directory),
+				      "; archive: names a directory that 'oparchive -o' made");
+}
+
+struct error *reading_locate(struct reading *reading)
 {
 	struct stat status;
+	if (reading->selection.archives.count && !reading->archived)
+		TRY(enter_archive(reading));
 	if (!reading->directory) {
 		reading->directory =
 			stat(SESSION_LOCAL_DIR, &status) == 0 && S_ISDIR(status.st_mode)
@@ -102,9 +142,16 @@ struct error *reading_open(struct reading *reading)
 		autofree char *real = realpath(reading->directory, NULL);
 		autofree char *shown =
 			text_escape(real ? real : reading->directory, ESCAPE_TERMINAL);
-		fprintf(stderr, "Using %s/samples/ for samples directory.\n", shown);
+		if (!reading->is_quiet)
+			fprintf(stderr, "Using %s/samples/ for samples directory.\n", shown);
 	}
 	access_raise_limits(); // each part stays open
+	return NULL;
+}
+
+struct error *reading_open(struct reading *reading)
+{
+	TRY(reading_locate(reading));
 	reader_init(&reading->reader, reading->selection.times);
 	TRY(selection_read(&reading->selection, reading->directory, &reading->reader));
 	const struct profile *profile = &reading->reader.profile;

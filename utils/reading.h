@@ -6,12 +6,16 @@
 #include "utils/cli.h"
 
 struct reading {
+	// In "COMMON { A } { B }", it is of COMMON and one of the two.
+	enum { TAKES_NO_BRACES, TAKES_FIRST, TAKES_SECOND } side;
+	unsigned braces;       // how many there were
+	char *archived;	       // the session directory in an archive
 	const char *directory; // NULL to look in the usual places
 	struct original_paths paths;
 	struct selection selection;
 	struct reader reader;
 	struct labels labels;
-	bool verbose, ends_by_time_of_day;
+	bool is_quiet, verbose, ends_by_time_of_day;
 };
 
 // The options for sessions, times and binaries, and the specification. Its input is a
@@ -20,6 +24,8 @@ extern const struct argp reading_argp;
 
 void reading_init(struct reading *reading);
 void reading_deinit(struct reading *reading);
+// Settles `directory`, as reading_open does before it reads.
+struct error *reading_locate(struct reading *reading);
 struct error *reading_open(struct reading *reading);
 // Why a query has no samples.
 struct error *reading_explain_empty(const struct query *query);

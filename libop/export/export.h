@@ -6,6 +6,7 @@
 struct exporter {
 	struct error *(*write)(const struct view *view, const struct query *query);
 	struct query_options query;
+	bool has_columns;  // is another form of -l, -d and -c, and takes their queries
 	bool is_binary;	   // and so is not written to a terminal
 	bool is_directory; // writes files in view->path, and nothing to view->out
 	bool one_event;	   // holds the first of the events that are shown

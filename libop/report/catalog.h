@@ -17,6 +17,7 @@ enum view_kind {
 	VIEW_SCHEDULE,
 	VIEW_REDUNDANCY,
 	VIEW_REUSE,
+	VIEW_IMBALANCE,
 	VIEW_KINDS
 };
 
@@ -26,6 +27,7 @@ struct view_entry {
 	bool oprofile_layout; // has a column for each event, thread or CPU, and no room for notes
 	struct query_options query;
 	const char *lacking; // what a session has none of if the query's series is not there
+	void (*compare)(const struct view *view, const struct query *query); // or NULL
 };
 
 extern const struct view_entry view_catalog[VIEW_KINDS];

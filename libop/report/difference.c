@@ -3,6 +3,8 @@
 
 #include <math.h>
 
+#include "libop/report/view.h"
+
 // Of a two-sided test at 1%: a report has many rows, and at 5% one in twenty would seem changed.
 #define CRITICAL_Z 2.576
 
@@ -26,6 +28,17 @@ bool queries_are_exact(const struct query *before, const struct query *after)
 {
 	return profile_fact(before->profile, FACT_EXACT) &&
 	       profile_fact(after->profile, FACT_EXACT);
+}
+
+void difference_table(struct table *table, const char *prefix, const struct amount part[SIDES],
+		      const struct amount whole[SIDES], bool exact)
+{
+	for (enum side side = 0; side < SIDES; side++) {
+		autofree char *own = concat(prefix, side == BEFORE ? "before_" : "after_", NULL);
+		table_amount(table, own, "", part[side], whole[side].weight);
+	}
+	autofree char *name = concat(prefix, "within_noise", NULL);
+	table_flag(table, name, change_between(part, whole, exact).is_noise);
 }
 
 // The one process that a tree has, or 0.

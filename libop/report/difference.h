@@ -4,6 +4,7 @@
  * different builds, so functions are matched by name.
  */
 #pragma once
+#include "libop/report/table.h"
 #include "libop/report/tree.h"
 
 enum side { BEFORE, AFTER, SIDES };
@@ -18,6 +19,10 @@ struct change change_between(const struct amount part[SIDES], const struct amoun
 			     bool exact);
 // Whether both counted, and neither sampled.
 bool queries_are_exact(const struct query *before, const struct query *after);
+
+// The samples, weight and percent of each side, and within_noise, as fields with a prefix.
+void difference_table(struct table *table, const char *prefix, const struct amount part[SIDES],
+		      const struct amount whole[SIDES], bool exact);
 
 struct difference_node {
 	uint32_t parent; // 0 for a root

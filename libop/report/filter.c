@@ -52,6 +52,9 @@ static bool match_task(const struct selection *selection, const struct profile *
 {
 	return numbers_allow(&selection->tgids, task->pid) &&
 	       numbers_allow(&selection->tids, task->tid) &&
+	       (!selection->ranks.count ||
+		(task->rank && numbers_allow(&selection->ranks, task->rank - 1))) &&
+	       hosts_allow(&selection->hosts, profile_string(profile, task->host)) &&
 	       allows_process(&selection->processes, profile, task) &&
 	       allows_cgroup(&selection->cgroups, profile_string(profile, task->cgroup));
 }

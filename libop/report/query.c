@@ -84,6 +84,11 @@ static struct error *no_such_event(const struct query *query)
 		*list ? "; the session has " : "", list);
 }
 
+static bool names_metrics(const struct selection *selection)
+{
+	return selection->events.count || selection->counts.count || selection->unit_masks.count;
+}
+
 static struct error *choose_series(struct scan *scan, const struct selection *selection)
 {
 	struct query *query = scan->query;
@@ -114,8 +119,7 @@ static struct error *choose_series(struct scan *scan, const struct selection *se
 	}
 	scan->every_sample =
 		query->options.every_sample && !selection->events.count && query->shown.count;
-	bool narrowed =
-		selection->events.count || selection->counts.count || selection->unit_masks.count;
+	bool narrowed = names_metrics(selection);
 	if ((query->shown.count && !refused) ||
 	    (!narrowed && (!unavailable || query->options.every_sample)))
 		return NULL;
@@ -165,6 +169,8 @@ static void add_to_cell(struct query *query, const struct entry *entry, uint32_t
 				   [AXIS_PROCESS] = task->pid,
 				   [AXIS_THREAD] = task->tid,
 				   [AXIS_CPU] = entry->cpu - 1,
+				   [AXIS_RANK] = task->rank - 1,
+				   [AXIS_HOST] = task->host,
 				   [AXIS_OBJECT] = query->options.axis == AXIS_OBJECT
 							   ? things_of_entry(query->things, entry)
 							   : 0};
@@ -245,6 +251,25 @@ void query_visit_series(const struct query *query, const char *name, entry_fn vi
 void query_visit(const struct query *query, entry_fn visit, void *context)
 {
 	query_visit_series(query, NULL, visit, context);
+}
+
+static void visit_all(void *context, const struct entry *entries, size_t count)
+{
+	struct scan *scan = context;
+	bool narrowed = names_metrics(scan->query->selection);
+	for (const struct entry *entry = entries; entry < entries + count; entry++) {
+		const struct shape_plan *plan = plan_of(scan, entry->shape);
+		if (plan->is_counter || ((!narrowed || plan->uses.count) && entry->node &&
+					 filter_passes(&scan->filter, entry)))
+			scan->visit(scan->context, entry);
+	}
+}
+
+void query_visit_all(const struct query *query, entry_fn visit, void *context)
+{
+	query->scan->visit = visit;
+	query->scan->context = context;
+	reader_scan(query->reader, visit_all, query->scan);
 }
 
 static void sum_series(struct scan *scan)
@@ -379,7 +404,10 @@ char *query_group_label(const struct query *query, uint32_t group)
 	static const char *const tags[] = {[AXIS_NONE] = "",
 					   [AXIS_PROCESS] = "tgid",
 					   [AXIS_THREAD] = "tid",
-					   [AXIS_CPU] = "cpu"};
+					   [AXIS_CPU] = "cpu",
+					   [AXIS_RANK] = "rank"};
+	if (query->options.axis == AXIS_HOST)
+		return concat("host:", profile_string(query->profile, group), NULL);
 	if (query->options.axis == AXIS_OBJECT)
 		return concat("object:", group ? thing_name(query->things, group) : "none", NULL);
 	return format_text("%s:%d", tags[query->options.axis], (int32_t)group);

@@ -33,11 +33,11 @@ struct series {
 	struct amount total;  // of the entries that pass the filter
 };
 
-enum axis { AXIS_NONE, AXIS_PROCESS, AXIS_THREAD, AXIS_CPU, AXIS_OBJECT };
+enum axis { AXIS_NONE, AXIS_PROCESS, AXIS_THREAD, AXIS_CPU, AXIS_OBJECT, AXIS_RANK, AXIS_HOST };
 
 struct column_of {
 	uint32_t series; // its position among those shown
-	uint32_t group;	 // the process, thread, CPU or data object
+	uint32_t group;	 // the process, thread, CPU, data object, rank or host
 };
 
 struct query_column {
@@ -98,6 +98,9 @@ void query_visit(const struct query *query, entry_fn visit, void *context);
 
 // The same for the entries of a metric that need not be shown.
 void query_visit_series(const struct query *query, const char *name, entry_fn visit, void *context);
+
+// And for all that the selection allows, in any metric unless it names some, with the counters.
+void query_visit_all(const struct query *query, entry_fn visit, void *context);
 
 static inline const struct series *query_shown(const struct query *query, size_t position)
 {

@@ -8,7 +8,7 @@
 #include "libop/base/text.h"
 #include "libop/report/labels.h"
 
-enum value_kind { VALUE_TEXT, VALUE_PATH, VALUE_NUMBER, VALUE_LEVEL };
+enum value_kind { VALUE_TEXT, VALUE_PATH, VALUE_NUMBER, VALUE_LEVEL, VALUE_WHOLE };
 
 static const struct tag {
 	const char *name;
@@ -20,6 +20,7 @@ static const struct tag {
 	{"lib-image:", offsetof(struct selection, libraries), VALUE_PATH},
 	{"image-exclude:", offsetof(struct selection, excluded_images), VALUE_PATH},
 	{"lib-image-exclude:", offsetof(struct selection, excluded_libraries), VALUE_PATH},
+	{"archive:", offsetof(struct selection, archives), VALUE_WHOLE},
 	{"session:", offsetof(struct selection, sessions), VALUE_TEXT},
 	{"session-exclude:", offsetof(struct selection, excluded_sessions), VALUE_TEXT},
 	{"event:", offsetof(struct selection, events), VALUE_TEXT},
@@ -28,6 +29,8 @@ static const struct tag {
 	{"tgid:", offsetof(struct selection, tgids), VALUE_NUMBER},
 	{"tid:", offsetof(struct selection, tids), VALUE_NUMBER},
 	{"cpu:", offsetof(struct selection, cpus), VALUE_NUMBER},
+	{"rank:", offsetof(struct selection, ranks), VALUE_NUMBER},
+	{"host:", offsetof(struct selection, hosts), VALUE_TEXT},
 	{"process:", offsetof(struct selection, processes), VALUE_TEXT},
 	{"cgroup:", offsetof(struct selection, cgroups), VALUE_TEXT},
 	{"object:", offsetof(struct selection, objects), VALUE_TEXT},
@@ -48,6 +51,7 @@ void selection_deinit(struct selection *selection)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(tags); i++)
 		strings_free(tag_list(selection, &tags[i]));
+	strings_free(&selection->words);
 	strings_free(&selection->symbols);
 	strings_free(&selection->excluded_symbols);
 }
@@ -77,6 +81,12 @@ bool globs_match(const string_vec *globs, const char *text)
 	return false;
 }
 
+bool hosts_allow(const string_vec *globs, const char *host)
+{
+	autofree char *brief = xstrndup(host, strcspn(host, "."));
+	return !globs->count || globs_match(globs, host) || globs_match(globs, brief);
+}
+
 bool globs_match_path(const string_vec *globs, const char *path)
 {
 	return globs_match(globs, path) || globs_match(globs, lbasename(path));
@@ -96,10 +106,7 @@ static void add_path(string_vec *list, const char *path)
 
 struct error *selection_add(struct selection *selection, const char *word)
 {
-	if (equal(word, "{") || equal(word, "}") || equal(word, "{}") ||
-	    starts_with(word, "archive:"))
-		return error_new(
-			"this oplens has neither differential profiles nor archives; a session needs no archive, since it holds its own names");
+	strings_add(&selection->words, "%s", word);
 	const struct tag *tag = tags;
 	for (size_t i = 1; i < ARRAY_SIZE(tags); i++)
 		if (strncasecmp(word, tags[i].name, strlen(tags[i].name)) == 0)
@@ -107,7 +114,7 @@ struct error *selection_add(struct selection *selection, const char *word)
 	string_vec *list = tag_list(selection, tag);
 	const char *text = word + strlen(tag->name);
 	autostrings string_vec values = {0};
-	strings_split(&values, text, ",");
+	strings_split(&values, text, tag->kind == VALUE_WHOLE ? "" : ",");
 	if (!values.count)
 		return error_new("'%s' in the profile specification has no value", word);
 	// The name of an event or a file may itself hold commas.

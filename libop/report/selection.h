@@ -6,14 +6,16 @@
 
 // Lists that are empty select everything.
 struct selection {
+	string_vec words; // as they were given
+	string_vec archives;
 	string_vec sessions, excluded_sessions;
 	string_vec any_images, applications, libraries, excluded_images,
 		excluded_libraries; // globs
 	string_vec events, counts, unit_masks;
-	string_vec tgids, tids, cpus;  // numbers and ranges
-	string_vec processes, cgroups; // globs
-	string_vec objects;	       // globs
-	string_vec levels;	       // of memory
+	string_vec tgids, tids, cpus, ranks;  // numbers and ranges
+	string_vec processes, cgroups, hosts; // globs
+	string_vec objects;		      // globs
+	string_vec levels;		      // of memory
 	string_vec symbols, excluded_symbols;
 	bool exclude_dependent;
 	struct time_range times;
@@ -29,6 +31,8 @@ struct error *selection_read(const struct selection *selection, const char *dire
 
 // Whether a list, if it is not empty, has the number or a range that holds it.
 bool numbers_allow(const string_vec *list, uint64_t number);
+// The same for globs of hosts, which answer to their names with or without the domain.
+bool hosts_allow(const string_vec *globs, const char *host);
 bool globs_match(const string_vec *globs, const char *text);
 // The same for an image: a glob without a slash is matched against the last part of the path.
 bool globs_match_path(const string_vec *globs, const char *path);

@@ -2,6 +2,7 @@
 #include "libop/report/symbol_layout.h"
 
 #include <inttypes.h>
+#include <math.h>
 
 #include "libop/base/text.h"
 
@@ -10,6 +11,7 @@ enum {
 	AMOUNT_WIDTH = 9,
 	RUNNING_WIDTH = 14,
 	RUNNING_PERCENT_WIDTH = 11,
+	CHANGE_WIDTH = 10,
 	LINE_WIDTH = 28,
 	IMAGE_WIDTH = 25
 };
@@ -80,6 +82,8 @@ void layout_write_titles(const struct symbol_layout *layout)
 		put(&pen, "%", AMOUNT_WIDTH);
 		if (view->accumulated)
 			put(&pen, "cum. %", RUNNING_PERCENT_WIDTH);
+		if (view->baseline)
+			put(&pen, "diff %", CHANGE_WIDTH);
 	}
 	if (view->debug_info)
 		put(&pen, "linenr info", LINE_WIDTH);
@@ -105,6 +109,20 @@ static uint64_t address_of(const struct profile *profile, struct row_key key)
 			 : profile_function(profile, key.function)->start;
 }
 
+// As a percentage of the old share.
+static void put_change(struct pen *pen, struct change change, bool is_gone)
+{
+	char text[32];
+	double percent = change.before ? 100 * (change.after - change.before) / change.before : 0;
+	if (is_gone || (change.after && !change.before))
+		strcpy(text, is_gone ? "---" : "+++");
+	else if (percent == 0)
+		view_percent(text, 0);
+	else
+		snprintf(text, sizeof(text), fabs(percent) <= 0.001 ? "%+7.1e" : "%+7.4f", percent);
+	put(pen, text, CHANGE_WIDTH);
+}
+
 static void put_amounts(const struct symbol_layout *layout, struct pen *pen,
 			struct layout_line line)
 {
@@ -117,10 +135,19 @@ static void put_amounts(const struct symbol_layout *layout, struct pen *pen,
 		put_number(pen, line.amounts[i].samples, AMOUNT_WIDTH);
 		if (layout->view->accumulated)
 			put_number(pen, running.samples, RUNNING_WIDTH);
-		put_percent(pen, line.amounts[i].weight, line.whole[i].weight, AMOUNT_WIDTH);
-		if (layout->view->accumulated)
+		bool is_gone = layout->query == layout->view->baseline;
+		if (is_gone)
+			put(pen, "---", AMOUNT_WIDTH);
+		else
+			put_percent(pen, line.amounts[i].weight, line.whole[i].weight,
+				    AMOUNT_WIDTH);
+		if (layout->view->accumulated && is_gone)
+			put(pen, "---", RUNNING_PERCENT_WIDTH);
+		else if (layout->view->accumulated)
 			put_percent(pen, running.weight, line.whole[i].weight,
 				    RUNNING_PERCENT_WIDTH);
+		if (line.changes)
+			put_change(pen, line.changes[i], is_gone);
 	}
 }
 

@@ -2,6 +2,7 @@
 /* The columns of OProfile's symbol tables, which the call graph shares. */
 #pragma once
 
+#include "libop/report/difference.h"
 #include "libop/report/view.h"
 
 struct symbol_layout {
@@ -20,7 +21,8 @@ void layout_write_titles(const struct symbol_layout *layout);
 struct layout_line {
 	struct row_key key; // with a frame, it is a line of details
 	const struct amount *amounts, *whole;
-	struct amount *running; // is added to, for --accumulated; may be NULL
+	struct amount *running;	      // is added to, for --accumulated; may be NULL
+	const struct change *changes; // by column, in a difference
 	const char *indent, *suffix;
 };
 

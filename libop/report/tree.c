@@ -126,6 +126,8 @@ static uint32_t root_label(const struct tree_builder *builder, const struct cell
 	const struct query *query = builder->tree->query;
 	if (builder->options.by_application)
 		return cell->key.application;
+	if (builder->options.by_group)
+		return cell->key.of.group + 1;
 	if (query->options.axis == AXIS_NONE)
 		return cell->key.process_name;
 	autofree char *group = query_group_label(query, cell->key.of.group);

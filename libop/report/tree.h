@@ -7,6 +7,7 @@
 struct tree_options {
 	bool inlined;	     // inlined functions have nodes
 	bool fold_recursion; // a function that calls itself has one node
+	bool by_group;	     // roots are the groups of the query's axis, each plus 1
 	bool by_name;	     // functions of one plain name share nodes
 	bool by_application; // roots are applications and amounts go by column; else processes and
 			     // series

@@ -93,13 +93,25 @@ void view_write_header(const struct view *view, const struct query *query)
 	if (query->options.axis == AXIS_NONE || query->shown.count != 1)
 		return;
 	vec_each (column, &query->columns) {
-		autofree char *title = query->options.axis == AXIS_OBJECT
+		autofree char *title = query->options.axis >= AXIS_OBJECT
 					       ? query_group_label(query, column->of.group)
 					       : format_text("%s %d", groups[query->options.axis],
 							     (int32_t)column->of.group);
 		view_put(view, title);
 		fputc('\n', view->out);
 	}
+}
+
+void view_write_total(const struct view *view, const struct series *series)
+{
+	view_put(view, series->name);
+	if (series->metric.flags & METRIC_BYTES)
+		fprintf(view->out, ": %" PRIu64 " bytes", series->total.weight);
+	else
+		fprintf(view->out, ": %" PRIu64 " samples", series->total.samples);
+	if (series->metric.flags & METRIC_NANOSECONDS)
+		fprintf(view->out, ", %.2f s", (double)series->total.weight / 1e9);
+	fputs(series->metric.flags & METRIC_USER_ONLY ? ", user mode only\n" : "\n", view->out);
 }
 
 static void note_unreadable_images(const struct query *query, string_vec *notes)
@@ -116,6 +128,18 @@ static void note_unreadable_images(const struct query *query, string_vec *notes)
 	}
 	if (count > MOST)
 		strings_add(notes, "%zu more images could not be read.", count - MOST);
+}
+
+static void note_missing_ranks(const struct profile *profile, string_vec *notes)
+{
+	const char *ranks = profile_fact(profile, FACT_RANKS);
+	uint64_t expected = 0, found = 0;
+	for (uint32_t position = 0; ranks && profile_next_fact(profile, FACT_RANK, &position);)
+		found++;
+	if (ranks && text_to_u64(ranks, &expected) && found < expected)
+		strings_add(notes,
+			    "Only %" PRIu64 " of the job's %" PRIu64 " ranks are in this session.",
+			    found, expected);
 }
 
 void view_notes(const struct query *query, string_vec *notes)
@@ -173,6 +197,7 @@ void view_notes(const struct query *query, string_vec *notes)
 	for (uint32_t position = 0;
 	     (note = profile_next_fact(query->profile, FACT_NOTE, &position));)
 		strings_add(notes, "%s", note);
+	note_missing_ranks(query->profile, notes);
 	note_unreadable_images(query, notes);
 }
 
@@ -205,12 +230,12 @@ void view_begin_table(const struct view *view, const struct query *query, const 
 	table_texts(table, "notes", (const char *const *)view->notes.at, view->notes.count);
 }
 
-static void write_amount(struct table *table, const char *suffix, struct amount amount,
-			 uint64_t total)
+void table_amount(struct table *table, const char *prefix, const char *suffix, struct amount amount,
+		  uint64_t total)
 {
-	autofree char *samples = concat("samples", suffix, NULL),
-		      *weight = concat("weight", suffix, NULL),
-		      *percent = concat("percent", suffix, NULL);
+	autofree char *samples = concat(prefix, "samples", suffix, NULL),
+		      *weight = concat(prefix, "weight", suffix, NULL),
+		      *percent = concat(prefix, "percent", suffix, NULL);
 	table_number(table, samples, amount.samples);
 	table_number(table, weight, amount.weight);
 	table_real(table, percent, percent_of(amount.weight, total));
@@ -222,10 +247,10 @@ void view_table_amounts(struct table *table, const struct query *query,
 	struct amount first = {0};
 	for (size_t i = 0; i < query->columns.count; i++)
 		amounts_add(&first, &amounts[i], query->columns.at[i].of.series == 0);
-	write_amount(table, "", first, query_shown(query, 0)->total.weight);
+	table_amount(table, "", "", first, query_shown(query, 0)->total.weight);
 	for (size_t i = 0; query->columns.count > 1 && i < query->columns.count; i++) {
 		autofree char *label = query_column_label(query, i),
 			      *suffix = concat(":", label, NULL);
-		write_amount(table, suffix, amounts[i], query->columns.at[i].total.weight);
+		table_amount(table, "", suffix, amounts[i], query->columns.at[i].total.weight);
 	}
 }

@@ -27,7 +27,9 @@ struct view {
 	enum format format;
 	struct sort_order order;
 	double threshold; // percent
-	bool threshold_given, by_time, no_source;
+	bool threshold_given, by_time, no_source, inclusive, callgraph;
+	char *const *arguments; // of the command, to the NULL
+	const char *merged;	// what was given to --merge
 	bool details, debug_info, show_address, accumulated, global_percent, no_header;
 	unsigned lines, width; // of the screen that a tree should fit; width 0 if there is none
 	string_vec notes;      // see view_notes
@@ -49,7 +51,12 @@ void view_sharing(const struct view *view, const struct query *query);
 void view_schedule(const struct view *view, const struct query *query);
 void view_redundancy(const struct view *view, const struct query *query);
 void view_reuse(const struct view *view, const struct query *query);
+void view_imbalance(const struct view *view, const struct query *query);
 void view_ibs(const struct view *view, const struct query *query);
+
+// These compare the query with view->baseline, which shows the same events.
+void view_symbol_changes(const struct view *view, const struct query *query);
+void view_tree_changes(const struct view *view, const struct query *query);
 
 // What a reader of any view must know: what was lost, damaged, cut short or left out.
 void view_notes(const struct query *query, string_vec *notes);
@@ -58,6 +65,8 @@ void view_notes(const struct query *query, string_vec *notes);
 
 // The CPU and the events, as OProfile begins its reports.
 void view_write_header(const struct view *view, const struct query *query);
+// An event and how much there was of it, on a line.
+void view_write_total(const struct view *view, const struct series *series);
 // Whether memory accesses are from the timer or an exact run, and so have no level or latency.
 bool view_lacks_levels(const struct query *query);
 // "timer", "exact" or "hardware".
@@ -66,7 +75,10 @@ void view_write_notes(const struct view *view);
 // Begins CSV or JSON output with the view's name, events and notes.
 void view_begin_table(const struct view *view, const struct query *query, const char *name,
 		      struct table *table);
-// The fields samples, weight and percent, and the same for each column if there are several.
+// The fields samples, weight and percent, with something before and after each name.
+void table_amount(struct table *table, const char *prefix, const char *suffix, struct amount amount,
+		  uint64_t total);
+// Those fields, and the same for each column if there are several.
 void view_table_amounts(struct table *table, const struct query *query,
 			const struct amount *amounts);
 // A share in OProfile's seven characters.

@@ -1,24 +1,86 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 /* The calling-context tree, from the top or from the sampled functions. */
 #include "libop/base/sort.h"
-#include "libop/report/tree_text.h"
+#include "libop/report/outline.h"
+
+static void write_shares(const struct view *view, const void *context, uint32_t id)
+{
+	const struct tree *tree = context;
+	const struct tree_node *node = tree_node(tree, id);
+	for (size_t i = 0; i < tree->width; i++) {
+		uint64_t total = tree_node(tree, 0)->amounts[i].weight,
+			 self = tree_self(tree, id)[i].weight;
+		if (tree->inverted && node->parent)
+			fprintf(view->out, "%7s", "");
+		else
+			fprintf(view->out, "%6.1f%%", percent_of(node->amounts[i].weight, total));
+		if (self)
+			fprintf(view->out, "%6.1f%%  ", percent_of(self, total));
+		else
+			fprintf(view->out, "%7s  ", "");
+	}
+}
+
+static char *marks(const struct view *view, const void *tree, uint32_t id)
+{
+	return outline_marks(view, tree, id);
+}
+
+static void write_heading(const struct view *view, const struct tree *tree)
+{
+	const struct query *query = tree->query;
+	for (size_t i = 0; i < query->shown.count; i++)
+		view_write_total(view, query_shown(query, i));
+	view_write_notes(view);
+	fputc('\n', view->out);
+	for (size_t i = 0; query->shown.count > 1 && i < query->shown.count; i++) {
+		autofree char *title = format_text("%14.14s  ", query_shown(query, i)->name);
+		view_put(view, title);
+	}
+	fputs(query->shown.count > 1 ? "\n" : "", view->out);
+	for (size_t i = 0; i < tree->width; i++)
+		fputs("  total   self  ", view->out);
+	fputs(tree->inverted ? "function, and below it its callers\n"
+			     : "function, and below it what it calls\n",
+	      view->out);
+}
+
+static void write_text(const struct view *view, const struct tree *tree)
+{
+	struct outline outline = {.inverted = tree->inverted,
+				  .figures_width = 16 * tree->width,
+				  write_shares,
+				  marks,
+				  tree};
+	vec_each (id, &tree->order) {
+		double percent = tree_percent(tree, *id);
+		if (percent >= outline_least_percent(view))
+			vec_push(&outline.items, {*id, tree_node(tree, *id)->depth, percent,
+						  percent_of(tree_self(tree, *id)->weight,
+							     tree_node(tree, 0)->amounts->weight),
+						  tree_label(tree, *id)});
+	}
+	if (!view->no_header)
+		write_heading(view, tree);
+	struct pruning pruning = outline_write(view, &outline);
+	if (view->no_header)
+		return;
+	fputc('\n', view->out);
+	if (pruning.lines < tree->order.count && pruning.percent)
+		fprintf(view->out, "Contexts below %g%%%s are hidden; -t PERCENT shows more.\n",
+			pruning.percent,
+			pruning.compact && tree->inverted ? ", and far callers," : "");
+	if (tree->query->incomplete)
+		fprintf(view->out, "%.1f%% of stacks are incomplete; --summary says why.\n",
+			percent_of(tree->query->incomplete, tree->query->samples));
+}
 
 static void write_amounts(struct table *table, const struct tree *tree, uint32_t id, size_t series,
 			  const char *suffix)
 {
-	static const char *const fields[] = {"samples",	     "weight",	    "percent",
-					     "self_samples", "self_weight", "self_percent"};
-	for (size_t i = 0; i < ARRAY_SIZE(fields); i++) {
-		struct amount amount =
-			(i < 3 ? tree_node(tree, id)->amounts : tree_self(tree, id))[series];
-		autofree char *name = concat(fields[i], suffix, NULL);
-		if (i % 3 == 2)
-			table_real(table, name,
-				   percent_of(amount.weight,
-					      tree_node(tree, 0)->amounts[series].weight));
-		else
-			table_number(table, name, i % 3 ? amount.weight : amount.samples);
-	}
+	uint64_t total = tree_node(tree, 0)->amounts[series].weight;
+	table_amount(table, "", suffix, tree_node(tree, id)->amounts[series], total);
+	table_amount(table, "self_", suffix, tree_self(tree, id)[series], total);
 }
 
 static void write_row(struct table *table, const struct tree *tree, uint32_t id)
@@ -50,7 +112,7 @@ static void write_row(struct table *table, const struct tree *tree, uint32_t id)
 static void write_tree(const struct view *view, const struct tree *tree)
 {
 	if (view->format == FORMAT_TEXT)
-		return tree_write_text(view, tree);
+		return write_text(view, tree);
 	autovec VEC(struct { uint64_t lightness, id; }) rows = {0};
 	vec_each (id, &tree->order)
 		if (tree_function(tree, *id) && tree_percent(tree, *id) >= view->threshold)
@@ -75,8 +137,6 @@ void view_callers(const struct view *view, const struct query *query)
 {
 	cleanup(tree_deinit) struct tree tree, inverted;
 	tree_build(&tree, query, (struct tree_options){.inlined = true, .fold_recursion = true});
-	tree_invert(&inverted, &tree,
-		    view->threshold_given || view->format != FORMAT_TEXT ? view->threshold
-									 : TREE_LEAST_PERCENT);
+	tree_invert(&inverted, &tree, outline_least_percent(view));
 	write_tree(view, &inverted);
 }
