@@ -1,19 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* ophelp: lists and checks the events that this machine can sample. */
+/* ophelp: lists and checks the events that a machine can sample and count. */
 #include <inttypes.h>
 
 #include "libop/base/text.h"
 #include "libop/event/access.h"
+#include "libop/event/cpu_type.h"
 #include "libop/event/names.h"
-#include "libop/event/pfm.h"
-#include "libop/event/sampling.h"
 #include "utils/cli.h"
-
-enum { LINE_WIDTH = 99 };
+#include "utils/event_list.h"
 
 struct options {
 	int action; // an option's key, or 0 to list
-	bool counts;
+	bool counts, xml;
+	const char *cpu_type;
 	string_vec specs;
 };
 
@@ -22,7 +21,10 @@ enum { KEY_CALLGRAPH = 0x100 };
 static const struct argp_option option_list[] = {
 	{"check-events", 'e', NULL, 0,
 	 "Check that the events can be sampled, and print a counter number for each", 0},
-	{"ignore-count", 'i', NULL, 0, "The events have no count field", 0},
+	{"ignore-count", 'i', NULL, 0, "The events are for ocount, and have no count field", 0},
+	{"cpu-type", 'c', "TYPE", 0, "Act for another CPU, such as x86-64/family10 or i386/skylake",
+	 0},
+	{"xml", 'X', NULL, 0, "List the events as XML", 0},
 	{"unit-mask", 'u', NULL, 0, "Print the event's unit mask", 0},
 	{"extra-mask", 'E', NULL, 0,
 	 "Print the event's configuration bits beyond its number and mask", 0},
@@ -40,117 +42,39 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 		strings_add(&options->specs, "%s", argument);
 	else if (key == 'i')
 		options->counts = false;
+	else if (key == 'X')
+		options->xml = true;
+	else if (key == 'c')
+		options->cpu_type = argument;
 	else if (key > 0 && key < 128 && strchr("euErdt", key))
 		options->action = key;
-	else if (key != KEY_CALLGRAPH)
+	else if (key == KEY_CALLGRAPH)
+		cli_number("--callgraph", argument, 0, INT32_MAX);
+	else
 		return ARGP_ERR_UNKNOWN;
 	return 0;
 }
 
-static void write_wrapped(const char *text, int indent)
+static struct error *list_tracepoints(const struct machine *machine)
 {
-	autostrings string_vec words = {0};
-	strings_split(&words, text, " \n");
-	size_t column = 8;
-	putchar('\t');
-	vec_each (word, &words) {
-		if (word != words.at && column + 1 + strlen(*word) > LINE_WIDTH)
-			column = printf("\n%*s", indent, "") - 1;
-		else if (word != words.at)
-			column += printf(" ");
-		column += printf("%s", *word);
-	}
-	putchar('\n');
-}
-
-static const char *unit_name(const struct event *event)
-{
-	return event->unit == UNIT_IBS_OP      ? "ibs_op"
-	       : event->unit == UNIT_IBS_FETCH ? "ibs_fetch"
-					       : "";
-}
-
-static void write_event(const char *name, const struct event *event, const unit_masks *masks)
-{
-	printf("%s: (%s%s)\n", name,
-	       event->unit == UNIT_PLAIN ? "counter: all" : "ext: ", unit_name(event));
-	autofree char *text =
-		format_text("%s%s (min count: %" PRIu64 ")", event->description,
-			    event->kernel ? "" : "; user mode only", MAX(event->minimum_count, 1));
-	write_wrapped(text, 8);
-	if (!masks->count)
-		return;
-	uint64_t usual = 0;
-	vec_each (mask, masks)
-		usual |= mask->is_default ? mask->value : 0;
-	printf("\tUnit masks (default 0x%" PRIx64 ")\n\t----------\n", usual);
-	vec_each (mask, masks) {
-		autofree char *line = format_text("0x%02" PRIx64 ": (name=%s) %s", mask->value,
-						  mask->name, mask->description);
-		write_wrapped(line, 14);
-	}
-}
-
-static struct error *try_events(const struct machine *machine, const char *list, bool counts,
-				event_vec *events)
-{
-	autostrings string_vec notes = {0};
-
-	TRY(events_parse(machine, list, counts, events));
-	for (size_t i = 0; i < events->count; i++)
-		TRY(event_prepare(machine, &events->at[i], 0, &notes));
-	return NULL;
-}
-
-static void list_if_it_opens(const struct machine *machine, const char *name)
-{
-	autovec unit_masks masks = {0};
-	pfm_list_masks(name, &masks);
-	autofree char *spec = masks.count ? concat(name, ":", masks.at->name, NULL) : xstrdup(name);
-	cleanup(events_free) event_vec events = {0};
-	struct error *error = try_events(machine, spec, true, &events);
-	if (!error && events.at->unit == UNIT_IBS_OP) {
-		vec_push(&masks, {"ops", "Count dispatched ops; without it, cycles", 0x01, true});
-		vec_push(&masks, {"memory-log", "Log each memory access in ibs_memaccess.log", 0x02,
-				  false});
-		vec_push(&masks,
-			 {"branch-log", "Log each branch's target in ibs_bta.log", 0x04, false});
-	}
-	if (!error)
-		write_event(name, events.at, &masks);
-	error_free(error);
-}
-
-static struct error *list_events(const struct machine *machine, bool tracepoints)
-{
-	TRY(access_check(0, -1));
+	if (machine->type)
+		return error_new("tracepoints are the running kernel's; leave out --cpu-type");
 	autostrings string_vec names = {0};
-	if (tracepoints) {
-		event_list_tracepoints(machine, &names);
-		vec_each (name, &names)
-			puts(*name);
-		return names.count
-			       ? NULL
-			       : error_new(
-					 "tracepoints need root, and tracefs ('mount -t tracefs none /sys/kernel/tracing')");
-	}
-	printf("oprofile: available events for CPU type \"%s\"\n\n", machine->cpu_name);
-	puts(machine->core_pmus.count
-		     ? "The processor's programming reference explains its hardware events."
-		     : "This machine has no hardware counters (PMU), so only software events can be sampled.");
-	puts("A unit mask may be given by its name. 'ophelp --tracepoints' lists those.\n");
-	event_list_names(machine, &names);
+	event_list_tracepoints(machine, &names);
 	vec_each (name, &names)
-		list_if_it_opens(machine, *name);
-	return NULL;
+		puts(*name);
+	return names.count
+		       ? NULL
+		       : error_new(
+				 "tracepoints need root, and tracefs ('mount -t tracefs none /sys/kernel/tracing')");
 }
 
 static struct error *check_events(const struct machine *machine, const struct options *options)
 {
-	TRY(access_check(0, -1));
+	TRY(machine->type ? NULL : access_check(0, -1));
 	autofree char *list = strings_join(&options->specs, ",");
 	cleanup(events_free) event_vec together = {0};
-	TRY(try_events(machine, list, options->counts, &together));
+	TRY(events_try(machine, list, options->counts, &together));
 	int counter = 0;
 	vec_each (spec, &options->specs) {
 		cleanup(events_free) event_vec events = {0};
@@ -158,7 +82,7 @@ static struct error *check_events(const struct machine *machine, const struct op
 		vec_each (event, &events) {
 			if (event->unit == UNIT_PLAIN)
 				printf("%d", counter++);
-			printf("%s ", unit_name(event));
+			printf("%s ", event_unit_name(event));
 		}
 	}
 	putchar('\n');
@@ -193,27 +117,43 @@ static struct error *describe_events(const struct machine *machine, const struct
 	return NULL;
 }
 
+static struct error *answer(const struct options *options)
+{
+	cleanup(machine_deinit) struct machine machine;
+	if (options->cpu_type)
+		TRY(machine_init_type(&machine, options->cpu_type));
+	else
+		machine_init_here(&machine);
+	if (options->xml && (options->action || options->specs.count))
+		return error_new(
+			"--xml is a form of the whole list; use it alone, or with --cpu-type");
+	if (options->action == 't')
+		return list_tracepoints(&machine);
+	if (options->action == 'r') {
+		text_write(stdout, machine.cpu_name, ESCAPE_TERMINAL);
+		putchar('\n');
+	} else if (options->action == 'd') {
+		puts("CPU_CLK_UNHALTED:100000:0:1:1");
+	} else if (options->action || options->specs.count) {
+		return describe_events(&machine, options);
+	} else {
+		TRY(machine.type ? NULL : access_check(0, -1));
+		event_list_write(stdout, &machine, options->xml);
+	}
+	return NULL;
+}
+
 int main(int argc, char **argv)
 {
 	static const struct argp argp = {
 		.options = option_list,
 		.parser = parse_option,
 		.args_doc = "[EVENT...]",
-		.doc = "List the events that operf can sample on this machine, for this user.\vGiven an event alone, ophelp prints its number.",
+		.doc = "List the events that operf and ocount can use on this machine, for this user.\vGiven an event alone, ophelp prints its number.",
 	};
 	struct options options = {.counts = true};
 	cli_parse(&argp, argc, argv, 0, &options);
-	cleanup(machine_deinit) struct machine machine;
-	machine_init_here(&machine);
-	struct error *error = NULL;
-	if (options.action == 'r')
-		puts(machine.cpu_name);
-	else if (options.action == 'd')
-		puts("CPU_CLK_UNHALTED:100000:0:1:1");
-	else if (options.action == 't' || (!options.action && !options.specs.count))
-		error = list_events(&machine, options.action == 't');
-	else
-		error = describe_events(&machine, &options);
+	struct error *error = answer(&options);
 	strings_free(&options.specs);
 	return cli_report(error ? error : cli_close_output(stdout, "the list"));
 }

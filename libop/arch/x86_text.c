@@ -1,27 +1,164 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* Instructions in words. */
+#include "libop/arch/x86_text.h"
+
+#include <inttypes.h>
+
 #include "libop/arch/x86_decode.h"
 #include "libop/arch/x86_traits.h"
 
-char *arch_disassemble(const struct arch *arch, const uint8_t *code, size_t size, uint64_t address)
+enum { MNEMONIC_LIMIT = 32, OPERANDS_LIMIT = 192 };
+
+static ZydisFormatter formatter_for(enum syntax syntax)
 {
-	struct instruction decoded;
 	ZydisFormatter formatter;
-	char text[256];
-	ZydisFormatterInit(&formatter, ZYDIS_FORMATTER_STYLE_ATT);
+	ZydisFormatterInit(&formatter, syntax == SYNTAX_ATT ? ZYDIS_FORMATTER_STYLE_ATT
+							    : ZYDIS_FORMATTER_STYLE_INTEL);
 	ZydisFormatterSetProperty(&formatter, ZYDIS_FORMATTER_PROP_HEX_UPPERCASE, ZYAN_FALSE);
 	const ZydisFormatterProperty paddings[] = {ZYDIS_FORMATTER_PROP_ADDR_PADDING_ABSOLUTE,
+						   ZYDIS_FORMATTER_PROP_ADDR_PADDING_RELATIVE,
 						   ZYDIS_FORMATTER_PROP_DISP_PADDING,
 						   ZYDIS_FORMATTER_PROP_IMM_PADDING};
 	for (size_t i = 0; i < ARRAY_SIZE(paddings); i++)
 		ZydisFormatterSetProperty(&formatter, paddings[i], ZYDIS_PADDING_DISABLED);
-	return decode(arch, code, size, &decoded) &&
-			       ZYAN_SUCCESS(ZydisFormatterFormatInstruction(
-				       &formatter, &decoded.is, decoded.operands,
-				       decoded.is.operand_count_visible, text, sizeof(text),
-				       address, NULL))
+	return formatter;
+}
+
+static bool format(const ZydisFormatter *formatter, const struct instruction *decoded,
+		   uint64_t address, char text[OPERANDS_LIMIT])
+{
+	return ZYAN_SUCCESS(ZydisFormatterFormatInstruction(
+		formatter, &decoded->is, decoded->operands, decoded->is.operand_count_visible, text,
+		OPERANDS_LIMIT, address, NULL));
+}
+
+char *arch_disassemble(const struct arch *arch, const uint8_t *code, size_t size, uint64_t address)
+{
+	struct instruction decoded;
+	ZydisFormatter formatter = formatter_for(SYNTAX_ATT);
+	char text[OPERANDS_LIMIT];
+	return decode(arch, code, size, &decoded) && format(&formatter, &decoded, address, text)
 		       ? xstrdup(text)
 		       : NULL;
+}
+
+struct spelling {
+	const char *zydis, *binutils;
+};
+
+static const char *respell(const struct spelling *list, size_t count, const char *word)
+{
+	for (size_t i = 0; i < count; i++)
+		if (equal(word, list[i].zydis))
+			return list[i].binutils;
+	return word;
+}
+
+static char size_letter(const ZydisDecodedOperand *operand)
+{
+	return "bwlq"[__builtin_ctz(operand->size / 8 | 8)];
+}
+
+// `written` is the word that Zydis made, which may have a suffix for the size.
+static void spell_mnemonic(const struct instruction *decoded, enum syntax syntax,
+			   const char *written, char ret[MNEMONIC_LIMIT])
+{
+	static const struct spelling conditions[] = {{"z", "e"},   {"nz", "ne"}, {"nb", "ae"},
+						     {"nbe", "a"}, {"nl", "ge"}, {"nle", "g"}};
+	static const struct spelling widenings[] = {{"cbw", "cbtw"},  {"cwde", "cwtl"},
+						    {"cdqe", "cltq"}, {"cwd", "cwtd"},
+						    {"cdq", "cltd"},  {"cqo", "cqto"}};
+	const char *name = ZydisMnemonicGetString(decoded->is.mnemonic);
+	ZydisInstructionCategory category = decoded->is.meta.category;
+	int stem = category == ZYDIS_CATEGORY_COND_BR ? 1
+		   : category == ZYDIS_CATEGORY_SETCC ? 3
+		   : category == ZYDIS_CATEGORY_CMOV  ? 4
+						      : 0;
+	if (stem)
+		snprintf(ret, MNEMONIC_LIMIT, "%.*s%s", stem, name,
+			 respell(conditions, ARRAY_SIZE(conditions), name + stem));
+	else if (syntax == SYNTAX_INTEL)
+		snprintf(ret, MNEMONIC_LIMIT, "%s", written);
+	else if (starts_with(name, "movzx") || starts_with(name, "movsx"))
+		snprintf(ret, MNEMONIC_LIMIT, "%.4s%c%c", name, size_letter(&decoded->operands[1]),
+			 size_letter(&decoded->operands[0]));
+	else
+		snprintf(ret, MNEMONIC_LIMIT, "%s",
+			 respell(widenings, ARRAY_SIZE(widenings), written));
+}
+
+static void find_reference(const struct instruction *decoded, uint64_t address,
+			   struct instruction_text *ret)
+{
+	for (size_t i = 0; i < decoded->is.operand_count_visible; i++) {
+		const ZydisDecodedOperand *operand = &decoded->operands[i];
+		bool code = operand->type == ZYDIS_OPERAND_TYPE_IMMEDIATE &&
+			    operand->imm.is_relative,
+		     data = operand->type == ZYDIS_OPERAND_TYPE_MEMORY &&
+			    operand->mem.base == ZYDIS_REGISTER_RIP;
+		ZyanU64 target;
+		if ((code || data) && ZYAN_SUCCESS(ZydisCalcAbsoluteAddress(&decoded->is, operand,
+									    address, &target))) {
+			ret->reference = code ? REFERENCE_CODE : REFERENCE_DATA;
+			ret->target = target;
+		}
+	}
+}
+
+static void drop_spaces_after_commas(char *text)
+{
+	for (char *at = text; (at = strstr(at, ", ")); at++)
+		memmove(at + 1, at + 2, strlen(at + 1));
+}
+
+void arch_describe(const struct arch *arch, enum syntax syntax, const uint8_t *code, size_t size,
+		   uint64_t address, struct instruction_text *ret)
+{
+	*ret = (struct instruction_text){.text = "(bad)", .length = 1};
+	struct instruction decoded;
+	if (!decode(arch, code, size, &decoded))
+		return;
+	// The register of a long no-op is only part of its encoding.
+	if (decoded.is.mnemonic == ZYDIS_MNEMONIC_NOP)
+		decoded.is.operand_count_visible = MIN(decoded.is.operand_count_visible, 1);
+	ZydisFormatter formatter = formatter_for(syntax);
+	ZydisFormatterSetProperty(&formatter, ZYDIS_FORMATTER_PROP_FORCE_RELATIVE_RIPREL,
+				  ZYAN_TRUE);
+	ZydisFormatterSetProperty(&formatter, ZYDIS_FORMATTER_PROP_FORCE_SIZE,
+				  syntax == SYNTAX_INTEL);
+	char prefixes[OPERANDS_LIMIT], mnemonic[MNEMONIC_LIMIT], target[24];
+	if (!format(&formatter, &decoded, address, prefixes))
+		return;
+	char *operands = strstr(prefixes, ZydisMnemonicGetString(decoded.is.mnemonic));
+	while (operands && operands > prefixes && operands[-1] != ' ')
+		operands--;
+	operands = operands ? operands : prefixes;
+	char *written = strsep(&operands, " ");
+	spell_mnemonic(&decoded, syntax, written, mnemonic);
+	*written = 0;
+
+	ZydisInstructionCategory category = decoded.is.meta.category;
+	ret->length = decoded.is.length;
+	ret->calls = category == ZYDIS_CATEGORY_CALL || category == ZYDIS_CATEGORY_SYSCALL ||
+		     category == ZYDIS_CATEGORY_INTERRUPT;
+	find_reference(&decoded, address, ret);
+	if (ret->reference == REFERENCE_CODE) {
+		snprintf(target, sizeof(target), "%" PRIx64, ret->target);
+		operands = target;
+	}
+	if (operands)
+		drop_spaces_after_commas(operands);
+	bool star = syntax == SYNTAX_ATT && ret->reference != REFERENCE_CODE && operands &&
+		    *operands != '*' && *operands != '$' &&
+		    (category == ZYDIS_CATEGORY_CALL || category == ZYDIS_CATEGORY_UNCOND_BR);
+	int length = snprintf(ret->text, sizeof(ret->text), "%s%s", prefixes, mnemonic);
+	if (operands)
+		snprintf(ret->text + length, sizeof(ret->text) - length, "%*s%s%s",
+			 MAX(7 - length, 1), "", star ? "*" : "", operands);
+}
+
+const char *arch_file_format(const struct arch *arch)
+{
+	return arch->word == 8 ? "elf64-x86-64" : "elf32-i386";
 }
 
 const char *arch_extension(const uint8_t *code, size_t size)

@@ -95,8 +95,10 @@ struct error *access_check(pid_t pid, int cpu)
 
 struct error *access_explain(const struct machine *machine, const struct event *event, int errnum)
 {
-	static const char instead[] =
-		"cpu-clock samples time everywhere, and ophelp lists what else works here";
+	const char *instead =
+		event->is_counted
+			? "task-clock and page-faults can be counted everywhere, and ophelp lists what else works here"
+			: "cpu-clock samples time everywhere, and ophelp lists what else works here";
 	const struct perf_event_attr *attr = &event->encodings.at->attr;
 	bool hardware = attr->type == PERF_TYPE_HARDWARE || attr->type == PERF_TYPE_HW_CACHE ||
 			attr->type == PERF_TYPE_RAW;
@@ -112,6 +114,8 @@ struct error *access_explain(const struct machine *machine, const struct event *
 	switch (errnum) {
 	case EACCES:
 	case EPERM:
+		if (event->encodings.at->whole_cpu && event->is_counted)
+			return needs_level("counting an event that CPUs share", 0);
 		if (event->encodings.at->whole_cpu)
 			return needs_level(
 				"IBS, which this kernel can only open for a whole CPU or not with these terms,",
@@ -125,8 +129,10 @@ struct error *access_explain(const struct machine *machine, const struct event *
 	case EOPNOTSUPP:
 	case EINVAL:
 		return error_new(
-			"event %s cannot be sampled%s here, or not with these settings (%s); %s",
-			event->name, event->precise ? " precisely" : "", strerror(errnum), instead);
+			"event %s cannot be %s%s here, or not with these settings (%s); %s",
+			event->name, event->is_counted ? "counted" : "sampled",
+			event->precise && !event->is_counted ? " precisely" : "", strerror(errnum),
+			instead);
 	case EBUSY:
 		return error_new(
 			"event %s needs a counter that another profiler holds; stop that one first",

@@ -43,7 +43,8 @@ struct event {
 	bool secondary; // it comes with another, and is shown only when asked for
 	bool decoded;	// it stands in for hardware that samples memory accesses
 
-	bool filtered; // the hardware drops samples unseen
+	bool is_counted; // and not sampled
+	bool filtered;	 // the hardware drops samples unseen
 	VEC(struct encoding) encodings;
 };
 

@@ -9,8 +9,9 @@ struct machine {
 	char *cpu_name;
 	bool amd, virtual;
 	unsigned family, model;
-	double mhz;	      // 0 if unknown
-	string_vec core_pmus; // "cpu", or one for each kind of core; empty without a PMU
+	double mhz;		     // 0 if unknown
+	string_vec core_pmus;	     // "cpu", or one for each kind of core; empty without a PMU
+	const struct cpu_type *type; // NULL unless it is only described: see cpu_type.h
 };
 
 void machine_init(struct machine *machine, const char *sysfs, const char *cpuinfo);

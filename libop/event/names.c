@@ -242,7 +242,7 @@ void event_list_names(const struct machine *machine, string_vec *names)
 				strings_add(names, "%s/%s/", *pmu, *name);
 	}
 	if (machine->core_pmus.count)
-		pfm_list_names(names);
+		pfm_list_names(machine, names);
 }
 
 void event_list_tracepoints(const struct machine *machine, string_vec *names)

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <perfmon/pfmlib.h>
 
+#include "libop/event/cpu_type.h"
 #include "libop/event/pmu.h"
 
 // pfm_perf_encode_arg_t, whose header brings a perf_event.h that clashes with the kernel's.
@@ -67,12 +68,23 @@ struct error *pfm_encode(const struct machine *machine, struct event *event, con
 	return NULL;
 }
 
-void pfm_list_names(string_vec *names)
+bool pfm_has_model(const char *name)
 {
+	pfm_pmu_info_t pmu;
+	for (pfm_pmu_t id = PFM_PMU_NONE; pfm_initialize() == PFM_SUCCESS && id < PFM_PMU_MAX; id++)
+		if (describe_core_pmu(id, &pmu) && equal(pmu.name, name))
+			return true;
+	return false;
+}
+
+void pfm_list_names(const struct machine *machine, string_vec *names)
+{
+	// Told to assume a model, libpfm4 takes all whose names begin like it.
+	const char *only = machine->type ? cpu_type_model(machine->type) : NULL;
 	pfm_pmu_info_t pmu;
 	pfm_event_info_t event;
 	for (pfm_pmu_t id = PFM_PMU_NONE; pfm_initialize() == PFM_SUCCESS && id < PFM_PMU_MAX; id++)
-		if (describe_core_pmu(id, &pmu))
+		if (describe_core_pmu(id, &pmu) && (!only || equal(pmu.name, only)))
 			for (int index = pmu.first_event; index >= 0;
 			     index = pfm_get_event_next(index))
 				if (describe_event(index, &event))
@@ -91,4 +103,19 @@ void pfm_list_masks(const char *name, unit_masks *masks)
 		    mask.type == PFM_ATTR_UMASK)
 			vec_push(masks, {mask.name, mask.desc, mask.code, mask.is_dfl});
 	}
+}
+
+bool pfm_masks_combine(const char *name, const unit_masks *masks)
+{
+	for (size_t i = 1; i < masks->count; i++) {
+		autofree char *both =
+			concat(name, ":", masks->at[0].name, ":", masks->at[i].name, NULL);
+		uint64_t codes[8];
+		pfm_pmu_encode_arg_t argument = {
+			.codes = codes, .size = sizeof(argument), .count = ARRAY_SIZE(codes)};
+		if (pfm_get_os_event_encoding(both, PFM_PLM3, PFM_OS_NONE, &argument) !=
+		    PFM_SUCCESS)
+			return false;
+	}
+	return true;
 }

@@ -5,6 +5,7 @@
 
 #include "libop/base/file.h"
 #include "libop/base/text.h"
+#include "libop/event/cpu_type.h"
 
 #define DEVICES "%s/bus/event_source/devices"
 
@@ -18,6 +19,9 @@ void pmu_list(const struct machine *machine, const char *pmu, const char *direct
 char *pmu_read(const struct machine *machine, const char *pmu, const char *directory,
 	       const char *name)
 {
+	const char *described = machine->type ? cpu_type_file(machine->type, pmu, name) : NULL;
+	if (described)
+		return xstrdup(described);
 	return file_read_text(DEVICES "/%s/%s/%s", machine->sysfs, pmu, directory, name);
 }
 
@@ -30,7 +34,8 @@ bool pmu_has(const struct machine *machine, const char *pmu, const char *directo
 
 long pmu_type(const struct machine *machine, const char *pmu)
 {
-	return file_read_number(-1, DEVICES "/%s/type", machine->sysfs, pmu);
+	autofree char *text = pmu_read(machine, pmu, ".", "type");
+	return text && *text ? strtol(text, NULL, 10) : -1;
 }
 
 void pmu_cpus(const struct machine *machine, const char *pmu, id_vec *cpus)

@@ -9,6 +9,20 @@ struct recorded_source {
 	bool is_varied; // the session's runs had different versions
 };
 
+const char *original_absence(enum image_kind kind)
+{
+	switch (kind) {
+	case IMAGE_FILE:
+		return NULL;
+	case IMAGE_KERNEL:
+		return "it is the kernel, of which a session has only the names of functions";
+	case IMAGE_ANONYMOUS:
+		return "its code was generated at run time (JIT), and a session has no copy of that";
+	default:
+		return "its code is not in a file";
+	}
+}
+
 struct image *original_binary(const struct profile *profile, uint32_t image,
 			      const struct original_paths *paths)
 {
@@ -19,11 +33,18 @@ struct image *original_binary(const struct profile *profile, uint32_t image,
 				     .root = -1,
 				     .size_on_disk = row->size,
 				     .mtime_ns = row->mtime_ns};
-	if (row->kind == IMAGE_FILE && !row->problem)
-		return image_locate(&mapped, &paths->binaries);
+	if (row->kind == IMAGE_FILE && !row->problem) {
+		struct image *found = image_locate(&mapped, &paths->binaries);
+		if (found->problem && equal(mapped.path, "[vdso]"))
+			found->problem = reconcat(found->problem,
+						  "this kernel's is not the one that ran", NULL);
+		return found;
+	}
 	struct image *none = image_create(row->kind, mapped.path);
-	none->problem = xstrdup(row->problem ? profile_string(profile, row->problem)
-					     : "its code is not in a file");
+	none->problem = row->kind == IMAGE_FILE
+				? format_text("it could not be read during the recording (%s)",
+					      profile_string(profile, row->problem))
+				: xstrdup(original_absence(row->kind));
 	return none;
 }
 
@@ -66,7 +87,8 @@ static void list_places(const struct original_paths *paths, const char *path, st
 {
 	const char *relative = path;
 	vec_each (base, &paths->base_directories)
-		if (relative == path && starts_with(path, *base))
+		if (relative == path && starts_with(path, *base) &&
+		    (ends_with(*base, "/") || path[strlen(*base)] == '/'))
 			relative += strlen(*base);
 	if (paths->binaries.root)
 		strings_add(places, "%s/%s", paths->binaries.root, path);
@@ -83,39 +105,56 @@ static void split_lines(struct source_file *file)
 	while (at < end) {
 		char *stop = memchr(at, '\n', end - at);
 		stop = stop ? stop : end;
+		// Compilers take a NUL for white space.
+		for (char *nul = at; (nul = memchr(nul, 0, stop - nul));)
+			*nul = ' ';
 		*stop = 0;
 		vec_push(&file->lines, at);
 		at = stop + 1;
 	}
 }
 
+// NULL once the file has its path and text.
+static const char *find_text(struct source_file *file, const struct original_paths *paths,
+			     const char *path, const struct recorded_source *recorded)
+{
+	if (recorded && recorded->is_varied)
+		return "it changed between the session's runs";
+	autostrings string_vec places = {0};
+	list_places(paths, path, &places);
+	bool saw_other = false;
+	int cause = ENOENT;
+	vec_each (place, &places) {
+		if (!source_text_read(-1, *place, &file->text)) {
+			cause = errno == ENOENT || errno == ENOTDIR ? cause : errno;
+		} else if (recorded && recorded->fingerprint != file->text.fingerprint) {
+			saw_other = true;
+		} else {
+			file->path = take(*place);
+			return NULL;
+		}
+	}
+	source_text_free(&file->text);
+	return saw_other	 ? "it has changed since the recording"
+	       : cause == ENODEV ? "it is not a regular file"
+				 : strerror(cause);
+}
+
 static void find_file(struct source_file *file, const struct original_paths *paths,
 		      const char *path, const struct recorded_source *recorded)
 {
-	autostrings string_vec places = {0};
-	list_places(paths, path, &places);
-	const char *problem = strerror(ENOENT);
-	vec_each (place, &places) {
-		if (!source_text_read(-1, *place, &file->text)) {
-			problem = errno == ENOENT ? problem : strerror(errno);
-		} else if (recorded && recorded->is_varied) {
-			problem = "it changed between the session's runs";
-		} else if (recorded && recorded->fingerprint != file->text.fingerprint) {
-			problem = "it has changed since the recording";
-		} else {
-			file->path = take(*place);
-			break;
-		}
-	}
-	if (!file->path)
+	const char *problem = find_text(file, paths, path, recorded);
+	if (problem) {
 		file->problem = xstrdup(problem);
-	else if (!recorded)
-		file->doubt = xstrdup(
-			"it was not there during the recording, so its version cannot be checked");
+		return;
+	}
+	file->is_checked = recorded;
+	if (!recorded)
+		file->doubt =
+			xstrdup("the recording did not see it, so its version cannot be checked");
 	else if (recorded->is_newer)
 		file->doubt = xstrdup("it is more recent than the binary");
-	if (file->path)
-		split_lines(file);
+	split_lines(file);
 }
 
 const struct source_file *sources_get(struct sources *sources, uint32_t path)

@@ -12,14 +12,17 @@ struct original_paths {
 	string_vec base_directories;   // are cut from the front of sources' paths
 };
 
+// Why images of a kind have neither a binary nor sources; NULL if they may.
+const char *original_absence(enum image_kind kind);
 // Always returns an image: without a file if none is the one that ran, and then with a problem.
 struct image *original_binary(const struct profile *profile, uint32_t image,
 			      const struct original_paths *paths);
 
 struct source_file {
-	char *path;    // where it was found
-	char *problem; // why there is no text: "it has changed since the recording"
-	char *doubt;   // why its lines may not be those that were compiled, or NULL
+	char *path;	 // where it was found
+	char *problem;	 // why there is no text: "it has changed since the recording"
+	char *doubt;	 // why its lines may not be those that were compiled, or NULL
+	bool is_checked; // against the version that the recording saw
 	struct source_text text;
 	VEC(const char *) lines; // without their ends; the first is line 1
 };

@@ -1,0 +1,27 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/*
+ * A query's costs beside the source lines or instructions that had them, in OProfile's layout. The
+ * query's perspective is FLAT, and its applications are merged.
+ */
+#pragma once
+
+#include "libop/arch/x86_text.h"
+#include "libop/report/view.h"
+
+struct annotation {
+	struct view view; // for its stream, paths and threshold
+	const char *command_line;
+	bool colour;
+	// Of source alone.
+	const char *directory;			   // gets a file for each source, unless NULL
+	string_vec included_files, excluded_files; // globs
+	// Of assembly.
+	enum syntax syntax;
+	bool with_source, with_positions, with_bytes;
+};
+
+// Both add a warning for what they cannot show or vouch for, and fail if there is nothing to show.
+struct error *annotate_source(const struct annotation *annotation, const struct query *query,
+			      string_vec *warnings);
+struct error *annotate_assembly(const struct annotation *annotation, const struct query *query,
+				string_vec *warnings);

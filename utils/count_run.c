@@ -1,0 +1,201 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+#include "utils/count_run.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <signal.h>
+#include <sys/wait.h>
+
+#include "libop/base/clock.h"
+#include "libop/event/access.h"
+#include "utils/cli.h"
+#include "utils/supervise.h"
+
+enum { IDLE_MS = 250 };
+
+struct run {
+	const struct count_plan *plan;
+	struct machine machine;
+	event_vec events;
+	struct meters meters;
+	struct workload workload;
+	struct count_text text;
+	char *program;
+	uint64_t started_ns, due_ns, blocks;
+	bool is_done, told_of_scaling;
+};
+
+static void run_deinit(struct run *run)
+{
+	workload_abandon(&run->workload);
+	meters_close(&run->meters);
+	events_free(&run->events);
+	machine_deinit(&run->machine);
+	fclose_indirect(&run->text.out);
+	free(run->program);
+}
+
+static const char *output_name(const struct run *run)
+{
+	return run->plan->output ? run->plan->output : "the counts";
+}
+
+static struct error *write_block(struct run *run)
+{
+	TRY(meters_read(&run->meters));
+	run->blocks++;
+	bool scaled = count_text_write(&run->text, &run->meters, monotonic_ns() - run->started_ns,
+				       clock_ns(CLOCK_REALTIME));
+	if (fflush(run->text.out) != 0)
+		return error_os(errno, "write %s", output_name(run));
+	if (scaled && !run->told_of_scaling)
+		cli_say("The events had to share counters, so the counts are estimates, scaled from the time that each was counted. Fewer events at a time are exact.");
+	run->told_of_scaling |= scaled;
+	return NULL;
+}
+
+static bool has_interval(const struct run *run)
+{
+	return run->text.interval_ms && !run->is_done;
+}
+
+static int timeout_ms(void *context)
+{
+	const struct run *run = context;
+	uint64_t left_ns = run->due_ns - MIN(run->due_ns, monotonic_ns());
+	return has_interval(run) ? (int)MIN((left_ns + NS_PER_MS - 1) / NS_PER_MS, IDLE_MS)
+				 : IDLE_MS;
+}
+
+static struct error *step(void *context)
+{
+	struct run *run = context;
+	uint64_t now_ns = monotonic_ns(), interval_ns = run->text.interval_ms * NS_PER_MS;
+	if (!has_interval(run) || now_ns < run->due_ns)
+		return NULL;
+	// Intervals keep to their grid; one that was slept through joins the next.
+	run->due_ns += ((now_ns - run->due_ns) / interval_ns + 1) * interval_ns;
+	TRY(write_block(run));
+	run->is_done = run->blocks == run->plan->most_intervals;
+	if (run->is_done) // as if the user had asked to stop, which ends a command too
+		raise(SIGTERM);
+	return NULL;
+}
+
+static char *progress(void *context)
+{
+	const struct run *run = context;
+	return format_text("counting %zu event%s", run->events.count,
+			   run->events.count == 1 ? "" : "s");
+}
+
+static struct error *open_events(struct run *run, string_vec *notes)
+{
+	const struct count_plan *plan = run->plan;
+	vec_each (list, &plan->events)
+		TRY(events_parse_counted(&run->machine, *list, &run->events));
+	TRY(access_check(0, -1));
+	vec_each (event, &run->events)
+		TRY(event_prepare_counting(&run->machine, event, notes));
+	if (!run->events.count)
+		TRY(events_add_counted_default(&run->machine, &run->events, notes));
+	access_raise_limits();
+	uint32_t child = run->workload.pid;
+	return meters_open(&run->meters, &run->machine, &run->events, plan->scope,
+			   child ? &(id_vec){&child, 1, 1} : &plan->ids, notes);
+}
+
+static struct error *fork_command(struct run *run, char **command)
+{
+	autofree char *found = workload_find(command[0]);
+	if (!found)
+		return workload_failure(command[0], errno);
+	// A link keeps its own name: a program such as busybox acts by that.
+	autofree char *directory = xstrndup(found, lbasename(found) - found),
+		      *real = realpath(directory, NULL);
+	run->text.subject = run->program =
+		real ? concat(real, equal(real, "/") ? "" : "/", lbasename(found), NULL)
+		     : take(found);
+	return workload_fork(&run->workload, command, NULL, NULL);
+}
+
+static void tell_encodings(const struct run *run)
+{
+	vec_each (event, &run->events) {
+		vec_each (encoding, &event->encodings) {
+			const struct perf_event_attr *attr = &encoding->attr;
+			cli_say("%s: type %u, config 0x%llx, config1 0x%llx, kernel %d, user %d",
+				event->name, attr->type, attr->config, attr->config1, event->kernel,
+				event->user);
+		}
+	}
+	cli_say("%s: %zu", meters_are_by_cpu(&run->meters) ? "CPUs" : "tasks",
+		run->meters.places.count);
+}
+
+static void tell_outcome(const struct run *run)
+{
+	int status = run->workload.status;
+	if (WIFSIGNALED(status) && !run->is_done)
+		cli_say("%s was ended by signal %d (%s)", run->program, WTERMSIG(status),
+			strsignal(WTERMSIG(status)));
+	else if (WIFEXITED(status) && WEXITSTATUS(status))
+		cli_say("%s exited with status %d", run->program, WEXITSTATUS(status));
+}
+
+static struct error *count(struct run *run, int signals)
+{
+	const struct count_plan *plan = run->plan;
+	bool one_task = (plan->scope == SCOPE_PROCESSES || plan->scope == SCOPE_THREADS) &&
+			plan->ids.count == 1;
+	run->started_ns = monotonic_ns();
+	run->due_ns = run->started_ns + run->text.interval_ms * NS_PER_MS;
+	meters_enable(&run->meters, true);
+	if (plan->command)
+		TRY(workload_release(&run->workload));
+	else
+		cli_say("Press Ctl-c or 'kill -SIGINT %d' to stop counting", getpid());
+	struct error *error =
+		supervise(&(struct supervised){.fd = -1,
+					       .timeout_ms = timeout_ms,
+					       .step = step,
+					       .progress = progress,
+					       .context = run,
+					       .process = one_task ? (pid_t)plan->ids.at[0] : 0},
+			  &run->workload, signals);
+	if (error)
+		return run->workload.pid
+			       ? error_append(error, "; the command runs on, as process %d",
+					      run->workload.pid)
+			       : error;
+	meters_enable(&run->meters, false);
+	tell_outcome(run);
+	if (!run->is_done)
+		TRY(write_block(run));
+	return cli_close_output(take(run->text.out), output_name(run));
+}
+
+struct error *count_run(const struct count_plan *plan)
+{
+	static const char *const subjects[] = {[SCOPE_SYSTEM] = "the whole system",
+					       [SCOPE_CPUS] = "the specified CPU(s)",
+					       [SCOPE_PROCESSES] = "the specified process(es)",
+					       [SCOPE_THREADS] = "the specified thread(s)"};
+	cleanup(run_deinit) struct run run = {.plan = plan, .text = plan->text};
+	autostrings string_vec notes = {0};
+	machine_init_here(&run.machine);
+	run.text.subject = subjects[plan->scope];
+	if (plan->command)
+		TRY(fork_command(&run, plan->command));
+	autoclose int signals = supervise_take_signals();
+	TRY(open_events(&run, &notes));
+	// Only now, so that a refusal leaves earlier results in place.
+	run.text.out = plan->output ? fopen(plan->output, "we") : stdout;
+	if (!run.text.out)
+		return error_os(errno, "write %s", plan->output);
+	vec_each (note, &notes)
+		cli_say("%s", *note);
+	if (plan->verbose)
+		tell_encodings(&run);
+	return count(&run, signals);
+}
