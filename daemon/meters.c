@@ -135,6 +135,10 @@ struct error *meters_open(struct meters *meters, const struct machine *machine,
 	*meters = (struct meters){.machine = machine, .events = events, .scope = scope};
 	if (meters_are_by_cpu(meters)) {
 		TRY(choose_cpus(meters, ids));
+		vec_each (event, events)
+			if (event->nanoseconds)
+				strings_add(notes, "On a CPU, %s counts idle time too.",
+					    event->name);
 		return open_places(meters);
 	}
 	vec_each (id, ids)

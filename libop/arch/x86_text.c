@@ -58,15 +58,63 @@ static char size_letter(const ZydisDecodedOperand *operand)
 	return "bwlq"[__builtin_ctz(operand->size / 8 | 8)];
 }
 
-// `written` is the word that Zydis made, which may have a suffix for the size.
-static void spell_mnemonic(const struct instruction *decoded, enum syntax syntax,
-			   const char *written, char ret[MNEMONIC_LIMIT])
+// AT&T's syntax gives the size of a memory operand where no register implies it.
+static const char *size_suffix(const struct instruction *decoded, const char *name)
 {
-	static const struct spelling conditions[] = {{"z", "e"},   {"nz", "ne"}, {"nb", "ae"},
-						     {"nbe", "a"}, {"nl", "ge"}, {"nle", "g"}};
+	static const char
+		*const integers[] = {[1] = "b", [2] = "w", [4] = "l", [8] = "q", [10] = NULL},
+		       *const x87_reals[] = {[4] = "s", [8] = "l", [10] = "t"},
+		       *const x87_integers[] = {[2] = "s", [4] = "l", [8] = "ll", [10] = NULL};
+	size_t bytes = 0;
+	bool has_register = false;
+	for (size_t i = 0; i < decoded->is.operand_count_visible; i++) {
+		const ZydisDecodedOperand *operand = &decoded->operands[i];
+		bytes = operand->type == ZYDIS_OPERAND_TYPE_MEMORY ? operand->size / 8 : bytes;
+		has_register |= operand->type == ZYDIS_OPERAND_TYPE_REGISTER;
+	}
+	const char *const *suffixes = NULL;
+	switch (decoded->is.meta.category) {
+	case ZYDIS_CATEGORY_SHIFT:
+	case ZYDIS_CATEGORY_ROTATE:
+		suffixes = decoded->is.operand_count_visible < 3 ? integers : NULL;
+		break;
+	case ZYDIS_CATEGORY_BINARY:
+	case ZYDIS_CATEGORY_LOGICAL:
+	case ZYDIS_CATEGORY_DATAXFER:
+	case ZYDIS_CATEGORY_BITBYTE:
+	case ZYDIS_CATEGORY_WIDENOP:
+		suffixes = has_register ? NULL : integers;
+		break;
+	case ZYDIS_CATEGORY_X87_ALU:
+		suffixes = name[1] == 'i' ? x87_integers : name[1] == 'b' ? NULL : x87_reals;
+		break;
+	default:
+		suffixes = strstr(name, "si2s") || equal(name, "crc32") ? integers : NULL;
+	}
+	return suffixes && bytes < ARRAY_SIZE(integers) && suffixes[bytes] ? suffixes[bytes] : "";
+}
+
+static const char *att_name(const struct instruction *decoded, const char *name)
+{
 	static const struct spelling widenings[] = {{"cbw", "cbtw"},  {"cwde", "cwtl"},
 						    {"cdqe", "cltq"}, {"cwd", "cwtd"},
 						    {"cdq", "cltd"},  {"cqo", "cqto"}};
+	// Where these write to another register than st(0), AT&T's names are the other way round.
+	static const struct spelling reversals[] = {
+		{"fsub", "fsubr"}, {"fsubr", "fsub"}, {"fsubp", "fsubrp"}, {"fsubrp", "fsubp"},
+		{"fdiv", "fdivr"}, {"fdivr", "fdiv"}, {"fdivp", "fdivrp"}, {"fdivrp", "fdivp"}};
+	const ZydisDecodedInstruction *is = &decoded->is;
+	if (is->meta.category == ZYDIS_CATEGORY_X87_ALU && is->raw.modrm.mod == 3 &&
+	    is->opcode != 0xd8)
+		return respell(reversals, ARRAY_SIZE(reversals), name);
+	return respell(widenings, ARRAY_SIZE(widenings), name);
+}
+
+static void spell_mnemonic(const struct instruction *decoded, enum syntax syntax,
+			   char ret[MNEMONIC_LIMIT])
+{
+	static const struct spelling conditions[] = {{"z", "e"},   {"nz", "ne"}, {"nb", "ae"},
+						     {"nbe", "a"}, {"nl", "ge"}, {"nle", "g"}};
 	const char *name = ZydisMnemonicGetString(decoded->is.mnemonic);
 	ZydisInstructionCategory category = decoded->is.meta.category;
 	int stem = category == ZYDIS_CATEGORY_COND_BR ? 1
@@ -76,14 +124,16 @@ static void spell_mnemonic(const struct instruction *decoded, enum syntax syntax
 	if (stem)
 		snprintf(ret, MNEMONIC_LIMIT, "%.*s%s", stem, name,
 			 respell(conditions, ARRAY_SIZE(conditions), name + stem));
+	else if (decoded->is.raw.imm[0].size == 64 || decoded->is.raw.disp.size == 64)
+		snprintf(ret, MNEMONIC_LIMIT, "%sabs", name);
 	else if (syntax == SYNTAX_INTEL)
-		snprintf(ret, MNEMONIC_LIMIT, "%s", written);
+		snprintf(ret, MNEMONIC_LIMIT, "%s", name);
 	else if (starts_with(name, "movzx") || starts_with(name, "movsx"))
 		snprintf(ret, MNEMONIC_LIMIT, "%.4s%c%c", name, size_letter(&decoded->operands[1]),
 			 size_letter(&decoded->operands[0]));
 	else
-		snprintf(ret, MNEMONIC_LIMIT, "%s",
-			 respell(widenings, ARRAY_SIZE(widenings), written));
+		snprintf(ret, MNEMONIC_LIMIT, "%s%s", att_name(decoded, name),
+			 size_suffix(decoded, name));
 }
 
 static void find_reference(const struct instruction *decoded, uint64_t address,
@@ -104,10 +154,14 @@ static void find_reference(const struct instruction *decoded, uint64_t address,
 	}
 }
 
-static void drop_spaces_after_commas(char *text)
+// Those after a comma, or before a mask.
+static void drop_spaces(char *text)
 {
-	for (char *at = text; (at = strstr(at, ", ")); at++)
-		memmove(at + 1, at + 2, strlen(at + 1));
+	char *to = text;
+	for (const char *at = text; *at; at++)
+		if (*at != ' ' || (at[1] != '{' && (to == text || to[-1] != ',')))
+			*to++ = *at;
+	*to = 0;
 }
 
 void arch_describe(const struct arch *arch, enum syntax syntax, const uint8_t *code, size_t size,
@@ -125,6 +179,8 @@ void arch_describe(const struct arch *arch, enum syntax syntax, const uint8_t *c
 				  ZYAN_TRUE);
 	ZydisFormatterSetProperty(&formatter, ZYDIS_FORMATTER_PROP_FORCE_SIZE,
 				  syntax == SYNTAX_INTEL);
+	ZydisFormatterSetProperty(&formatter, ZYDIS_FORMATTER_PROP_IMM_SIGNEDNESS,
+				  ZYDIS_SIGNEDNESS_UNSIGNED);
 	char prefixes[OPERANDS_LIMIT], mnemonic[MNEMONIC_LIMIT], target[24];
 	if (!format(&formatter, &decoded, address, prefixes))
 		return;
@@ -132,9 +188,8 @@ void arch_describe(const struct arch *arch, enum syntax syntax, const uint8_t *c
 	while (operands && operands > prefixes && operands[-1] != ' ')
 		operands--;
 	operands = operands ? operands : prefixes;
-	char *written = strsep(&operands, " ");
-	spell_mnemonic(&decoded, syntax, written, mnemonic);
-	*written = 0;
+	*strsep(&operands, " ") = 0;
+	spell_mnemonic(&decoded, syntax, mnemonic);
 
 	ZydisInstructionCategory category = decoded.is.meta.category;
 	ret->length = decoded.is.length;
@@ -146,7 +201,7 @@ void arch_describe(const struct arch *arch, enum syntax syntax, const uint8_t *c
 		operands = target;
 	}
 	if (operands)
-		drop_spaces_after_commas(operands);
+		drop_spaces(operands);
 	bool star = syntax == SYNTAX_ATT && ret->reference != REFERENCE_CODE && operands &&
 		    *operands != '*' && *operands != '$' &&
 		    (category == ZYDIS_CATEGORY_CALL || category == ZYDIS_CATEGORY_UNCOND_BR);

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* Instructions in words, spelt as objdump spells them. */
+/* Instructions in words, spelt very nearly as objdump spells them. */
 #pragma once
 
 #include "libop/arch/x86.h"

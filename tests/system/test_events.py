@@ -1,6 +1,7 @@
 """Event names, on this machine and on others that are described by fixtures."""
 
 import re
+from xml.etree import ElementTree
 
 import pytest
 from lab import needs_no_pmu, needs_root
@@ -102,3 +103,43 @@ def test_libpfm4_names(lab):
     assert lab.run("ophelp", "skl::MEM_LOAD_RETIRED:L3_MISS:1000").stdout == f"{0xd1}\n"
     assert lab.run("ophelp", "-u", "MEM_LOAD_RETIRED:1000:L3_MISS").stdout == "L3_MISS\n"
     assert "libpfm4 says" in lab.fails("ophelp", "MEM_LOAD_RETIRED:1000:WRONG")
+
+
+def test_ophelp_for_another_cpu(lab):
+    def ophelp(kind, *arguments):
+        return lab.run("ophelp", "--cpu-type", kind, *arguments).stdout
+
+    assert ophelp("x86-64/generic", "-r") == "AMD64 generic\n"
+    listing = ophelp("x86-64/family10")
+    assert listing.startswith('oprofile: available events for CPU type "AMD64 family10"\n\n')
+    assert "\nIBS_OP_ALL: (ext: ibs_op)\n" in listing and "\nRETIRED_UOPS: (counter" in listing
+    assert max(len(line.expandtabs()) for line in listing.splitlines() if " " in line) <= 99
+    specs = ["RETIRED_UOPS:50000", "IBS_FETCH_ALL:50000"]
+    assert ophelp("x86-64/family10", "-e", *specs) == "0 ibs_fetch \n"
+    assert "does not have it" in lab.fails("ophelp", "-c", "i386/haswell", "-e", specs[0])
+    models = set(re.findall(r"^(\w+)::", ophelp("i386/haswell"), re.M))
+    assert models == {"hsw"}
+    assert "i386/skylake" in lab.fails("ophelp", "-c", "z80")
+
+
+def test_ophelp_xml_says_what_the_text_does(lab):
+    (lab.path / "cpuinfo").write_text('model name : <"&\033>\n')
+    lab.env["OPLENS_CPUINFO"] = str(lab.path / "cpuinfo")
+    for options in ([], ["-c", "x86-64/family10"], ["-c", "i386/skylake"]):
+        root = ElementTree.fromstring(lab.run("ophelp", "-X", *options).stdout)
+        text = lab.run("ophelp", *options).stdout
+        assert (root.tag, root.get("schemaversion")) == ("help_events", "2.0")
+        assert root.find("header").get("title") == text.splitlines()[0]
+        names = [event.get("event_name") for event in root.iter("event")]
+        assert names == re.findall(r"^(\S+): \((?:counter|ext)", text, re.M)
+        masks = [int(mask.get("mask")) for mask in root.iter("unit_mask")]
+        assert masks == [int(mask, 16) for mask in re.findall(r"^\t0x(\w+): ", text, re.M)]
+    loads = root.find("event[@event_name='skl::MEM_LOAD_RETIRED']/unit_masks")
+    assert loads.find("unit_mask[@name='L3_MISS']").get("mask") == "32"
+    assert {"exclusive", "bitmask"} <= {kind.get("category") for kind in root.iter("unit_masks")}
+    assert "whole list" in lab.fails("ophelp", "-X", "cycles")
+
+
+def test_ophelp_checks_events_for_counting(lab):
+    assert lab.run("ophelp", "-e", "-i", "faults:0:0:1", "task-clock").stdout == "0 1 \n"
+    assert "no count field" in lab.fails("ophelp", "-e", "-i", "faults:1000")
