@@ -15,7 +15,14 @@ struct options {
 	string_vec objdump_words;
 };
 
-enum { KEY_INCLUDE_FILE = 0x100, KEY_EXCLUDE_FILE, KEY_OBJDUMP, KEY_SEPARATE, KEY_COLOR };
+enum {
+	KEY_INCLUDE_FILE = 0x100,
+	KEY_EXCLUDE_FILE,
+	KEY_OBJDUMP,
+	KEY_SEPARATE,
+	KEY_COLOR,
+	KEY_CHARGE
+};
 
 static const struct argp_option option_list[] = {
 	{NULL, 0, NULL, 0, "What to annotate (one or both):", 1},
@@ -29,6 +36,8 @@ static const struct argp_option option_list[] = {
 	{"include-file", KEY_INCLUDE_FILE, "GLOBS", 0, "Show only these source files", 0},
 	{"exclude-file", KEY_EXCLUDE_FILE, "GLOBS", 0, "Do not show these source files", 0},
 	{"exclude-dependent", 'x', NULL, 0, "Leave out libraries and the kernel", 0},
+	{"charge-calls", KEY_CHARGE, NULL, 0,
+	 "Charge them to the program's calls into them, as suits off-CPU time", 0},
 	{"merge", 'm', "LIST", 0, "Sum over cpu, tid, tgid, unitmask or all", 0},
 	{"separate", KEY_SEPARATE, "WHAT", 0,
 	 "A column for each process, thread, cpu, (data) object, rank or host", 0},
@@ -77,6 +86,9 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 		break;
 	case 'x':
 		reading->selection.exclude_dependent = true;
+		break;
+	case KEY_CHARGE:
+		annotation->charges_calls = true;
 		break;
 	case 'm':
 		options->merge |=
@@ -155,6 +167,9 @@ static struct error *settle_options(struct options *options)
 			"--include-file and --exclude-file are for source files; with --assembly, select functions with -i and -e");
 	if (!options->assembly && options->objdump_words.count)
 		return error_new("--objdump-params is for assembly; add --assembly");
+	if (annotation->charges_calls && options->reading.selection.exclude_dependent)
+		return error_new(
+			"--charge-calls counts libraries and the kernel, and -x leaves them out; choose one");
 	if (paths->base_directories.count && !paths->search_directories.count)
 		return error_new("--base-dirs needs --search-dirs, to say where the files are now");
 	vec_each (word, &options->objdump_words)
@@ -173,10 +188,12 @@ static struct error *annotate(struct options *options, string_vec *notes, string
 {
 	struct reading *reading = &options->reading;
 	cleanup(query_deinit) struct query query = {0};
+	bool charges_calls = options->annotation.charges_calls;
 	struct query_options how = {.perspective = FLAT,
 				    .axis = options->axis,
 				    .merge_unit_masks = options->merge & MERGE_UNIT_MASK,
-				    .merge_applications = true};
+				    .merge_applications = !charges_calls,
+				    .whole_stacks = charges_calls};
 	TRY(settle_options(options));
 	TRY(reading_open(reading));
 	if (how.axis >= AXIS_RANK && !profile_fact(&reading->reader.profile, FACT_RANKS))
@@ -188,6 +205,8 @@ static struct error *annotate(struct options *options, string_vec *notes, string
 	if (query.cells.count < 2)
 		return reading_explain_empty(&query);
 	TRY(columns_check(&query));
+	if (charges_calls)
+		annotate_charge_calls(&query);
 	TRY((options->assembly ? annotate_assembly : annotate_source)(&options->annotation, &query,
 								      warnings));
 	return cli_close_output(stdout, "the listing");

@@ -12,6 +12,7 @@ struct annotation {
 	struct view view; // for its stream, paths and threshold
 	const char *command_line;
 	bool colour;
+	bool charges_calls; // the query has been through annotate_charge_calls
 	// Of source alone.
 	const char *directory;			   // gets a file for each source, unless NULL
 	string_vec included_files, excluded_files; // globs
@@ -19,6 +20,12 @@ struct annotation {
 	enum syntax syntax;
 	bool with_source, with_positions, with_bytes;
 };
+
+/*
+ * Moves the costs of libraries and the kernel to the innermost frame of the application, in stacks
+ * that reach one. It takes a query whose applications are apart, and merges them.
+ */
+void annotate_charge_calls(struct query *query);
 
 // Both add a warning for what they cannot show or vouch for, and fail if there is nothing to show.
 struct error *annotate_source(const struct annotation *annotation, const struct query *query,

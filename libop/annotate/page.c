@@ -10,6 +10,17 @@ enum { COUNT_WIDTH = 6, PERCENT_WIDTH = 7, MOST_SOURCE_WARNINGS = 8 };
 #define HOT_PERCENT 5.0
 #define WARM_PERCENT 0.5
 
+// What is measured whole, such as live bytes, has a weight and no samples.
+static bool counts_weight(const struct query *query, size_t column)
+{
+	return !query->columns.at[column].total.samples && query->columns.at[column].total.weight;
+}
+
+static uint64_t count_of(const struct query *query, size_t column, struct amount amount)
+{
+	return counts_weight(query, column) ? amount.weight : amount.samples;
+}
+
 void page_init(struct page *page, const struct annotation *annotation, const struct query *query,
 	       string_vec *warnings)
 {
@@ -19,7 +30,8 @@ void page_init(struct page *page, const struct annotation *annotation, const str
 			      .warnings = warnings};
 	// Counts too long for OProfile's columns widen them, and never touch the share before.
 	for (size_t i = 0; i < query->columns.count; i++) {
-		int digits = snprintf(NULL, 0, "%" PRIu64, query->columns.at[i].total.samples);
+		int digits = snprintf(NULL, 0, "%" PRIu64,
+				      count_of(query, i, query->columns.at[i].total));
 		vec_push(&page->widths, MAX(digits + (i > 0), COUNT_WIDTH));
 		page->margin_width += (int)page->widths.at[i] + 1 + PERCENT_WIDTH + (i ? 2 : 1);
 	}
@@ -73,8 +85,8 @@ static void write_amounts(const struct page *page, const struct amount *amounts,
 		view_percent(percent, share);
 		if (tinted)
 			page_tint(page, share >= HOT_PERCENT ? TINT_HOT : TINT_WARM);
-		fprintf(page->out, "%*" PRIu64 " %s", (int)page->widths.at[i], amounts[i].samples,
-			percent);
+		fprintf(page->out, "%*" PRIu64 " %s", (int)page->widths.at[i],
+			count_of(page->query, i, amounts[i]), percent);
 		if (tinted)
 			page_tint(page, TINT_NONE);
 	}
@@ -117,7 +129,20 @@ void page_heading(const struct page *page, const char *subject)
 		xmalloc_failed(BUFSIZ);
 	fputs("Command line: ", inside.out);
 	view_put(&inside, page->annotation->command_line);
-	fprintf(inside.out, "\n\nInterpretation of command line:\n%s\n", subject);
+	fprintf(inside.out, "\n\nInterpretation of command line:\n%s", subject);
+	if (page->annotation->charges_calls)
+		fputs("Charge libraries and the kernel to the program's calls into them\n",
+		      inside.out);
+	for (size_t i = 0; i < page->widths.count; i++) {
+		uint32_t flags = query_shown(page->query, page->query->columns.at[i].of.series)
+					 ->metric.flags;
+		if (counts_weight(page->query, i))
+			fprintf(inside.out, "Column %zu counts %s, and not samples\n", i + 1,
+				flags & METRIC_BYTES	     ? "bytes"
+				: flags & METRIC_NANOSECONDS ? "nanoseconds"
+							     : "events");
+	}
+	fputc('\n', inside.out);
 	view_write_header(&inside, page->query);
 	fclose(inside.out);
 	fputs("/* \n", page->out);

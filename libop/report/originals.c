@@ -15,7 +15,7 @@ const char *original_absence(enum image_kind kind)
 	case IMAGE_FILE:
 		return NULL;
 	case IMAGE_KERNEL:
-		return "it is the kernel, of which a session has only the names of functions";
+		return "it is the kernel, of which a session has only the names of functions unless 'operf --vmlinux' recorded it";
 	case IMAGE_ANONYMOUS:
 		return "its code was generated at run time (JIT), and a session has no copy of that";
 	default:

@@ -204,6 +204,7 @@ class TestOneRecording:
             ("-s --objdump-params=-l", "add --assembly"),
             ("-a --objdump-params=--wrong", "does not know '--wrong'"),
             ("-s -b /src", "needs --search-dirs"),
+            ("-s -x --charge-calls", "choose one"),
             ("-s -t 101", "percentage"),
             ("-a -t 100 event:page-faults", "lower --threshold"),
             ("-s -i nothing", "no sample matches"),
@@ -311,14 +312,26 @@ def test_the_kernel(lab):
 
 
 def test_costs_of_calls_stand_at_the_call(lab):
-    record(lab, "--data")
+    record(lab, "--memory")
     listing = annotate(lab, "-a", "-x", "event:allocated-bytes")
-    assert [text.split()[-1] for n, _, text in instructions(listing) if n] == ["<malloc@plt>"]
+    called = [text.split()[-1] for n, _, text in instructions(listing) if n]
+    assert called == ["<mmap@plt>", "<malloc@plt>"]
+    listing = annotate(lab, "-s", "-x", "event:live-bytes")
+    assert cost(listing, "= mmap(") == 600 * 4096 and "Column 1 counts bytes" in listing
+
+
+def test_waits_can_be_charged_to_the_calls_that_led_to_them(lab):
+    text = b"#include <unistd.h>\nint main(void) {\nusleep(20000); // here\nreturn 0;\n}\n"
+    record(lab, "--off-cpu", text=text)
+    options = ["--charge-calls", "event:off-cpu-sleep", "-i", "main"]
+    assert cost(annotate(lab, "-s", *options), "// here") >= 1
+    listing = annotate(lab, "-a", *options)
+    assert [text.split()[-1] for n, _, text in instructions(listing) if n] == ["<usleep@plt>"]
 
 
 @needs_tracer
 def test_exact_counts(lab):
-    record(lab, "--exact", "--redundancy")
+    record(lab, "--exact", "--redundancy=silent-stores")
     assert cost(annotate(lab, "-s", "-x", "event:stored-bytes"), "500 faults") == 500
     listing = annotate(lab, "-a", "-x", "event:instructions")
     assert sum(n for n, _, _ in instructions(listing)) == sum(totals(listing)) > 10**5
