@@ -99,11 +99,13 @@ static void write_calls(const struct interleaver *interleaver, const source_fram
 static const struct source_file *open_source(struct interleaver *interleaver, uint32_t path)
 {
 	const struct source_file *file = sources_get(&interleaver->sources, path);
-	// A recording notes only the files that it has samples in; the others go by their age.
-	bool doubted = file->doubt && (file->is_checked ||
-				       file->text.mtime_ns > interleaver->binary->image->mtime_ns);
+	const char *name = profile_string(interleaver->page->query->profile, path);
+	// A recording notes only the files that it has samples in; others go by their place and
+	// age.
+	bool doubted =
+		file->doubt && (file->is_checked || *name != '/' || !equal(file->path, name) ||
+				file->text.mtime_ns > interleaver->binary->image->mtime_ns);
 	if ((file->problem || doubted) && !map_put(&interleaver->warned, path, 1)) {
-		const char *name = profile_string(interleaver->page->query->profile, path);
 		autofree char *caveat = page_caveat(file);
 		page_line(interleaver->page, TINT_COMMENT, "/* Warning: %s %s */", name, caveat);
 		page_warn_source(interleaver->page, name, file);

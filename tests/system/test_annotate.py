@@ -244,6 +244,18 @@ def test_what_has_changed_is_not_shown(lab, build_id):
     assert "not a regular file" in lab.run("opannotate", "-s", "-x").stderr
 
 
+def test_an_archive_needs_no_originals(lab):
+    need("objcopy")
+    record(lab)
+    lab.run("objcopy", "--only-keep-debug", "app", "app.debug")
+    lab.run("objcopy", "--strip-all", "--add-gnu-debuglink=app.debug", "app")
+    lab.run("oparchive", "-o", "kept")
+    for name in ("app", "app.debug"):
+        (lab.path / name).unlink()
+    listing = annotate(lab, "-sa", "-i", "right", "archive:kept")
+    assert totals(listing) == [300] and "/* touch, inlined in right" in listing
+
+
 def test_a_source_that_was_edited_before_or_between_runs(lab):
     record(lab)
     source = lab.path / "src/app.c"
@@ -317,7 +329,7 @@ def test_costs_of_calls_stand_at_the_call(lab):
     called = [text.split()[-1] for n, _, text in instructions(listing) if n]
     assert called == ["<mmap@plt>", "<malloc@plt>"]
     listing = annotate(lab, "-s", "-x", "event:live-bytes")
-    assert cost(listing, "= mmap(") == 600 * 4096 and "Column 1 counts bytes" in listing
+    assert cost(listing, "mmap(NULL") == 600 * 4096 and "Column 1 counts bytes" in listing
 
 
 def test_waits_can_be_charged_to_the_calls_that_led_to_them(lab):
