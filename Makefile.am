@@ -5,7 +5,8 @@ AM_LDFLAGS = -Wl,--as-needed
 libraries = -ldw -lelf -lpfm -lZydis -liberty -lzstd -ldeflate -llzma -larchive -lunistring -ldl -lm
 LDADD = libcli.a libcollect.a libop.a libibs.a $(libraries)
 
-bin_PROGRAMS = operf opreport ophelp opimport opcontrol oprofiled
+bin_PROGRAMS = operf opreport ophelp opimport opcontrol oprofiled oparchive
+oparchive_SOURCES = utils/oparchive.c
 operf_SOURCES = utils/operf.c
 opreport_SOURCES = utils/opreport.c
 ophelp_SOURCES = utils/ophelp.c
@@ -56,9 +57,15 @@ liboplens.so.0: libop/trace/oplens.map libcollect.a libop.a libibs.a
 		-Wl,-soname,$@,--version-script=$< \
 		$(addprefix -u oplens_,open open_command next expand session_open) \
 		$(filter %.a,$^) $(libraries)
+completiondir = $(datadir)/bash-completion/completions
+completions = $(filter-out oprofiled,$(bin_PROGRAMS))
 install-data-hook:
+	$(MKDIR_P) '$(DESTDIR)$(completiondir)'
+	$(INSTALL_DATA) $(srcdir)/utils/completion.bash '$(DESTDIR)$(completiondir)/oplens'
+	for name in $(completions); do ln -sf oplens '$(DESTDIR)$(completiondir)'/$$name; done
 	ln -sf liboplens.so.0 '$(DESTDIR)$(libdir)/liboplens.so'
 uninstall-hook:
+	cd '$(DESTDIR)$(completiondir)' && rm -f oplens $(completions)
 	rm -f '$(DESTDIR)$(libdir)/liboplens.so'
 
 unitdir = $(prefix)/lib/systemd/system
@@ -80,7 +87,7 @@ doc/man/%.1: % doc/man/%.h2m
 dist_doc_DATA = README.md CHANGELOG.md $(wildcard $(srcdir)/doc/*.md)
 examplesdir = $(docdir)/examples
 dist_examples_DATA = doc/examples/lines.c doc/examples/lookup.c
-EXTRA_DIST = daemon/agent daemon/tracer libop/trace/oplens.map \
+EXTRA_DIST = debian utils/completion.bash daemon/agent daemon/tracer libop/trace/oplens.map \
 	libop/trace/oplens.pc.in bootstrap daemon/oprofiled.service.in doc/man tests/bench tests/programs tests/system tests/tools
 CLEANFILES = $(man1_MANS) $(nodist_agent_DATA) $(nodist_unit_DATA) $(nodist_doc_DATA) \
 	oplens-tracer oplens.pc liboplens.so.0
@@ -218,6 +225,8 @@ libop_a_SOURCES = \
 	libop/base/alloc.h \
 	libop/base/bytes.h \
 	libop/base/clock.h \
+	libop/base/directory.c \
+	libop/base/directory.h \
 	libop/base/error.c \
 	libop/base/error.h \
 	libop/base/file.c \
@@ -257,6 +266,8 @@ libop_a_SOURCES = \
 	libop/export/export.h \
 	libop/export/folded.c \
 	libop/export/xml.c \
+	libop/export/xml_items.c \
+	libop/export/xml_items.h \
 	libop/image/debug_file.c \
 	libop/image/debug_file.h \
 	libop/image/demangle.c \
@@ -295,6 +306,10 @@ libop_a_SOURCES = \
 	libop/profile/codec.h \
 	libop/profile/compact.c \
 	libop/profile/compact.h \
+	libop/profile/extract.c \
+	libop/profile/extract.h \
+	libop/profile/job.c \
+	libop/profile/job.h \
 	libop/profile/part.c \
 	libop/profile/part.h \
 	libop/profile/profile.c \

@@ -23,7 +23,7 @@ static char *progress(void *context)
 
 static struct error *watch(struct tracing *tracing, void *signals)
 {
-	cli_say("Profiler started");
+	supervise_tell_start();
 	TRY(workload_release(&tracing->workload));
 	return supervise(&(struct supervised){.fd = tracing->listener,
 					      .step = take_in,

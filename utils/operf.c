@@ -183,7 +183,7 @@ struct recording {
 static void say_new_notes(struct recording *recording)
 {
 	const string_vec *notes = &recording->collector->notes;
-	while (recording->notes_said < notes->count)
+	while (recording->notes_said < notes->count && !recording->session->job.rank)
 		cli_say("%s", notes->at[recording->notes_said++]);
 }
 
@@ -202,7 +202,7 @@ static struct error *start(struct options *options, struct recording *recording)
 	if (!options->command)
 		printf("operf: Press Ctl-c or 'kill -SIGINT %d' to stop profiling\n", getpid());
 	fflush(stdout);
-	cli_say("Profiler started");
+	supervise_tell_start();
 	recording->started = time(NULL);
 	if (options->command)
 		TRY(workload_release(&recording->workload));
@@ -293,7 +293,8 @@ static int record(struct options *options, struct recording *recording)
 		error = collector_finish(recording->collector);
 	if (cli_report(error))
 		return failure;
-	write_log(recording);
+	if (!recording->session->job.ranks)
+		write_log(recording);
 	say_new_notes(recording);
 	tell_outcome(options, recording);
 	return workload_exit_code(&recording->workload);

@@ -8,6 +8,7 @@
 #include <sys/wait.h>
 
 #include "libop/base/clock.h"
+#include "libop/profile/job.h"
 #include "utils/cli.h"
 #include "utils/terminal.h"
 
@@ -93,6 +94,13 @@ struct error *supervise(const struct supervised *job, struct workload *workload,
 	return NULL;
 }
 
+// In a parallel job, the first rank speaks for all.
+void supervise_tell_start(void)
+{
+	if (!job_of_process().rank)
+		cli_say("Profiler started");
+}
+
 void supervise_tell_outcome(const struct workload *workload, const char *directory)
 {
 	int status = workload->status;
@@ -102,6 +110,9 @@ void supervise_tell_outcome(const struct workload *workload, const char *directo
 	else if (status)
 		fprintf(stderr, "profiled app exited with the following status: %d\n",
 			WEXITSTATUS(status));
-	terminal_digest(directory);
-	fputs("\nProfiling done.\n", stderr);
+	struct job job = job_of_process();
+	if (!job.ranks)
+		terminal_digest(directory);
+	if (!job.rank)
+		fputs("\nProfiling done.\n", stderr);
 }

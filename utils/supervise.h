@@ -19,3 +19,4 @@ int supervise_take_signals(void);
 struct error *supervise(const struct supervised *job, struct workload *workload, int signals);
 // Says how the command ended, and on a terminal what the session holds.
 void supervise_tell_outcome(const struct workload *workload, const char *directory);
+void supervise_tell_start(void);

@@ -144,8 +144,28 @@ static void renew_profile(struct sink *sink)
 	sink->epoch++;
 }
 
+uint32_t sink_task(struct sink *sink, struct task task)
+{
+	if (sink->session && sink->session->job.ranks) {
+		task.rank = sink->session->job.rank + 1;
+		task.host = strtab_add(&sink->profile.strings, sink->session->job.host);
+	}
+	return profile_add(&sink->profile, TABLE_TASK, &task);
+}
+
+static void add_job_facts(struct sink *sink)
+{
+	const struct job *job = &sink->session->job;
+	autofree char *rank = format_text("%u %s", job->rank, job->host),
+		      *ranks = format_text("%u", job->ranks);
+	profile_add_fact(&sink->profile, FACT_RANK, rank);
+	profile_add_fact(&sink->profile, FACT_RANKS, ranks);
+}
+
 static struct error *write_out(struct sink *sink, bool last)
 {
+	if (!sink->part && sink->session->job.ranks)
+		add_job_facts(sink);
 	if (!sink->part)
 		TRY(session_create_part(sink->session, COMPRESSION_LEVEL, &sink->part));
 	TRY(part_write_tables(sink->part, CHUNK_TABLES, &sink->profile, &sink->written));

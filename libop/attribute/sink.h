@@ -38,6 +38,8 @@ uint32_t sink_metric(struct sink *sink, const char *name, const char *descriptio
 		     struct metric metric);
 uint32_t sink_shape(struct sink *sink, uint32_t rest, uint32_t metric, uint32_t slot);
 void sink_note(struct sink *sink, const char *format, ...) printf_like(2, 3);
+// Fills in the rank and the host.
+uint32_t sink_task(struct sink *sink, struct task task);
 uint32_t sink_image(struct sink *sink, struct module *module);
 uint32_t sink_frame(struct sink *sink, struct module *module, uint64_t address,
 		    enum frame_kind kind);

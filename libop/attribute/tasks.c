@@ -316,7 +316,7 @@ uint32_t tasks_row(const struct tasks *tasks, struct sink *sink, struct thread *
 	task.application = process->application ? sink_image(sink, process->application) : 0;
 	thread->task_epoch = sink->epoch;
 	thread->task_version = process->version;
-	return thread->task = profile_add(&sink->profile, TABLE_TASK, &task);
+	return thread->task = sink_task(sink, task);
 }
 
 static bool is_gone(const struct thread *thread)

@@ -186,3 +186,10 @@ uint32_t strtab_add(struct strtab *table, const char *text)
 {
 	return text ? strtab_add_bytes(table, text, strlen(text)) : 0;
 }
+
+uint32_t strtab_find(const struct strtab *table, const char *text)
+{
+	size_t length = strlen(text);
+	return (uint32_t)*index_probe(&table->index, index_hash(text, length), same_string, table,
+				      text, length);
+}

@@ -46,6 +46,9 @@ uint32_t strtab_add_bytes(struct strtab *table, const char *text, size_t length)
 // NULL counts as the empty string.
 uint32_t strtab_add(struct strtab *table, const char *text);
 
+// 0 if the text is not there.
+uint32_t strtab_find(const struct strtab *table, const char *text);
+
 static inline const char *strtab_get(const struct strtab *table, uint32_t id)
 {
 	return table->strings.at[id];

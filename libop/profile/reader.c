@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "libop/base/file.h"
+#include "libop/profile/job.h"
 
 struct entry_chunk {
 	uint64_t offset;
@@ -14,7 +15,7 @@ struct entry_chunk {
 
 struct reader_part {
 	char *path;
-	int fd; // kept, since a daemon may compact or delete the file meanwhile
+	int fd; // kept, since a daemon may compact or delete the file meanwhile; -1 if too many are
 	struct translation translation;
 	VEC(struct entry_chunk) chunks;
 };
@@ -29,7 +30,7 @@ void reader_deinit(struct reader *reader)
 {
 	vec_each (item, &reader->parts) {
 		struct reader_part *part = *item;
-		close(part->fd);
+		close_indirect(&part->fd);
 		translation_free(&part->translation);
 		vec_free(&part->chunks);
 		free(part->path);
@@ -37,6 +38,7 @@ void reader_deinit(struct reader *reader)
 	}
 	vec_free(&reader->parts);
 	strings_free(&reader->damage);
+	map_free(&reader->builds);
 	ZSTD_freeDCtx(reader->zstd);
 	profile_deinit(&reader->profile);
 }
@@ -123,8 +125,14 @@ struct error *reader_add_part(struct reader *reader, const char *path)
 	struct reader_part *part = xcalloc(1, sizeof(*part));
 	part->path = xstrdup(path);
 	part->fd = take_fd(&fd);
+	part->translation.builds =
+		starts_with(lbasename(path), RANK_PREFIX) ? &reader->builds : NULL;
+	struct stat status;
+	reader->is_private |= fstat(part->fd, &status) < 0 || !(status.st_mode & S_IROTH);
 	vec_push(&reader->parts, part);
 	load_part(reader, part);
+	if (part->fd > getdtablesize() / 2)
+		close(take_fd(&part->fd));
 	return NULL;
 }
 
@@ -145,6 +153,21 @@ struct error *reader_add_session(struct reader *reader, const char *directory)
 	return NULL;
 }
 
+const char *reader_part_path(const struct reader *reader, size_t position)
+{
+	return reader->parts.at[position]->path;
+}
+
+void reader_list_losses(const struct reader *reader, string_vec *notes)
+{
+	vec_each (damage, &reader->damage)
+		strings_add(notes, "%s", *damage);
+	if (reader->unfinished)
+		strings_add(
+			notes,
+			"The session ends abruptly: its writer was killed, or a file is cut short. Its last samples and names are missing.");
+}
+
 static void keep_times(entry_vec *entries, struct time_range times)
 {
 	size_t kept = 0;
@@ -158,6 +181,9 @@ void reader_scan(struct reader *reader, entries_fn visit, void *context)
 {
 	autovec entry_vec entries = {0};
 	vec_each (part, &reader->parts) {
+		bool is_kept = (*part)->fd >= 0;
+		if (!is_kept)
+			(*part)->fd = file_open_regular(-1, (*part)->path);
 		vec_each (chunk, &(*part)->chunks) {
 			if (!decode_chunk(reader, *part, chunk, &entries)) {
 				note_damage(reader, *part, chunk->offset,
@@ -169,5 +195,7 @@ void reader_scan(struct reader *reader, entries_fn visit, void *context)
 				keep_times(&entries, reader->times);
 			visit(context, entries.at, entries.count);
 		}
+		if (!is_kept && (*part)->fd >= 0)
+			close(take_fd(&(*part)->fd));
 	}
 }

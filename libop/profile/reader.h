@@ -15,6 +15,8 @@ struct reader {
 	VEC(struct reader_part *) parts;
 	string_vec damage; // what could not be read, as sentences
 	bool unfinished;   // some part has no end, and no writer
+	bool is_private;   // some part is for its owner alone
+	struct map builds; // of the ranks' parts: see struct translation
 	ZSTD_DCtx *zstd;
 };
 
@@ -23,6 +25,10 @@ void reader_deinit(struct reader *reader);
 // Add parts, or all those of a session; then call profile_index.
 struct error *reader_add_part(struct reader *reader, const char *path);
 struct error *reader_add_session(struct reader *reader, const char *directory);
+
+const char *reader_part_path(const struct reader *reader, size_t position);
+// Adds what could not be read so far, as sentences.
+void reader_list_losses(const struct reader *reader, string_vec *notes);
 
 typedef void (*entries_fn)(void *context, const struct entry *entries, size_t count);
 

@@ -1,19 +1,20 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include "libop/profile/session.h"
 
-#include <dirent.h>
 #include <errno.h>
 #include <inttypes.h>
 #include <sys/file.h>
 #include <sys/stat.h>
 
 #include "libop/base/clock.h"
+#include "libop/base/directory.h"
 #include "libop/base/file.h"
 #include "libop/base/text.h"
 
 #define PENDING ".new"
 #define LOCK ".lock"
-#define DIRECTORY_FLAGS (O_RDONLY | O_DIRECTORY | O_CLOEXEC)
+#define TURNING ".turning" // is there while one rank begins the session for all
+#define PATIENCE_NS (60 * NS_PER_S)
 
 struct ownership ownership_of_invoker(void)
 {
@@ -24,62 +25,13 @@ struct ownership ownership_of_invoker(void)
 	return (struct ownership){.uid = -1, .gid = -1};
 }
 
-// Some file systems have no owners, or keep root from choosing them; the files are usable anyway.
-static void give(int fd, const struct ownership *ownership)
-{
-	if (ownership->uid != (uid_t)-1 && fchown(fd, ownership->uid, ownership->gid) < 0)
-		errno = 0;
-}
-
-static int make_directory(int parent, const char *name, int flags,
-			  const struct ownership *ownership)
-{
-	bool made = mkdirat(parent, name, 0777) == 0;
-	if (!made && errno != EEXIST && faccessat(parent, name, F_OK, 0) < 0)
-		return mkdirat(parent, name, 0777); // for its errno
-	int fd = openat(parent, name, DIRECTORY_FLAGS | (made ? O_NOFOLLOW : flags));
-	if (made && fd >= 0)
-		give(fd, ownership);
-	return fd;
-}
-
-static int make_directories(const char *path, const struct ownership *ownership)
-{
-	int fd = open(path, DIRECTORY_FLAGS);
-	if (fd >= 0 || errno != ENOENT || !*path)
-		return fd;
-	autofree char *parent = xstrdup(path);
-	for (char *slash = parent; (slash = strchr(slash + 1, '/')); *slash = '/') {
-		*slash = 0;
-		autoclose int made = access(parent, F_OK) == 0
-					     ? -1
-					     : make_directory(AT_FDCWD, parent, 0, ownership);
-	}
-	return make_directory(AT_FDCWD, path, 0, ownership);
-}
-
-static bool remove_tree(int parent, const char *name)
-{
-	if (unlinkat(parent, name, 0) == 0 || errno == ENOENT)
-		return true;
-	int fd = openat(parent, name, DIRECTORY_FLAGS | O_NOFOLLOW);
-	DIR *directory = fd < 0 ? NULL : fdopendir(fd);
-	if (!directory)
-		return false;
-	for (struct dirent *entry; (entry = readdir(directory));)
-		if (!equal(entry->d_name, ".") && !equal(entry->d_name, ".."))
-			remove_tree(fd, entry->d_name);
-	closedir(directory);
-	return unlinkat(parent, name, AT_REMOVEDIR) == 0;
-}
-
 // Opens a plain file of the session directory, and never another through a link to it.
 static int open_own_file(const struct session *session, const char *name, int flags, mode_t mode)
 {
 	flags |= O_WRONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK;
 	autoclose int fd = openat(session->samples, name, flags | O_CREAT | O_EXCL, mode);
 	if (fd >= 0)
-		give(fd, &session->ownership);
+		file_give(fd, session->ownership.uid, session->ownership.gid);
 	else if (errno == EEXIST)
 		fd = openat(session->samples, name, flags);
 	struct stat status;
@@ -98,7 +50,7 @@ static struct error *unwritable(const char *path)
 }
 
 // Not on the directory itself, which any reader could lock.
-static struct error *take_lock(struct session *session, const char *directory)
+static struct error *take_lock(struct session *session)
 {
 	for (;;) {
 		autoclose int fd = open_own_file(session, LOCK, 0, 0622);
@@ -108,7 +60,7 @@ static struct error *take_lock(struct session *session, const char *directory)
 		if (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK)
 			return error_new(
 				"another profiler is writing to %s; wait for it, or choose another place with --session-dir",
-				directory);
+				session->samples_path);
 		// The last writer may have removed the file meanwhile.
 		if (fstat(fd < 0 ? session->samples : fd, &status) < 0 ||
 		    (fd < 0 && !status.st_nlink))
@@ -120,30 +72,46 @@ static struct error *take_lock(struct session *session, const char *directory)
 	}
 }
 
+static void drop_lock(struct session *session)
+{
+	if (session->lock >= 0) {
+		unlinkat(session->samples, LOCK, 0);
+		close(take_fd(&session->lock));
+	}
+}
+
+static int make_own_directory(const struct session *session, int parent, const char *name)
+{
+	return directory_make(parent, name, O_NOFOLLOW, session->ownership.uid,
+			      session->ownership.gid);
+}
+
 static struct error *session_prepare(struct session *session, const char *directory)
 {
-	session->top = make_directories(directory, &session->ownership);
+	session->top =
+		directory_make_all(directory, session->ownership.uid, session->ownership.gid);
 	if (session->top < 0)
 		return unwritable(directory);
-	session->samples = make_directory(session->top, "samples", O_NOFOLLOW, &session->ownership);
-	return session->samples < 0 ? unwritable(session->samples_path)
-				    : take_lock(session, directory);
+	session->samples = make_own_directory(session, session->top, "samples");
+	if (session->samples < 0 || faccessat(session->samples, ".", W_OK, AT_EACCESS) < 0)
+		return unwritable(session->samples_path);
+	return session->job.ranks ? NULL : take_lock(session);
 }
 
 static struct error *session_begin(struct session *session, bool append)
 {
-	if (!append && !remove_tree(session->samples, PENDING))
+	if (!append && !directory_remove(session->samples, PENDING))
 		return unwritable(session->samples_path);
-	session->directory = make_directory(session->samples, append ? "current" : PENDING,
-					    O_NOFOLLOW, &session->ownership);
+	session->directory =
+		make_own_directory(session, session->samples, append ? "current" : PENDING);
 	if (session->directory < 0 || faccessat(session->directory, ".", W_OK, AT_EACCESS) < 0)
 		return unwritable(append ? session->path : session->samples_path);
 	session->pending = !append;
 	return NULL;
 }
 
-struct error *session_open(const char *directory, bool append, struct ownership ownership,
-			   struct session **ret)
+struct error *session_open(const char *directory, enum session_mode mode,
+			   struct ownership ownership, struct session **ret)
 {
 	struct session *session = xmalloc(sizeof(*session));
 	*session = (struct session){
@@ -154,10 +122,12 @@ struct error *session_open(const char *directory, bool append, struct ownership 
 		.directory = -1,
 		.lock = -1,
 		.ownership = ownership,
+		.job = mode == SESSION_DAEMON ? (struct job){0} : job_of_process(),
 	};
 	struct error *error = session_prepare(session, directory);
-	if (!error)
-		error = session_begin(session, append);
+	session->pending = session->job.ranks && mode == SESSION_NEW;
+	if (!error && !session->pending)
+		error = session_begin(session, mode != SESSION_NEW);
 	if (error)
 		session_close(session);
 	else
@@ -169,28 +139,24 @@ void session_close(struct session *session)
 {
 	if (!session)
 		return;
-	if (session->pending)
-		remove_tree(session->samples, PENDING);
-	if (session->lock >= 0)
-		unlinkat(session->samples, LOCK, 0);
+	if (session->pending && session->lock >= 0)
+		directory_remove(session->samples, PENDING);
+	drop_lock(session);
 	close_indirect(&session->directory);
 	close_indirect(&session->samples);
 	close_indirect(&session->top);
-	close_indirect(&session->lock);
 	free(session->samples_path);
 	free(session->path);
 	free(session);
 }
 
-struct error *session_commit(struct session *session)
+static struct error *rotate(struct session *session)
 {
 	int samples = session->samples;
-	if (!session->pending)
-		return NULL;
 	// From here on the new session is kept, whatever becomes of its name.
 	session->pending = false;
 	if (faccessat(samples, "current", F_OK, AT_SYMLINK_NOFOLLOW) == 0 &&
-	    (!remove_tree(samples, "previous") ||
+	    (!directory_remove(samples, "previous") ||
 	     renameat(samples, "current", samples, "previous") < 0))
 		return error_append(error_os(errno, "replace %s/previous", session->samples_path),
 				    "; the new profile is in " PENDING " beside it");
@@ -199,10 +165,82 @@ struct error *session_commit(struct session *session)
 	return NULL;
 }
 
+// A job's session has a directory named after the job, in which each rank signs once.
+static char *register_name(const struct job *job)
+{
+	return format_text(".job-%" PRIx64, job->token);
+}
+
+// Fails for a session of another job, or of an earlier one that had the same token.
+static bool join(struct session *session, const char *name)
+{
+	autofree char *own = register_name(&session->job),
+		      *rank = format_text("%u", session->job.rank);
+	autoclose int directory = openat(session->samples, name, DIRECTORY_FLAGS | O_NOFOLLOW);
+	autoclose int book = openat(directory, own, DIRECTORY_FLAGS | O_NOFOLLOW);
+	autoclose int signature = openat(book, rank, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+	if (signature < 0)
+		return false;
+	close_indirect(&session->directory);
+	session->directory = take_fd(&directory);
+	session->pending = false;
+	return true;
+}
+
+static struct error *begin_for_job(struct session *session)
+{
+	autofree char *own = register_name(&session->job);
+	TRY(take_lock(session));
+	TRY(session_begin(session, false));
+	autoclose int book = make_own_directory(session, session->directory, own);
+	TRY(book >= 0 && join(session, PENDING) ? rotate(session)
+						: unwritable(session->samples_path));
+	drop_lock(session);
+	return NULL;
+}
+
+// Another job may have begun since this one did.
+static bool join_either(struct session *session)
+{
+	return join(session, "current") || join(session, "previous");
+}
+
+// Hosts share no locks, but on any file system one mkdir alone succeeds.
+static struct error *commit_rank(struct session *session)
+{
+	for (uint64_t since_ns = monotonic_ns(); !join_either(session);) {
+		if (mkdirat(session->samples, TURNING, 0777) == 0) {
+			struct error *error = join_either(session) ? NULL : begin_for_job(session);
+			unlinkat(session->samples, TURNING, AT_REMOVEDIR);
+			return error;
+		}
+		if (errno != EEXIST)
+			return unwritable(session->samples_path);
+		if (monotonic_ns() - since_ns > PATIENCE_NS)
+			return error_new(
+				"a rank was stopped while it began a session; remove %s/" TURNING
+				" if no job is starting",
+				session->samples_path);
+		usleep(5000 + session->job.rank % 1000 * 50);
+	}
+	return NULL;
+}
+
+struct error *session_commit(struct session *session)
+{
+	return !session->pending    ? NULL
+	       : session->job.ranks ? commit_rank(session)
+				    : rotate(session);
+}
+
 struct error *session_create_part(struct session *session, int level, struct part_writer **ret)
 {
-	autofree char *name =
-		format_text("%" PRIu64 "-%d" PART_SUFFIX, clock_ns(CLOCK_REALTIME), getpid());
+	if (session->job.ranks)
+		TRY(session_commit(session));
+	autofree char *rank = session->job.ranks ? format_text(RANK_PREFIX "%u-", session->job.rank)
+						 : xstrdup("");
+	autofree char *name = format_text("%s%" PRIu64 "-%d" PART_SUFFIX, rank,
+					  clock_ns(CLOCK_REALTIME), getpid());
 	return part_create(session->directory, session->path, name, &session->ownership, level,
 			   ret);
 }
@@ -234,7 +272,7 @@ struct error *session_renew(struct session *session, const char *name)
 	if (name && !parts.count)
 		return NULL;
 	if (name ? renameat(session->samples, "current", session->samples, name) < 0
-		 : !remove_tree(session->samples, "current"))
+		 : !directory_remove(session->samples, "current"))
 		return error_os(errno, "%s %s", name ? "rename" : "erase", session->path);
 	close(take_fd(&session->directory));
 	return session_begin(session, true);

@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 /*
- * A session directory, as its one writer sees it: DIR/samples holds the sessions `current`,
+ * A session directory, as its writer sees it: DIR/samples holds the sessions `current`,
  * `previous` and saved ones, each a directory of parts. Nothing below DIR is reached through a
  * symbolic link, so root may write in a directory that another user controls.
  */
 #pragma once
 
+#include "libop/profile/job.h"
 #include "libop/profile/part.h"
 
 #define SESSION_LOCAL_DIR "oprofile_data"
@@ -16,21 +17,25 @@ struct session {
 	int top, samples, directory; // DIR, DIR/samples, and the session
 	int lock;
 	struct ownership ownership;
-	bool pending; // it is not `current` yet
+	struct job job; // whose ranks all write in the session
+	bool pending;	// it is not `current` yet
 };
 
 // The user who ran sudo, if one did.
 struct ownership ownership_of_invoker(void);
 
-/*
- * Creates what is missing and takes the writer's lock. Unless appending, a new session is begun
- * out of sight: earlier ones are untouched until session_commit.
- */
-struct error *session_open(const char *directory, bool append, struct ownership ownership,
-			   struct session **ret);
+enum session_mode {
+	SESSION_NEW, // is begun out of sight: earlier ones are untouched until session_commit
+	SESSION_APPEND,
+	SESSION_DAEMON, // appends, and is never shared with the other ranks of a job
+};
+
+// Creates what is missing, and takes the writer's lock unless the process is a rank of a job.
+struct error *session_open(const char *directory, enum session_mode mode,
+			   struct ownership ownership, struct session **ret);
 // Discards a session that was not committed.
 void session_close(struct session *session);
-// Makes the new session `current`, and the one that was, `previous`.
+// Makes the new session `current`, and the one that was, `previous`; once for a whole job.
 struct error *session_commit(struct session *session);
 struct error *session_create_part(struct session *session, int level, struct part_writer **ret);
 void session_list_parts(const struct session *session, string_vec *names);

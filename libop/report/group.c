@@ -32,22 +32,27 @@ void group_list(struct group *group)
 		vec_push(&group->rows, intern_row(&group->table, id));
 }
 
-void group_cells(struct group *group, const struct query *query, enum group_level level)
+struct row_key cell_symbol(const struct query *query, const struct cell *cell,
+			   enum group_level level)
 {
 	const struct profile *profile = query->profile;
+	uint32_t frame = profile_node(profile, cell->key.node)->frame,
+		 image = profile_frame(profile, frame)->image;
+	return (struct row_key){
+		.application = cell->key.application,
+		.image = level >= BY_IMAGE || !cell->key.application ? image : 0,
+		.function = level >= BY_FUNCTION ? profile_frame_function(profile, frame) : 0,
+		.frame = level >= BY_ADDRESS ? frame : 0,
+	};
+}
+
+void group_cells(struct group *group, const struct query *query, enum group_level level)
+{
 	group_init(group, query->columns.count);
 	for (uint32_t id = 1; id < query->cells.count; id++) {
 		const struct cell *cell = query_cell(query, id);
-		uint32_t frame = profile_node(profile, cell->key.node)->frame,
-			 image = profile_frame(profile, frame)->image;
-		struct row_key key = {
-			.application = cell->key.application,
-			.image = level >= BY_IMAGE || !cell->key.application ? image : 0,
-			.function =
-				level >= BY_FUNCTION ? profile_frame_function(profile, frame) : 0,
-			.frame = level >= BY_ADDRESS ? frame : 0,
-		};
-		struct row *row = intern_row(&group->table, group_add(group, key));
+		uint32_t row_id = group_add(group, cell_symbol(query, cell, level));
+		struct row *row = intern_row(&group->table, row_id);
 		amounts_add(&row->amounts[cell->column], &cell->amount, 1);
 	}
 	group_list(group);

@@ -23,6 +23,9 @@ struct group {
 	row_vec rows; // in no order; valid once all rows are added
 };
 
+struct row_key cell_symbol(const struct query *query, const struct cell *cell,
+			   enum group_level level);
+
 void group_init(struct group *group, size_t columns);
 void group_deinit(struct group *group);
 // The id of the row, which is new if need be.

@@ -34,6 +34,8 @@ static bool is_named(const struct selection *selection, const char *name, bool l
 {
 	vec_each (wanted, &selection->events)
 		if (!strcasecmp(*wanted, name) ||
+		    (loosely && !strncasecmp(*wanted, name, strlen(*wanted)) &&
+		     name[strlen(*wanted)] == ':') ||
 		    (loosely && !strcasecmp(*wanted, "CPU_CLK_UNHALTED") &&
 		     is_cycles_or_stand_in(name)))
 			return true;
@@ -270,6 +272,12 @@ void query_visit_all(const struct query *query, entry_fn visit, void *context)
 	query->scan->visit = visit;
 	query->scan->context = context;
 	reader_scan(query->reader, visit_all, query->scan);
+}
+
+bool query_keeps_metric(const struct query *query, uint32_t metric)
+{
+	uint32_t series = query->scan->metric_series.at[metric];
+	return !names_metrics(query->selection) || (series && query->scan->shown_at.at[series - 1]);
 }
 
 static void sum_series(struct scan *scan)

@@ -33,6 +33,13 @@ struct series {
 	struct amount total;  // of the entries that pass the filter
 };
 
+// Events for each sample. Sampled by frequency, that is whatever the kernel made it on average.
+static inline uint64_t series_period(const struct series *series)
+{
+	return series->metric.count ? series->metric.count
+				    : series->total.weight / MAX(series->total.samples, 1);
+}
+
 enum axis { AXIS_NONE, AXIS_PROCESS, AXIS_THREAD, AXIS_CPU, AXIS_OBJECT, AXIS_RANK, AXIS_HOST };
 
 struct column_of {
@@ -101,6 +108,9 @@ void query_visit_series(const struct query *query, const char *name, entry_fn vi
 
 // And for all that the selection allows, in any metric unless it names some, with the counters.
 void query_visit_all(const struct query *query, entry_fn visit, void *context);
+
+// Whether that covers the metric.
+bool query_keeps_metric(const struct query *query, uint32_t metric);
 
 static inline const struct series *query_shown(const struct query *query, size_t position)
 {

@@ -137,29 +137,38 @@ struct error *selection_add(struct selection *selection, const char *word)
 	return NULL;
 }
 
-struct error *selection_read(const struct selection *selection, const char *directory,
-			     struct reader *reader)
+void selection_list_sessions(const struct selection *selection, string_vec *names)
 {
-	autostrings string_vec read = {0};
 	for (size_t i = 0; i < MAX(selection->sessions.count, 1); i++) {
 		const char *name =
 			selection->sessions.count ? selection->sessions.at[i] : "current";
-		if (strings_contain(&selection->excluded_sessions, name) ||
-		    strings_contain(&read, name))
-			continue;
-		strings_add(&read, "%s", name);
-		autofree char *path = *name == '/' || *name == '.'
-					      ? xstrdup(name)
-					      : format_text("%s/samples/%s", directory, name);
-		struct error *error = reader_add_session(reader, path);
-		if (error && error->errnum == ENOENT) {
-			error_free(error);
-			return error_new(
-				"no sample files found: there is no session %s; record one with 'operf COMMAND', or name its place with --session-dir",
-				path);
-		}
-		TRY(error);
+		if (!strings_contain(&selection->excluded_sessions, name) &&
+		    !strings_contain(names, name))
+			strings_add(names, "%s", name);
 	}
+}
+
+struct error *selection_read_session(const char *directory, const char *name, struct reader *reader)
+{
+	autofree char *path = *name == '/' || *name == '.'
+				      ? xstrdup(name)
+				      : format_text("%s/samples/%s", directory, name);
+	struct error *error = reader_add_session(reader, path);
+	if (!error || error->errnum != ENOENT)
+		return error;
+	error_free(error);
+	return error_new(
+		"no sample files found: there is no session %s; record one with 'operf COMMAND', or name its place with --session-dir",
+		path);
+}
+
+struct error *selection_read(const struct selection *selection, const char *directory,
+			     struct reader *reader)
+{
+	autostrings string_vec names = {0};
+	selection_list_sessions(selection, &names);
+	vec_each (name, &names)
+		TRY(selection_read_session(directory, *name, reader));
 	profile_index(&reader->profile);
 	return NULL;
 }

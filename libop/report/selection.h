@@ -25,7 +25,10 @@ void selection_init(struct selection *selection);
 void selection_deinit(struct selection *selection);
 // Adds one word of a specification, such as "tid:12,13" or a path.
 struct error *selection_add(struct selection *selection, const char *word);
-// Reads its sessions from a session directory.
+void selection_list_sessions(const struct selection *selection, string_vec *names);
+struct error *selection_read_session(const char *directory, const char *name,
+				     struct reader *reader);
+// Reads all its sessions from a session directory.
 struct error *selection_read(const struct selection *selection, const char *directory,
 			     struct reader *reader);
 

@@ -58,15 +58,13 @@ static void write_event_line(const struct view *view, const struct query *query,
 	const char *modes = metric->flags & METRIC_USER_ONLY	 ? "; user mode only"
 			    : metric->flags & METRIC_KERNEL_ONLY ? "; kernel only"
 								 : "";
-	// Sampled by frequency, the count is whatever the kernel made it on average.
-	uint64_t count = metric->count ? metric->count
-				       : series->total.weight / MAX(series->total.samples, 1);
 	autofree char *line = format_text(
 		"Counted %s events (%s%s%s) with a unit mask of 0x%02" PRIx64
 		" (%s) count %" PRIu64,
 		series->name, profile_string(query->profile, metric->description), modes,
 		metric->count || !metric->frequency_hz ? "" : "; the count is a mean",
-		metric->unit_mask, metric->unit_mask ? "multiple flags" : "No unit mask", count);
+		metric->unit_mask, metric->unit_mask ? "multiple flags" : "No unit mask",
+		series_period(series));
 	view_put(view, line);
 	fputc('\n', view->out);
 }
@@ -147,12 +145,7 @@ void view_notes(const struct query *query, string_vec *notes)
 	uint64_t lost = query_counter(query, COUNTER_LOST),
 		 throttled = query_counter(query, COUNTER_THROTTLED);
 	uint64_t malformed = query_counter(query, COUNTER_MALFORMED);
-	vec_each (damage, &query->reader->damage)
-		strings_add(notes, "%s", *damage);
-	if (query->reader->unfinished)
-		strings_add(
-			notes,
-			"The session ends abruptly: its writer was killed, or a file is cut short. Its last samples and names are missing.");
+	reader_list_losses(query->reader, notes);
 	if (lost)
 		strings_add(
 			notes,

@@ -61,12 +61,18 @@ static bool is_dated(const struct query *query)
 static void write_facts(const struct view *view, const struct query *query, const char *key,
 			const char *title)
 {
+	enum { MOST = 4 };
 	const char *value;
+	size_t count = 0;
 	for (uint32_t position = 0; (value = profile_next_fact(query->profile, key, &position));) {
+		if (++count > MOST)
+			continue;
 		fprintf(view->out, "%-12s", title);
 		view_put(view, value);
 		fputc('\n', view->out);
 	}
+	if (count > MOST)
+		fprintf(view->out, "%-12sand %zu more\n", title, count - MOST);
 }
 
 static void write_event(const struct view *view, const struct series *series)
@@ -100,6 +106,7 @@ static void write_text(const struct view *view, const struct query *query, const
 	FILE *out = view->out;
 	write_facts(view, query, FACT_COMMAND, "Command:");
 	write_facts(view, query, FACT_HOST, "Host:");
+	write_facts(view, query, FACT_RANKS, "Ranks:");
 	write_facts(view, query, FACT_KERNEL, "Kernel:");
 	write_facts(view, query, FACT_CPU, "CPU:");
 	write_facts(view, query, FACT_CORES, "Cores:");

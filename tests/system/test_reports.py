@@ -6,7 +6,7 @@ import re
 import subprocess
 
 import pytest
-from lab import BUILD
+from lab import BUILD, SOURCE
 
 PERCENT = r"(100\.000|[ \d]\d\.\d{4}|\d\.\de-\d\d|      0)"
 
@@ -94,7 +94,6 @@ def test_sorting_and_symbol_filters(two):
         two.stacks("-i", "b").share(";main;a;b") == 100
         and two.report("-c", "-n", "-i", "b").count("[self]") == 1
     )
-    assert "differential" in two.fails("opreport", "-l", "{", "shares", "}", "{", "}")
 
 
 def test_specifications(two):
@@ -209,7 +208,7 @@ def test_empty_and_foreign_sessions(lab):
 
 
 @pytest.mark.parametrize(
-    "command", sorted(p.name for p in BUILD.glob("o*") if p.is_file() and not p.suffix)
+    "command", sorted(page.stem for page in (SOURCE / "doc/man").glob("*.h2m"))
 )
 def test_version_and_manual_page(lab, command):
     assert re.fullmatch(

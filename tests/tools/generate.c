@@ -48,7 +48,8 @@ static void generate(struct sink *sink, struct module *module, const symtab *fun
 		sink, 0,
 		sink_metric(sink, COUNTER_SAMPLES, NULL, (struct metric){.flags = METRIC_COUNTER}),
 		0);
-	uint64_t start_us = clock_ns(CLOCK_REALTIME) / NS_PER_US - seconds * 1000000, state = 1;
+	uint64_t start_us = clock_ns(CLOCK_REALTIME) / NS_PER_US - seconds * 1000000,
+		 state = 1 + sink->session->job.rank;
 	for (uint64_t second = 0; second < seconds; second++) {
 		uint64_t time_us = start_us + second * 1000000;
 		for (uint64_t i = 0; i < rate; i++) {
@@ -64,7 +65,7 @@ static void generate(struct sink *sink, struct module *module, const symtab *fun
 				  .shape = shape,
 				  .cpu = 1 + i % 2,
 				  .node = random_context(sink, module, functions, &state),
-				  .task = profile_add(&sink->profile, TABLE_TASK, &task)});
+				  .task = sink_task(sink, task)});
 		}
 		vec_push(&sink->entries,
 			 {.time_us = time_us, .count = rate, .weight = rate, .shape = counter});

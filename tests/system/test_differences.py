@@ -1,0 +1,168 @@
+"""Differential profiles, and archives."""
+
+import re
+import shutil
+
+import pytest
+from lab import ROOT, needs_tracer
+
+BOTH = ["{", "session:previous", "}", "{", "}"]
+RECORD = ["operf", "-e", "cpu-clock:u", "-F", 4000]
+
+
+def by_symbol(report):
+    return {row["symbol"]: row for row in report["rows"]}
+
+
+class TestTwoBuilds:
+    @pytest.fixture(scope="class")
+    def lab(self, shared_lab):
+        shared_lab.run(*RECORD, shared_lab.build("versions", name="old"))
+        shared_lab.run(*RECORD, shared_lab.build("versions", "-DNEW", name="new"))
+        return shared_lab
+
+    def test_symbols_in_oprofiles_layout(self, lab):
+        text = lab.report("-l", *BOTH)
+        assert re.search(r"^samples  %        diff %    ", text, re.M)
+        assert re.search(r"^\d+ +3\d\.\d{4}  \+\+\+ .*added$", text, re.M)
+        assert re.search(r"^\d+ +---      ---  .*dropped$", text, re.M)
+        change = re.search(r"^\d+ +\S+ +(\S+) .*improved$", text, re.M)[1]
+        assert float(change) == pytest.approx(-66.7, abs=8)
+        assert re.search(r"steady \(within noise\)$", text, re.M)
+        ours = re.findall(r"(steady|added|improved|dropped)", text)
+        assert ours[:2] == ["steady", "added"] and len(ours) == 4
+
+    def test_each_side_has_its_own_figures(self, lab):
+        rows = by_symbol(lab.json("-l", *BOTH))
+        for side, session in ("before", "previous"), ("after", "current"):
+            for name, own in by_symbol(lab.json("-l", f"session:{session}")).items():
+                if name in ("steady", "added", "improved", "dropped"):
+                    assert rows[name][f"{side}_weight"] == own["weight"]
+        assert rows["added"]["before_samples"] == rows["dropped"]["after_samples"] == 0
+
+    def test_the_threshold_is_of_the_change(self, lab):
+        text = lab.report("-l", "-t", 30, *BOTH)
+        assert "improved" in text and "added" in text and "steady" not in text
+
+    @pytest.mark.parametrize("view", ["--tree", "--tree=callers"])
+    def test_trees(self, lab, view):
+        rows = lab.json(view, *BOTH)["rows"]
+        rows = {row["symbol"]: row for row in rows if view == "--tree" or len(row["context"]) == 1}
+        assert rows["improved"]["before_percent"] == pytest.approx(37.5, abs=5)
+        assert rows["improved"]["after_percent"] == pytest.approx(12.5, abs=5)
+        assert not rows["improved"]["within_noise"] and rows["steady"]["within_noise"]
+        text = lab.report(view, "-t", 0, *BOTH)
+        assert re.search(r" -2\d\.\d +0\.[234]\dx .*improved$", text, re.M)
+        assert re.search(r"~ +[01]\.\d\dx .*steady$", text, re.M)
+        assert re.search(r" new .*added$", text, re.M) and re.search(r"gone .*dropped$", text, re.M)
+
+    def test_folded_stacks_have_both_weights(self, lab):
+        lines = [line.rsplit(" ", 2) for line in lab.report("--format=folded", *BOTH).splitlines()]
+        assert sum(int(line[1]) for line in lines) == lab.stacks("session:previous").weight()
+        assert sum(int(line[2]) for line in lines) == lab.stacks().weight()
+        assert [int(n) > 0 for s, *both in lines if s.endswith(";added") for n in both] == [0, 1]
+
+    def test_a_profile_does_not_differ_from_itself(self, lab):
+        rows = lab.json("-l", "{", "session:current", "}", "{}")["rows"]
+        assert all(r["within_noise"] and r["before_weight"] == r["after_weight"] for r in rows)
+
+    def test_options_may_stand_in_braces(self, lab):
+        shutil.copytree(lab.path / "oprofile_data/samples/previous", lab.path / "x/samples/current")
+        assert lab.json("-l", "{", "--session-dir=x", "}", "{}") == lab.json("-l", *BOTH)
+
+    @pytest.mark.parametrize(
+        "words, message",
+        [
+            ("-l { session:previous }", "a brace is missing"),
+            ("-l {session:previous} {}", "spaces around each brace"),
+            ("-l { { } }", "out of place"),
+            ("-l { } { } { }", "out of place"),
+            ("{ session:previous } { }", "shown by -l"),
+            ("-c { session:previous } { }", "shown by -l"),
+            ("-d { session:previous } { }", "shown by -l"),
+            ("-X { session:previous } { }", "shown by -l"),
+            ("-l { session:none } { }", "in the first profile"),
+        ],
+    )
+    def test_mistakes(self, lab, words, message):
+        assert message in lab.fails("opreport", *words.split())
+
+
+def test_different_events_are_not_compared(lab):
+    lab.run("operf", "-e", "page-faults:1", "sh", "-c", ":")
+    lab.run(*RECORD, lab.build("shares"), 20)
+    assert "different events (page-faults and cpu-clock:u)" in lab.fails("opreport", "-l", *BOTH)
+
+
+@needs_tracer
+def test_exact_counts_have_no_noise(lab):
+    for argument in "a", "aa":
+        lab.run("operf", "--exact", "/bin/echo", argument)
+    assert "within noise" not in lab.report("-l", *BOTH)
+
+
+class TestArchive:
+    @pytest.fixture(scope="class")
+    def lab(self, shared_lab):
+        lab = shared_lab
+        lab.build("shares", name="wanted")
+        lab.run("objcopy", "--only-keep-debug", "wanted", "wanted.debug")
+        lab.run("objcopy", "--strip-all", "--add-gnu-debuglink=wanted.debug", "wanted")
+        lab.build("versions", name="secret")
+        lab.run(*RECORD, "sh", "-c", "./wanted 40; ./secret")
+        return lab
+
+    def test_reports_are_the_same(self, lab):
+        lab.run("oparchive", "-o", "all, of it")
+        lab.run("oparchive", "-o", "all, of it")
+        for view in "--summary", "-d", "--tree", "-c":
+            there, here = lab.json(view, "archive:all, of it"), lab.json(view)
+            assert sorted(map(str, there.pop("rows", []))) == sorted(map(str, here.pop("rows", [])))
+            assert there == here
+
+    def test_binaries_and_debug_files_are_copied(self, lab):
+        lab.run("oparchive", "-o", "copies")
+        copies = lab.path / "copies" / lab.path.relative_to("/")
+        assert (copies / "wanted").read_bytes() == (lab.path / "wanted").read_bytes()
+        assert (copies / ".debug/wanted.debug").exists()
+        assert list((lab.path / "copies").rglob("libc.so.6"))
+        assert not list((lab.path / "copies").rglob("*.c"))
+
+    def test_nothing_is_kept_of_what_is_not_selected(self, lab):
+        lab.run("oparchive", "-o", "some", "--with-source", "process:wanted")
+        assert lab.stacks("archive:some") == lab.stacks("process:wanted")
+        assert [path.name for path in (lab.path / "some").rglob("[sv]*.c")].count("shares.c") == 1
+        assert not list((lab.path / "some").rglob("secret"))
+        assert not list((lab.path / "some").rglob("versions.c"))
+        tables = r"(\d+) functions"
+        count = re.search(tables, lab.run("opreport", "-V", "all", "archive:some").stderr)[1]
+        assert int(count) < int(re.search(tables, lab.run("opreport", "-V", "all").stderr)[1])
+
+    def test_listing_copies_nothing(self, lab):
+        before = set(lab.path.rglob("*"))
+        listed = lab.run("oparchive", "-l", "-x").stdout.splitlines()
+        assert str(lab.path / "wanted") in listed and not any("libc" in path for path in listed)
+        assert any(path.endswith(".oplens") for path in listed)
+        assert set(lab.path.rglob("*")) == before
+
+    def test_mistakes(self, lab):
+        assert "with -o" in lab.fails("oparchive")
+        assert "would overwrite" in lab.fails("oparchive", "-o", "/tmp/..")
+        assert "oparchive -o" in lab.fails("opreport", "archive:nowhere")
+        lab.run("operf", "-d", "root/var/lib/oprofile", "true")
+        assert "no archive's" in lab.fails("oparchive", "-o", "root")
+
+
+def test_a_changed_binary_is_not_archived(lab):
+    lab.run(*RECORD, lab.build("shares"), 20)
+    lab.build("shares", "-O1")
+    assert "shares is left out" in lab.run("oparchive", "-o", "a").stderr
+    assert not list((lab.path / "a").rglob("shares"))
+    assert lab.stacks("archive:a").weight(";main;a;b;spin")
+
+
+@pytest.mark.skipif(not ROOT, reason="needs root")
+def test_a_private_session_has_a_private_archive(lab):
+    lab.run("operf", lab.build("shares"), 20)
+    lab.run("oparchive", "-o", "a")
+    assert [part.stat().st_mode & 0o77 for part in (lab.path / "a").rglob("*.oplens")] == [0]
