@@ -32,6 +32,7 @@ OPLENS_LIBRARY([libdeflate.h], [deflate], [libdeflate_zlib_decompress], [libdefl
 OPLENS_LIBRARY([lzma.h], [lzma], [lzma_stream_buffer_decode], [liblzma-dev])
 OPLENS_LIBRARY([archive.h], [archive], [archive_read_new], [libarchive-dev])
 OPLENS_LIBRARY([unistr.h], [unistring], [u8_strmbtouc], [libunistring-dev])
+OPLENS_LIBRARY([protobuf-c/protobuf-c.h], [protobuf-c], [protobuf_c_message_pack], [libprotobuf-c-dev])
 OPLENS_LIBRARY([xxhash.h], [], [], [libxxhash-dev])
 AC_CHECK_DECL([PERF_FORMAT_LOST], [], [missing="$missing
   the headers of Linux 6.0 or later (on Debian and Ubuntu: linux-libc-dev)"],
@@ -39,6 +40,9 @@ AC_CHECK_DECL([PERF_FORMAT_LOST], [], [missing="$missing
 AC_CHECK_PROG([HELP2MAN], [help2man], [help2man])
 AS_IF([test -z "$HELP2MAN"], [missing="$missing
   help2man"])
+AC_CHECK_PROG([PROTOC_C], [protoc-c], [protoc-c])
+AS_IF([test -z "$PROTOC_C"], [missing="$missing
+  protoc-c (on Debian and Ubuntu: protobuf-c-compiler)"])
 AS_IF([test -n "$missing"], [AC_MSG_ERROR([these are missing:$missing])])
 
 AC_CHECK_PROG([PKG_CONFIG], [pkg-config], [pkg-config], [false])

@@ -39,16 +39,28 @@ struct collector_options service_options(const struct settings *settings)
 	};
 }
 
+static uint64_t real_time_us(void)
+{
+	return clock_ns(CLOCK_REALTIME) / NS_PER_US;
+}
+
 void service_log(struct service *service, const char *format, ...)
 {
 	va_list arguments;
 	va_start(arguments, format);
 	autofree char *text = format_text_list(format, arguments);
 	va_end(arguments);
-	autofree char *when = format_moment(clock_ns(CLOCK_REALTIME) / NS_PER_US),
+	autofree char *when = format_moment(real_time_us()),
 		      *safe = text_escape(text, ESCAPE_TERMINAL);
 	fprintf(service->log ? service->log : stderr, "%s: %s\n", when, safe);
 	fflush(service->log);
+}
+
+static void log_news(struct service *service, string_vec *news)
+{
+	vec_each (item, news)
+		service_log(service, "%s", *item);
+	strings_free(news);
 }
 
 // To sample, to read any process's files and the kernel's symbols, and to run on time.
@@ -77,6 +89,7 @@ struct error *service_open(struct service *service, const struct settings *setti
 	*service = (struct service){.settings = settings,
 				    .options = service_options(settings),
 				    .part_ns = monotonic_ns()};
+	TRY(settings_check(settings));
 	TRY(collector_create(&service->options, &service->collector));
 	TRY(session_open(settings->texts[SET_SESSION_DIR], true,
 			 (struct ownership){.uid = -1, .private = true}, &service->session));
@@ -93,6 +106,11 @@ struct error *service_open(struct service *service, const struct settings *setti
 	service->keeper = (struct keeper){.session = service->session,
 					  .keep_us = settings->numbers[SET_KEEP],
 					  .compact_after_us = settings->numbers[SET_COMPACT_AFTER]};
+	service->publisher = (struct publisher){.session = service->session,
+						.namer = service->collector->recorder->sink.namer,
+						.interval_us = settings->numbers[SET_PPROF_EVERY],
+						.most_files = settings->numbers[SET_PPROF_FILES],
+						.next_us = real_time_us()};
 	autofree char *pid = format_text("%d\n", getpid());
 	session_mark(service->session, "lock", pid);
 	service_log(service, "started as process %d", getpid());
@@ -101,13 +119,23 @@ struct error *service_open(struct service *service, const struct settings *setti
 	return NULL;
 }
 
+// Writes everything so far, to the session and to a last pprof file.
+static struct error *end_session(struct service *service)
+{
+	uint64_t end_us = real_time_us();
+	struct error *error = collector_sync(service->collector, true);
+	publisher_finish(&service->publisher, end_us);
+	log_news(service, &service->publisher.news);
+	return error;
+}
+
 struct error *service_close(struct service *service)
 {
 	struct error *error = NULL;
 	keeper_deinit(&service->keeper);
 	if (service->collector && service->collector->started_ns) {
 		collector_pause(service->collector);
-		error = collector_sync(service->collector, true);
+		error = end_session(service);
 		const uint64_t *counts = service->collector->recorder->counts;
 		service_log(service, "stopped");
 		if (service->log)
@@ -116,6 +144,7 @@ struct error *service_close(struct service *service)
 				counts[COUNT_SAMPLES], counts[COUNT_LOST]);
 		session_mark(service->session, "lock", NULL);
 	}
+	publisher_deinit(&service->publisher);
 	collector_destroy(service->collector);
 	session_close(service->session);
 	fclose_indirect(&service->log);
@@ -198,13 +227,24 @@ static void tend_keeper(struct service *service, uint64_t now_ns)
 		return;
 	if (was_running)
 		measure(service);
-	vec_each (item, &keeper->news)
-		service_log(service, "%s", *item);
-	strings_free(&keeper->news);
+	log_news(service, &keeper->news);
 	if (service->kept_ns && now_ns - service->kept_ns < at_most(service, ROUND_NS))
 		return;
 	service->kept_ns = now_ns;
 	keeper_start(keeper);
+}
+
+// Call it after a write, when the session has all that the recorder has taken in.
+static void tend_publisher(struct service *service)
+{
+	const struct recorder *recorder = service->collector->recorder;
+	if (!publisher_is_idle(&service->publisher))
+		return;
+	log_news(service, &service->publisher.news);
+	publisher_advance(&service->publisher,
+			  service->collector->sampling
+				  ? tasks_time_us(&recorder->tasks, recorder->time_ns)
+				  : real_time_us());
 }
 
 void service_step(struct service *service)
@@ -219,6 +259,8 @@ void service_step(struct service *service)
 		failure = collector_end_part(service->collector);
 	}
 	tend_keeper(service, now_ns);
+	if (!failure)
+		tend_publisher(service);
 	reconsider(service, failure);
 }
 
@@ -259,7 +301,7 @@ struct error *service_renew(struct service *service, const char *name)
 {
 	TRY(session_check_name(service->session, name));
 	keeper_is_idle(&service->keeper, true);
-	struct error *error = collector_sync(service->collector, true);
+	struct error *error = end_session(service);
 	if (error && name)
 		return error;
 	// Erasing is how a full disk gets room, so what could not be written goes too.

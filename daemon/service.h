@@ -4,6 +4,7 @@
 
 #include "daemon/collector.h"
 #include "daemon/keeper.h"
+#include "daemon/publisher.h"
 #include "daemon/settings.h"
 
 struct service {
@@ -12,6 +13,7 @@ struct service {
 	struct collector *collector;
 	struct session *session;
 	struct keeper keeper;
+	struct publisher publisher;
 	FILE *log;
 	bool wanted;		   // the user wants it to sample
 	char *obstacle;		   // why it does not all the same, or NULL

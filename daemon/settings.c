@@ -36,6 +36,8 @@ static const struct key {
 	[SET_KEEP] = {"KEEP", DURATION, "forever"},
 	[SET_DISK_BUDGET] = {"DISK_BUDGET", SIZE, "10G"},
 	[SET_COMPACT_AFTER] = {"COMPACT_AFTER", DURATION, "1h"},
+	[SET_PPROF_EVERY] = {"PPROF_EVERY", DURATION, "never"},
+	[SET_PPROF_FILES] = {"PPROF_FILES", NUMBER, "100"},
 	[SET_BUF_SIZE] = {"BUF_SIZE", NUMBER, "0"},
 	[SET_BUF_WATERSHED] = {"BUF_WATERSHED", NUMBER, "0"},
 	[SET_CPU_BUF_SIZE] = {"CPU_BUF_SIZE", NUMBER, "0"},
@@ -126,6 +128,24 @@ struct error *settings_set(struct settings *settings, enum setting key, const ch
 	settings->texts[key] = xstrdup(text);
 	settings->numbers[key] = number;
 	settings->changed |= 1U << key;
+	return NULL;
+}
+
+struct error *settings_check(const struct settings *settings)
+{
+	uint64_t every_us = settings->numbers[SET_PPROF_EVERY],
+		 keep_us = settings->numbers[SET_KEEP];
+	// Compaction keeps times to the second.
+	if (every_us % 1000000)
+		return error_new("--pprof-every takes whole seconds, and not %s",
+				 settings->texts[SET_PPROF_EVERY]);
+	if (!settings->numbers[SET_PPROF_FILES])
+		return error_new(
+			"--pprof-files must be at least 1; --pprof-every=never writes none");
+	if (keep_us && keep_us / 2 < every_us)
+		return error_new(
+			"--keep=%s would delete samples before --pprof-every=%s has written them; keep them for at least two intervals",
+			settings->texts[SET_KEEP], settings->texts[SET_PPROF_EVERY]);
 	return NULL;
 }
 

@@ -20,6 +20,8 @@ enum setting {
 	SET_KEEP,
 	SET_DISK_BUDGET,
 	SET_COMPACT_AFTER,
+	SET_PPROF_EVERY,
+	SET_PPROF_FILES,
 	// These were for OProfile's kernel driver. They are kept, and do nothing.
 	SET_BUF_SIZE,
 	SET_BUF_WATERSHED,
@@ -48,6 +50,8 @@ const char *runtime_directory(void);
 void settings_init(struct settings *settings);
 void settings_deinit(struct settings *settings);
 struct error *settings_set(struct settings *settings, enum setting key, const char *text);
+// Whether they go together.
+struct error *settings_check(const struct settings *settings);
 // `path` is for messages.
 struct error *settings_parse(struct settings *settings, const char *text, const char *path);
 // A missing file gives the defaults.

@@ -173,6 +173,9 @@ static void print_settings(const struct settings *settings)
 	for (size_t i = 0; i < ARRAY_SIZE(if_set); i++)
 		if (settings->numbers[if_set[i].key])
 			print_line(if_set[i].title, settings->texts[if_set[i].key]);
+	if (settings->numbers[SET_PPROF_EVERY])
+		printf("pprof files: every %s, the newest %" PRIu64 " kept\n",
+		       settings->texts[SET_PPROF_EVERY], settings->numbers[SET_PPROF_FILES]);
 }
 
 struct error *action_status(const struct settings *settings)

@@ -52,6 +52,12 @@ static const struct argp_option option_list[] = {
 	 "Pause when the session is this large (default 10G), or 'none'", 0},
 	{"compact-after", KEY_SETTING + SET_COMPACT_AFTER, "AGE", 0,
 	 "Keep older samples' times only to the second (default 1h), or 'never'", 0},
+	{"pprof-every", KEY_SETTING + SET_PPROF_EVERY, "TIME", 0,
+	 "Write each interval's samples, such as 60s, to a file in DIR/" PUBLISHER_DIRECTORY
+	 "; or 'never' (the default)",
+	 0},
+	{"pprof-files", KEY_SETTING + SET_PPROF_FILES, "N", 0,
+	 "Keep only the newest N of those files (default 100)", 0},
 	{"separate", 'p', "LIST", 0,
 	 "What reports keep apart by default: none, lib, kernel, thread, cpu or all", 0},
 	{"callgraph", 'c', "DEPTH", 0, "No effect: whole call stacks are always recorded", 0},
@@ -194,6 +200,7 @@ static struct error *change_settings(const struct options *options, struct setti
 			strings_free(&settings->events);
 	vec_each (change, &options->changes)
 		TRY(apply(settings, *change));
+	TRY(settings_check(settings));
 	struct collector_options trial = service_options(settings);
 	struct collector *collector;
 	TRY(collector_create(&trial, &collector));
