@@ -225,12 +225,9 @@ static void write_name(struct graph *graph, FILE *out, const char *key, enum nam
 	fputc('\n', out);
 }
 
-static void write_routine(struct graph *graph, FILE *out, uint32_t id, bool called)
+static const struct routine *routine_row(const struct graph *graph, uint32_t id)
 {
-	const struct routine *routine = intern_row(&graph->routines, id);
-	write_name(graph, out, called ? "cob" : "ob", NAME_IMAGE, routine->image);
-	write_name(graph, out, called ? "cfi" : "fl", NAME_FILE, routine->file);
-	write_name(graph, out, called ? "cfn" : "fn", NAME_FUNCTION, routine->name);
+	return intern_row(&graph->routines, id);
 }
 
 // `file` is the one that lines are being given in.
@@ -238,13 +235,18 @@ static void write_line(struct graph *graph, FILE *out, const struct line *line, 
 {
 	const struct profile *profile = graph->query->profile;
 	const struct location *location = profile_location(profile, line->key.location);
-	const struct routine *routine = intern_row(&graph->routines, line->key.routine);
+	const struct routine *routine = routine_row(graph, line->key.routine);
 	uint32_t wanted = location->file ? add_string(graph, location->file) : routine->file;
 	if (*file != wanted)
 		write_name(graph, out, wanted == routine->file ? "fe" : "fi", NAME_FILE, wanted);
 	*file = wanted;
 	if (line->key.callee) {
-		write_routine(graph, out, line->key.callee, true);
+		const struct routine *callee = routine_row(graph, line->key.callee);
+		write_name(graph, out, "cob", NAME_IMAGE, callee->image);
+		// Given again, a file in its working directory is two to callgrind_annotate.
+		if (callee->file != *file)
+			write_name(graph, out, "cfi", NAME_FILE, callee->file);
+		write_name(graph, out, "cfn", NAME_FUNCTION, callee->name);
 		fputs("calls=1 0 0\n", out);
 	}
 	fprintf(out, "0x%" PRIx64 " %u", profile_frame(profile, line->key.frame)->address,
@@ -269,9 +271,12 @@ static void write_lines(struct graph *graph, FILE *out)
 	vec_each (item, &sorted) {
 		if (item->routine != present) {
 			present = item->routine;
-			file = ((struct routine *)intern_row(&graph->routines, present))->file;
+			const struct routine *routine = routine_row(graph, present);
+			file = routine->file;
 			fputc('\n', out);
-			write_routine(graph, out, present, false);
+			write_name(graph, out, "ob", NAME_IMAGE, routine->image);
+			write_name(graph, out, "fl", NAME_FILE, routine->file);
+			write_name(graph, out, "fn", NAME_FUNCTION, routine->name);
 		}
 		write_line(graph, out, item->line, &file);
 	}

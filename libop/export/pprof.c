@@ -87,6 +87,14 @@ static uint32_t add_string(struct encoder *encoder, uint32_t string)
 	return add_text(encoder, profile_string(encoder->query->profile, string));
 }
 
+static const char *image_name(const struct profile *profile, const struct image_row *image)
+{
+	const char *path = profile_string(profile, image->path);
+	if (image->kind == IMAGE_KERNEL && equal(path, "/proc/kallsyms"))
+		return "[kernel.kallsyms]"; // as pprof knows it
+	return image->kind == IMAGE_CUT ? INCOMPLETE_LABEL : path;
+}
+
 // One that spans all addresses is taken to have the image's own, with no bias to subtract.
 static uint32_t add_image(struct encoder *encoder, uint32_t id)
 {
@@ -95,8 +103,7 @@ static uint32_t add_image(struct encoder *encoder, uint32_t id)
 		Pprof__Image image = PPROF__IMAGE__INIT;
 		image.id = encoder->images.count;
 		image.end_address = UINT64_MAX;
-		image.path_text = row->kind == IMAGE_CUT ? add_text(encoder, INCOMPLETE_LABEL)
-							 : add_string(encoder, row->path);
+		image.path_text = add_text(encoder, image_name(encoder->query->profile, row));
 		image.build_id_text = add_string(encoder, row->build_id);
 		image.has_names = image.has_files = image.has_lines = image.has_inlining = true;
 		PUT_ONE(encoder, images, image);
