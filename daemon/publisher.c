@@ -17,6 +17,7 @@
 enum {
 	US_PER_S = 1000000,
 	SPARE_DISK = 256 << 20, // or an eighth of it: that much is left to the recording
+	LEAST_STACK = 8 << 20,
 	CLOCK_SLACK_US = 60 * US_PER_S,
 };
 
@@ -145,11 +146,25 @@ static void *run(void *context)
 	return NULL;
 }
 
+// Any user's symbols are demangled, and the longest need more stack than a thread may be given.
+static void widen_stacks(void)
+{
+	pthread_attr_t usual;
+	size_t size;
+	if (pthread_getattr_default_np(&usual))
+		return;
+	if (!pthread_attr_getstacksize(&usual, &size) &&
+	    !pthread_attr_setstacksize(&usual, MAX(size, LEAST_STACK)))
+		pthread_setattr_default_np(&usual);
+	pthread_attr_destroy(&usual);
+}
+
 static void start(struct publisher *publisher, uint64_t end_us, uint64_t last_read_us)
 {
 	publisher->covered = (struct time_range){publisher->next_us, end_us - 1};
 	publisher->read = (struct time_range){publisher->next_us, last_read_us};
 	publisher->next_us = end_us;
+	widen_stacks();
 	struct error *error = thread_start(&publisher->thread, "oplens-pprof", run, publisher);
 	publisher->running = !error;
 	if (error)

@@ -551,6 +551,29 @@ class TestDaemon:
         assert len(names) == 2 and names[0] >= old[2] and (directory / "theirs.pb.gz").exists()
         assert "being written again" in (lab.path / log).read_text()
 
+    def test_a_deeply_nested_name(self, lab):
+        need("objcopy", "prlimit")
+        lab.run("objcopy", "-g", f"--redefine-sym=a=_Z1fI{'P' * 16300}i", "shares")
+        lab.run("prlimit", f"--stack={2 << 20}", "opcontrol", "--start", "--pprof-every=1h")
+        lab.run("./shares", 40)
+        lab.run("opcontrol", "--shutdown")
+        assert any(b"P" * 16300 in gzip.decompress(file.read_bytes()) for file in self.files(lab))
+
+    def test_the_last_of_the_disk_is_left_to_the_recording(self, lab):
+        disk = lab.path / "oprofile_data"
+        disk.mkdir(exist_ok=True)
+        if lab.run("mount", "-t", "tmpfs", "-o", "size=16m", "none", disk, status=None).returncode:
+            pytest.skip("no small file system can be mounted here")
+        try:
+            (disk / "filler").write_bytes(bytes(14 << 20))
+            lab.run("opcontrol", "--start", "--pprof-every=1h")
+            lab.run("./shares", 40)
+            lab.run("opcontrol", "--shutdown")
+            assert "nearly full" in (disk / "samples/oprofiled.log").read_text()
+            assert lab.stacks().weight("spin") and not os.listdir(disk / "pprof")
+        finally:
+            lab.run("umount", "-l", disk)
+
     @pytest.mark.parametrize(
         "settings,words",
         [
