@@ -240,7 +240,11 @@ static void write_line(struct graph *graph, FILE *out, const struct line *line, 
 	if (*file != wanted)
 		write_name(graph, out, wanted == routine->file ? "fe" : "fi", NAME_FILE, wanted);
 	*file = wanted;
+	uint64_t address = profile_frame(profile, line->key.frame)->address;
 	if (line->key.callee) {
+		// callgrind_annotate shows only the calls near a line that has a cost, if only of
+		// 0.
+		fprintf(out, "0x%" PRIx64 " %u 0\n", address, location->line);
 		const struct routine *callee = routine_row(graph, line->key.callee);
 		write_name(graph, out, "cob", NAME_IMAGE, callee->image);
 		// Given again, a file in its working directory is two to callgrind_annotate.
@@ -249,8 +253,7 @@ static void write_line(struct graph *graph, FILE *out, const struct line *line, 
 		write_name(graph, out, "cfn", NAME_FUNCTION, callee->name);
 		fputs("calls=1 0 0\n", out);
 	}
-	fprintf(out, "0x%" PRIx64 " %u", profile_frame(profile, line->key.frame)->address,
-		location->line);
+	fprintf(out, "0x%" PRIx64 " %u", address, location->line);
 	for (size_t i = 0; i < graph->width; i++)
 		fprintf(out, " %" PRIu64, line->weights[i]);
 	fputc('\n', out);

@@ -182,7 +182,8 @@ static void tag_owner(struct encoder *encoder, struct owner *owner)
 	add_tag(encoder, owner, "host", profile_string(query->profile, key.host));
 	autofree char *rank = format_text("%u", key.rank - 1);
 	add_tag(encoder, owner, "rank", key.rank ? rank : "");
-	if (query->options.axis == AXIS_NONE)
+	// Ranks and hosts are kept apart on any axis.
+	if (query->options.axis == AXIS_NONE || query->options.axis > AXIS_OBJECT)
 		return;
 	autofree char *label = query_group_label(query, key.group);
 	char *value = label, *name = strsep(&value, ":");

@@ -248,6 +248,7 @@ class TestSampled(EveryFormat):
             assert costs[name] == truth[name] > 0
         source = callgrind_annotate(shared_lab, path, "--auto=yes")
         assert re.search(r"^ *[\d,]+ +static inline .* inner\(", source, re.M)
+        assert re.search(r"ping\(4\).*\n( *[\d,]+ +=> .*\n)*? *[\d,]+ +=> .*:outer ", source)
 
     def test_hpcrun_has_a_file_for_each_thread(self, shared_lab, expected):
         path, program = export(shared_lab, "hpcrun", "event:cpu-clock:u"), shared_lab.path / "mixed"
