@@ -125,7 +125,7 @@ bench: all
 	PATH='$(abs_builddir)':"$$PATH" $(python_here) $(srcdir)/tests/bench/run.py $(SUITES)
 
 clean-local:
-	rm -rf cache demo mypy staged
+	rm -rf cache demo mypy readers staged
 
 dist-hook:
 	find $(distdir) \( -name __pycache__ -o -name '*.o' -o -name .deps -o -name .dirstamp \) \

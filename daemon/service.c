@@ -91,7 +91,7 @@ struct error *service_open(struct service *service, const struct settings *setti
 				    .part_ns = monotonic_ns()};
 	TRY(settings_check(settings));
 	TRY(collector_create(&service->options, &service->collector));
-	TRY(session_open(settings->texts[SET_SESSION_DIR], true,
+	TRY(session_open(settings->texts[SET_SESSION_DIR], SESSION_DAEMON,
 			 (struct ownership){.uid = -1, .private = true}, &service->session));
 	// On a full disk it does without, and says why it is paused.
 	error_free(session_open_log(service->session, "oprofiled.log", O_APPEND, &service->log));

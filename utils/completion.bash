@@ -17,7 +17,7 @@ _oplens_value() {
 	opreport:--format | opreport:--separate | opreport:--demangle | opreport:--merge | \
 		opreport:--tree | opreport:--memory | opreport:--imbalance | opreport:--reuse | \
 		opreport:--redundancy)
-		_oplens_offer "$("$1" "$2=?" 2>&1 | sed -n "s/.* takes \(.*\), not .*/\1/p" | tr -d ,)"
+		_oplens_offer "$("$1" "$2=?" 2>&1 | sed -n "s/.* the choices are //p" | tr -d ,)"
 		;;
 	*:--*) [[ $split == true ]] && _filedir ;;
 	*) return 1 ;;

@@ -132,7 +132,7 @@ struct error *action_renew(const struct settings *settings, const char *name)
 		return NULL;
 	}
 	struct session *session;
-	TRY(session_open(settings->texts[SET_SESSION_DIR], true,
+	TRY(session_open(settings->texts[SET_SESSION_DIR], SESSION_DAEMON,
 			 (struct ownership){.uid = -1, .private = true}, &session));
 	struct error *error = session_check_name(session, name);
 	if (!error)

@@ -9,22 +9,6 @@ struct gathering {
 	void *context;
 };
 
-static uint32_t position_of(const struct query *query, const struct metric *metric)
-{
-	if ((metric->flags & METRIC_COUNTER) ||
-	    !numbers_allow(&query->selection->counts, metric->count) ||
-	    !numbers_allow(&query->selection->unit_masks, metric->unit_mask))
-		return 0;
-	for (uint32_t i = 0; i < query->shown.count; i++) {
-		const struct metric *shown = &query_shown(query, i)->metric;
-		if (shown->name == metric->name &&
-		    (query->options.merge_unit_masks ||
-		     (uint32_t)shown->unit_mask == (uint32_t)metric->unit_mask))
-			return i + 1;
-	}
-	return 0;
-}
-
 static void add_entry(void *context, const struct entry *entry)
 {
 	struct gathering *gathering = context;
@@ -51,8 +35,7 @@ void costs_gather(struct intern *costs, const struct query *query, cost_key_fn k
 	intern_init(costs, sizeof(struct cost) + query->shown.count * sizeof(uint64_t),
 		    sizeof(struct cost_key));
 	for (uint32_t id = 0; id < profile_count(query->profile, TABLE_METRIC); id++)
-		vec_push(&gathering.positions,
-			 id ? position_of(query, profile_metric(query->profile, id)) : 0);
+		vec_push(&gathering.positions, query_shown_position(query, id));
 	query_visit(query, add_entry, &gathering);
 	vec_free(&gathering.positions);
 }

@@ -190,17 +190,6 @@ static void tag_owner(struct encoder *encoder, struct owner *owner)
 	add_tag(encoder, owner, name, value ? value : "");
 }
 
-static uint32_t group_of(const struct query *query, const struct entry *entry)
-{
-	const struct task *task = profile_task(query->profile, entry->task);
-	enum axis axis = query->options.axis;
-	return axis == AXIS_PROCESS  ? task->pid
-	       : axis == AXIS_THREAD ? task->tid
-	       : axis == AXIS_CPU    ? entry->cpu - 1
-	       : axis == AXIS_OBJECT ? things_of_entry(query->things, entry)
-				     : 0;
-}
-
 static struct cost_key key_of(void *context, const struct entry *entry)
 {
 	struct encoder *encoder = context;
@@ -209,7 +198,7 @@ static struct cost_key key_of(void *context, const struct entry *entry)
 				task->cgroup,
 				task->rank,
 				task->host,
-				group_of(encoder->query, entry),
+				query_group_of(encoder->query, entry),
 				1};
 	size_t known = encoder->owners.count;
 	uint32_t owner = intern_add(&encoder->owners, &key);

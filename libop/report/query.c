@@ -132,6 +132,12 @@ static struct error *choose_series(struct scan *scan, const struct selection *se
 		       : no_such_event(query);
 }
 
+uint32_t query_shown_position(const struct query *query, uint32_t metric)
+{
+	uint32_t series = query->scan->metric_series.at[metric];
+	return series ? query->scan->shown_at.at[series - 1] : 0;
+}
+
 static struct shape_plan *plan_of(struct scan *scan, uint32_t id)
 {
 	const struct profile *profile = scan->query->profile;
@@ -146,12 +152,12 @@ static struct shape_plan *plan_of(struct scan *scan, uint32_t id)
 	plan->is_left_out = flags & METRIC_NOT_FLAT << scan->query->options.perspective;
 	for (; id; id = profile_shape(profile, id)->rest) {
 		const struct shape *shape = profile_shape(profile, id);
-		uint32_t series = scan->metric_series.at[shape->metric];
+		uint32_t position = query_shown_position(scan->query, shape->metric);
 		if (scan->every_sample && !plan->is_counter && !plan->is_unsampled &&
 		    !plan->uses.count)
 			vec_push(&plan->uses, {0, 0});
-		else if (!scan->every_sample && series && scan->shown_at.at[series - 1])
-			vec_push(&plan->uses, {scan->shown_at.at[series - 1] - 1, shape->slot});
+		else if (!scan->every_sample && position)
+			vec_push(&plan->uses, {position - 1, shape->slot});
 	}
 	plan->planned = true;
 	return plan;
@@ -163,19 +169,23 @@ static inline struct amount entry_amount(const struct entry *entry, uint32_t slo
 	return (struct amount){entry->count * times, entry->weight * times};
 }
 
-static void add_to_cell(struct query *query, const struct entry *entry, uint32_t series,
-			struct amount amount)
+uint32_t query_group_of(const struct query *query, const struct entry *entry)
 {
 	const struct task *task = profile_task(query->profile, entry->task);
+	if (query->options.axis == AXIS_OBJECT)
+		return things_of_entry(query->things, entry);
 	const uint32_t groups[] = {[AXIS_NONE] = 0,
 				   [AXIS_PROCESS] = task->pid,
 				   [AXIS_THREAD] = task->tid,
 				   [AXIS_CPU] = entry->cpu - 1,
 				   [AXIS_RANK] = task->rank - 1,
-				   [AXIS_HOST] = task->host,
-				   [AXIS_OBJECT] = query->options.axis == AXIS_OBJECT
-							   ? things_of_entry(query->things, entry)
-							   : 0};
+				   [AXIS_HOST] = task->host};
+	return groups[query->options.axis];
+}
+
+static void add_to_cell(struct query *query, const struct entry *entry, uint32_t series,
+			struct amount amount)
+{
 	const struct profile *profile = query->profile;
 	bool merged =
 		query->options.merge_applications ||
@@ -186,8 +196,8 @@ static void add_to_cell(struct query *query, const struct entry *entry, uint32_t
 				 ->kind == IMAGE_KERNEL);
 	struct cell_key key = {entry->node,
 			       merged ? 0 : entry_application(query->profile, entry),
-			       task->process_name,
-			       {series, groups[query->options.axis]}};
+			       profile_task(profile, entry->task)->process_name,
+			       {series, query_group_of(query, entry)}};
 	struct cell *cell = intern_row(&query->cells, intern_add(&query->cells, &key));
 	amounts_add(&cell->amount, &amount, 1);
 }
@@ -276,8 +286,7 @@ void query_visit_all(const struct query *query, entry_fn visit, void *context)
 
 bool query_keeps_metric(const struct query *query, uint32_t metric)
 {
-	uint32_t series = query->scan->metric_series.at[metric];
-	return !names_metrics(query->selection) || (series && query->scan->shown_at.at[series - 1]);
+	return !names_metrics(query->selection) || query_shown_position(query, metric);
 }
 
 static void sum_series(struct scan *scan)

@@ -122,6 +122,10 @@ static inline const struct cell *query_cell(const struct query *query, uint32_t 
 	return intern_row(&query->cells, id);
 }
 
+// A metric's position among the series that are shown, plus 1; or 0.
+uint32_t query_shown_position(const struct query *query, uint32_t metric);
+// An entry's place on the axis.
+uint32_t query_group_of(const struct query *query, const struct entry *entry);
 // Whether the selection's lists of symbols let a function be shown.
 bool query_allows_function(const struct query *query, uint32_t function);
 // The series of that name, or NULL.
