@@ -29,15 +29,14 @@ _oplens() {
 	local cur prev words cword split command=${1##*/} at
 	_init_completion -s -n : || return
 	# What follows the options of these two is a command.
-	for ((at = 1; at <= cword; at++)); do
-		[[ $command == operf || $command == ocount ]] || break
-		[[ ${words[at]} != -* && ${words[at - 1]} != -[eFdpkVCriof] ]] || continue
-		for ((at = 1; at < COMP_CWORD; at++)); do
-			[[ ${COMP_WORDS[at]} == [-=:]* || ${COMP_WORDS[at - 1]} == @([=:]|-[eFdpkVCriof]) ]] || break
+	if [[ $command == operf || $command == ocount ]]; then
+		for ((at = 1; at <= COMP_CWORD; at++)); do
+			if [[ ${COMP_WORDS[at]} != [-=:]* && ${COMP_WORDS[at - 1]} != @([=:]|-[eFdpkVCrif]) ]]; then
+				_command_offset "$at"
+				return
+			fi
 		done
-		_command_offset "$at"
-		return
-	done
+	fi
 	_oplens_value "$command" "$prev" && return
 	if [[ $cur == -* ]]; then
 		_oplens_offer "$("$1" --help 2>&1 | grep -oE -- '--[a-z][-a-z0-9]*=?' | sort -u)"
