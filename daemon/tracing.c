@@ -80,6 +80,15 @@ static bool send_descriptor(int socket, int fd, uint32_t number)
 	return sendmsg(socket, &message, MSG_NOSIGNAL) >= 0;
 }
 
+static void remove_socket(struct tracing *tracing)
+{
+	if (tracing->socket_path) {
+		unlink(tracing->socket_path);
+		rmdir(tracing->directory);
+	}
+	free(take(tracing->socket_path));
+}
+
 static struct error *welcome(struct tracing *tracing, int *socket)
 {
 	struct wire_hello hello;
@@ -87,6 +96,8 @@ static struct error *welcome(struct tracing *tracing, int *socket)
 	if (getsockopt(*socket, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof(peer)}) < 0 ||
 	    TEMP_FAILURE_RETRY(recv(*socket, &hello, sizeof(hello), 0)) != sizeof(hello))
 		return NULL;
+	// The first tracer holds it now, and passes it on; so none is left if we are killed.
+	remove_socket(tracing);
 	autoclose int fd = memfd_create("oplens-trace", MFD_CLOEXEC | MFD_ALLOW_SEALING);
 	struct wire_ring *ring =
 		fd >= 0 && ftruncate(fd, sizeof(*ring)) == 0 &&
@@ -175,18 +186,14 @@ static void destroy(struct trace_driver *driver)
 	struct tracing *tracing = (struct tracing *)driver;
 	workload_abandon(&tracing->workload);
 	close_indirect(&tracing->listener);
-	if (tracing->socket_path) {
-		unlink(tracing->socket_path);
-		rmdir(tracing->directory);
-	}
-	free(tracing->socket_path);
+	remove_socket(tracing);
 	free(tracing->directory);
 	strings_free(&tracing->arguments);
 	map_free(&tracing->channels);
 	free(tracing);
 }
 
-// In a directory of our own, so that no other user can connect.
+// Only its directory keeps other users out, so a process that holds it may change its user.
 static struct error *listen_for_tracers(struct tracing *tracing, const struct passwd *user)
 {
 	struct sockaddr_un address = {.sun_family = AF_UNIX};
@@ -202,9 +209,9 @@ static struct error *listen_for_tracers(struct tracing *tracing, const struct pa
 	if (tracing->listener < 0 ||
 	    bind(tracing->listener, (struct sockaddr *)&address, sizeof(address)) < 0 ||
 	    listen(tracing->listener, SOMAXCONN) < 0 ||
-	    (user &&
-	     (chown(tracing->socket_path, user->pw_uid, -1) < 0 ||
-	      chmod(tracing->socket_path, 0600) < 0 || chmod(tracing->directory, 0711) < 0)))
+	    chmod(tracing->socket_path, user ? 0600 : 0666) < 0 ||
+	    (user && (chown(tracing->socket_path, user->pw_uid, -1) < 0 ||
+		      chmod(tracing->directory, 0711) < 0)))
 		return error_os(errno, "listen at %s", tracing->socket_path);
 	return NULL;
 }
@@ -242,9 +249,11 @@ static struct error *prepare(struct tracing *tracing, char *const *command, unsi
 	getrlimit(RLIMIT_STACK, &stack);
 	string_vec *arguments = &tracing->arguments;
 	strings_add(arguments, "%s", tracer);
+	// Without debug information, the callers that Valgrind prints at a crash are stack
+	// contents.
 	strings_split(
 		arguments,
-		"--tool=oplens --command-line-only=yes -q --trace-children=yes --vgdb=no "
+		"--tool=oplens --command-line-only=yes -q --trace-children=yes --vgdb=no --num-callers=1 "
 		"--fair-sched=try --sigill-diagnostics=no --run-libc-freeres=no --run-cxx-freeres=no",
 		" ");
 	strings_add(arguments, "--max-threads=%d", MOST_THREADS);

@@ -44,11 +44,17 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 		options->context_limit = cli_number("--contexts", argument, 1000, 100000000);
 		break;
 	case KEY_REDUNDANCY:
-		options->waste.kinds |= cli_choices("--redundancy", argument ? argument : "loads",
-						    "loads, silent-stores, dead-stores");
+		options->waste.kinds |=
+			cli_choices("--redundancy", argument && *argument ? argument : "loads",
+				    "loads, silent-stores, dead-stores");
 		break;
 	case KEY_TOLERANCE:
 		options->waste.tolerance = cli_percent("--tolerance", argument) / 100;
+		state->hook = argument;
+		break;
+	case ARGP_KEY_END:
+		if (state->hook && !options->waste.kinds)
+			cli_check(error_new("--tolerance applies to --redundancy; add that"));
 		break;
 	case KEY_BURSTS:
 		parse_bursts(&options->waste, argument ? argument : "1000000:100000000");

@@ -11,6 +11,11 @@
 
 #include "daemon/agent/protocol.h"
 
+#define EXPORT __attribute__((visibility("default")))
+
+// Every hooked function takes words and returns one.
+typedef void *(*next_fn)(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t);
+
 enum { SEEN_CONTEXTS = 1 << 17 };
 
 // The state of a function at a call that it made.
@@ -88,6 +93,9 @@ void lane_ring(void);
 // Whether to announce a block, and whether one that is being freed was announced.
 bool sparse_admits(const void *block, size_t size);
 bool sparse_releases(const void *block);
+
+// In the agent that watches: takes its signal back if libc has just made its first thread.
+void watch_notice_threads(void) __attribute__((weak, visibility("hidden")));
 
 // As much as can be read, without the risk of a fault; and the same for the stack from `sp` up.
 size_t read_safely(void *to, uintptr_t from, size_t size);

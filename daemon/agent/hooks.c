@@ -13,11 +13,6 @@
 
 #include "daemon/agent/agent.h"
 
-#define EXPORT __attribute__((visibility("default")))
-
-// Every hooked function takes words and returns one.
-typedef void *(*next_fn)(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t);
-
 // clang-format off
 #define C_FUNCTIONS(X) X(malloc) X(calloc) X(realloc) X(free) X(memalign) X(aligned_alloc) \
 	X(posix_memalign) X(valloc) X(pvalloc) X(mmap) X(munmap) X(mremap) X(dlclose)
@@ -183,6 +178,9 @@ EXPORT void *malloc(size_t size)
 
 EXPORT void *calloc(size_t count, size_t size)
 {
+	// libc calls this for each new thread, even for those that it makes for itself.
+	if (watch_notice_threads)
+		watch_notice_threads();
 	return allocate(NEXT_calloc, count, size, count * size, CALLER());
 }
 

@@ -205,8 +205,7 @@ static bool take_first(struct watch *watch, const struct thread_view *view, cons
 	memcpy(watch->value, value_of(watch, &watch->first, now), sizeof(watch->value));
 	report(watch, FINDING_FIRST, view, &watch->first);
 	if (watch->kind == WASTE_DEAD_STORES && !watch->first.is_frame_slot)
-		watch->written = bytes_written();
-
+		watch->output = output_mark();
 	watch->state = WATCH_AWAITS_SECOND;
 	return true;
 }
@@ -236,12 +235,11 @@ static bool take_second(struct watch *watch, const struct thread_view *view, con
 	bool found = arch_hindsight(view, watch->address, &second);
 	enum agent_finding finding = FINDING_NEEDED;
 	if (watch->kind == WASTE_DEAD_STORES) {
-		// A call overwrites as a store does. What was written to a file may have been read
-		// unseen.
+		// A call overwrites as a store does. The kernel reads output unseen.
 		bool by_call = !found && watch->address - view->registers[RSP] < 8;
 		second.pc = by_call ? view->pc : second.pc;
 		if ((found ? !second.loads : by_call) &&
-		    (watch->first.is_frame_slot || bytes_written() == watch->written))
+		    (watch->first.is_frame_slot || output_mark() == watch->output))
 			finding = FINDING_WASTED;
 	} else if (found && counts_for(&second, watch->kind)) {
 		finding = compare(watch, &second, value_of(watch, &second, now));

@@ -40,7 +40,7 @@ struct watch {
 	struct foreseen first; // the access that was picked
 	unsigned passes;       // accesses to let pass before that; then those that were no verdict
 	double weight;	       // the bytes that it stands for
-	uint64_t written;      // what the thread had written to files by then
+	uint64_t output;       // the thread's mark by then
 	// Its operand as it loaded or stored it; and as the last access left it.
 	uint8_t value[REMEMBERED], latest[REMEMBERED];
 };
@@ -50,6 +50,7 @@ struct watcher {
 	bool has_ticked, has_watchdog, counts_instructions;
 	struct event clock;
 	int io_fd;
+	uint64_t sends;
 	struct watch watches[AGENT_WATCHES];
 	uint64_t period, random;
 	unsigned ticks;
@@ -76,8 +77,8 @@ bool event_aim(struct event *event, uint64_t address, bool writes_only);
 // Starts the clock again, to tick after that share of its period.
 void clock_restart(double share);
 void event_stop(struct event *event);
-// The bytes that the thread has passed to write and its kin.
-uint64_t bytes_written(void);
+// Grows whenever the thread passes bytes to write, send or their kin.
+uint64_t output_mark(void);
 
 // watch.c
 

@@ -3,9 +3,9 @@
  * A thread's clock and watchpoints. Each may fire only so often before it is given more shots, so
  * that signals cannot pile up. A watchpoint must never run out: some kernels cannot restart one.
  */
+#include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
-
 #include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -152,7 +152,34 @@ void event_stop(struct event *event)
 	event->is_on = false;
 }
 
-uint64_t bytes_written(void)
+/*
+ * The kernel's count of written bytes leaves these out. Each is looked up at the start, since a
+ * signal handler may be the first to call it; and at need, since a constructor may come earlier.
+ */
+#define DEFINE_SENDER(name)                                                                 \
+	static _Atomic next_fn next_##name;                                                 \
+	__attribute__((constructor)) static void find_##name(void)                          \
+	{                                                                                   \
+		next_##name = (next_fn)dlsym(RTLD_NEXT, #name);                             \
+	}                                                                                   \
+	EXPORT __typeof__(*(next_fn)0) count_##name __asm__(#name);                         \
+	void *count_##name(uintptr_t a, uintptr_t b, uintptr_t c, uintptr_t d, uintptr_t e, \
+			   uintptr_t f)                                                     \
+	{                                                                                   \
+		if (!next_##name)                                                           \
+			find_##name();                                                      \
+		if (watcher)                                                                \
+			watcher->sends++;                                                   \
+		return next_##name(a, b, c, d, e, f);                                       \
+	}
+
+DEFINE_SENDER(send)
+DEFINE_SENDER(sendto)
+DEFINE_SENDER(sendmsg)
+DEFINE_SENDER(sendmmsg)
+DEFINE_SENDER(msgsnd)
+
+uint64_t output_mark(void)
 {
 	char text[256];
 	long size = watcher->io_fd
@@ -162,5 +189,5 @@ uint64_t bytes_written(void)
 	uint64_t bytes = 0;
 	for (const char *at = strstr(text, "wchar: "); at && *at != '\n' && *at; at++)
 		bytes = *at >= '0' && *at <= '9' ? bytes * 10 + (*at - '0') : 0;
-	return bytes;
+	return bytes + watcher->sends;
 }

@@ -6,12 +6,12 @@
 #include <pthread.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
+#include <threads.h>
 
 #include "daemon/agent/watch.h"
 #include "libop/base/clock.h"
 
-#define EXPORT __attribute__((visibility("default")))
-#define WATCHDOG_NS (100 * NS_PER_MS)
+#define LEAST_WATCHDOG_NS (100 * NS_PER_MS)
 
 enum { GUARD = 4096, SIGNAL_STACK = 256 << 10, WORK_STACK = 64 << 10, RESTORER = 0x04000000 };
 
@@ -103,6 +103,16 @@ static void claim_signal(void)
 	syscall(SYS_rt_sigaction, OUR_SIGNAL, &ours, NULL, sizeof(uint64_t));
 }
 
+void watch_notice_threads(void)
+{
+	extern char __libc_single_threaded __attribute__((weak));
+	static _Atomic bool has_noticed;
+	if (!is_watching || has_noticed || !&__libc_single_threaded || __libc_single_threaded)
+		return;
+	has_noticed = true;
+	claim_signal();
+}
+
 static bool is_our_stack(const stack_t *stack)
 {
 	return watcher && stack->ss_sp == memory_of(watcher)->signal_stack;
@@ -135,12 +145,15 @@ static void start_watchdog(void)
 	how._sigev_un._tid = gettid();
 	watcher->random = monotonic_ns() * 0x9e3779b97f4a7c15;
 	watcher->has_ticked = false;
+	// It must not take a slow clock for one that has stopped.
+	uint64_t interval_ns = MAX(LEAST_WATCHDOG_NS, 4 * lane_header()->watching.period_ns);
 	watcher->has_watchdog =
 		syscall(SYS_timer_create, CLOCK_THREAD_CPUTIME_ID, &how, &watcher->watchdog) == 0;
 	if (watcher->has_watchdog)
 		syscall(SYS_timer_settime, watcher->watchdog, 0,
-			&(struct itimerspec){.it_interval.tv_nsec = WATCHDOG_NS,
-					     .it_value.tv_nsec = NS_PER_MS},
+			&(struct itimerspec){
+				.it_interval = {interval_ns / NS_PER_S, interval_ns % NS_PER_S},
+				.it_value.tv_nsec = NS_PER_MS},
 			NULL);
 }
 
@@ -209,6 +222,13 @@ EXPORT int pthread_create(pthread_t *created, const pthread_attr_t *attributes,
 		syscall(SYS_munmap, memory, sizeof(*memory));
 	claim_signal();
 	return failure;
+}
+
+// libc's own goes round the function above.
+EXPORT int thrd_create(thrd_t *created, thrd_start_t start, void *argument)
+{
+	int failure = pthread_create(created, NULL, (void *)start, argument);
+	return !failure ? thrd_success : failure == ENOMEM ? thrd_nomem : thrd_error;
 }
 
 // The child has copies of the descriptors, but neither the events nor the watchdog.

@@ -11,10 +11,13 @@ extern SysRes VG_(am_shared_mmap_file_float_valgrind)(SizeT length, UInt protect
 						      Off64T offset);
 extern Int VG_(safe_fd)(Int fd);
 
-enum { SOCK_SEQPACKET = 5 };
+enum { SOCK_SEQPACKET = 5, OPEN_PATH = 010000000 };
+
+#define DESCRIPTORS "/proc/thread-self/fd/"
 
 static struct wire_ring *ring;
-static Int socket_fd = -1;
+static Int socket_fd = -1, listener_fd = -1;
+static struct vki_sockaddr_un address = {.sun_family = VKI_AF_UNIX};
 static struct wire_hello identity; // as this process's next child will give it
 static UInt sent, freed, turns_seen;
 static UChar *buffer, *cursor;
@@ -59,13 +62,27 @@ static void begin_buffer(void)
 	ring->unsent = (ULong)sent << 32;
 }
 
-void channel_connect(const HChar *path)
+const HChar *channel_locate(const HChar *path)
+{
+	Int fd = (Int)system_call(__NR_open, (Long)path, OPEN_PATH, 0, 0);
+	if (VG_(strstr)(path, DESCRIPTORS) == path)
+		system_call(__NR_close, VG_(strtoll10)(path + sizeof(DESCRIPTORS) - 1, NULL), 0, 0,
+			    0);
+	listener_fd = fd < 0 ? -1 : VG_(safe_fd)(fd);
+	VG_(sprintf)(address.sun_path, DESCRIPTORS "%d", listener_fd);
+	return address.sun_path;
+}
+
+void channel_pass_on(Bool passes)
+{
+	system_call(__NR_fcntl, listener_fd, VKI_F_SETFD, passes ? 0 : VKI_FD_CLOEXEC, 0);
+}
+
+void channel_connect(void)
 {
 	hang_up();
 	if (ring)
 		VG_(am_munmap_valgrind)((Addr)ring, sizeof(*ring));
-	struct vki_sockaddr_un address = {.sun_family = VKI_AF_UNIX};
-	VG_(strncpy)(address.sun_path, path, sizeof(address.sun_path) - 1);
 	Int fd = (Int)system_call(__NR_socket, VKI_AF_UNIX, SOCK_SEQPACKET, 0, 0);
 	socket_fd = fd < 0 ? -1 : VG_(safe_fd)(fd);
 	if (system_call(__NR_connect, socket_fd, (Long)&address, sizeof(address), 0) < 0)

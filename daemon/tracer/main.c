@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 /* The tool's options, its place in Valgrind's core, and following fork and exec. */
 #include <pub_tool_clientstate.h>
+#include <pub_tool_libcprint.h>
 #include <pub_tool_libcproc.h>
 #include <pub_tool_options.h>
 
@@ -10,9 +11,10 @@ extern Bool VG_(clo_trace_children);
 
 enum { MARKER_SYSTEM_CALL = 25 };
 
+#define SOCKET_OPTION "--socket="
+
 UInt wants;
 static const HChar *socket_path = "";
-static UInt fork_serial;
 
 // NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names
 
@@ -36,7 +38,7 @@ const HChar *__real_vgPlain_getenv(const HChar *name);
 const HChar *__wrap_vgPlain_getenv(const HChar *name);
 const HChar *__wrap_vgPlain_getenv(const HChar *name)
 {
-	return VG_STREQ(name, "VALGRIND_LAUNCHER") ? "/proc/self/exe"
+	return VG_STREQ(name, "VALGRIND_LAUNCHER") ? "/proc/thread-self/exe"
 	       : VG_STREQ(name, "VALGRIND_LIB")	   ? NULL
 						   : __real_vgPlain_getenv(name);
 }
@@ -59,7 +61,7 @@ static IRSB *leave_as_it_is(VgCallbackClosure *closure, IRSB *block, const VexGu
 static Bool take_option(const HChar *option)
 {
 	const HChar *value = VG_(strchr)(option, '=');
-	if (VG_(strstr)(option, "--socket=") == option)
+	if (VG_(strstr)(option, SOCKET_OPTION) == option)
 		socket_path = value + 1;
 	else if (VG_(strstr)(option, "--wants=") == option)
 		wants = VG_(strtoll10)(value + 1, NULL);
@@ -81,20 +83,15 @@ static const HChar *program_name(void)
 static void announce_process(void)
 {
 	const HChar *name = program_name();
-	channel_connect(socket_path);
+	channel_connect();
 	EMIT_WITH(WIRE_PROCESS, name, VG_(strlen)(name), VG_(getpid)());
 }
 
+// The child's reader waits for this record, and posix_spawn's parent waits for the child.
 static void before_fork(ThreadId tid)
 {
 	threads_select(tid);
-	fork_serial = channel_count_fork();
-}
-
-static void in_parent(ThreadId tid)
-{
-	(void)tid;
-	EMIT(WIRE_FORK, fork_serial);
+	EMIT(WIRE_FORK, channel_count_fork());
 	channel_flush();
 }
 
@@ -133,6 +130,7 @@ static void before_system_call(ThreadId tid, UInt number, UWord *arguments, UInt
 		EMIT_WITH(WIRE_UNTRACED, path, VG_(strlen)(path), 0);
 	channel_flush();
 	VG_(clo_trace_children) = traceable && channel_is_open();
+	channel_pass_on(VG_(clo_trace_children));
 }
 
 static void after_system_call(ThreadId tid, UInt number, UWord *arguments, UInt count,
@@ -142,16 +140,29 @@ static void after_system_call(ThreadId tid, UInt number, UWord *arguments, UInt 
 	memory_after_system_call(tid, number, arguments, result);
 }
 
+// Valgrind starts each next program with the options that it has listed.
+static void locate_reader(void)
+{
+	static HChar option[64];
+	VG_(snprintf)(option, sizeof(option), SOCKET_OPTION "%s", channel_locate(socket_path));
+	for (Word i = 0; i < VG_(sizeXA)(VG_(args_for_valgrind)); i++) {
+		HChar **listed = VG_(indexXA)(VG_(args_for_valgrind), i);
+		if (VG_(strstr)(*listed, SOCKET_OPTION) == *listed)
+			*listed = option;
+	}
+}
+
 static void begin(void)
 {
 	VG_(clo_vex_control).guest_chase = False;
 	// Programs that go on after a fault, as garbage collectors do, need all registers right.
 	VG_(clo_vex_control).iropt_register_updates_default = VexRegUpdAllregsAtMemAccess;
 	system_call(__NR_prctl, VKI_PR_SET_NAME, (Long)program_name(), 0, 0);
+	locate_reader();
 	announce_process();
 	threads_init();
 	memory_init();
-	VG_(atfork)(before_fork, in_parent, in_child);
+	VG_(atfork)(before_fork, NULL, in_child);
 }
 
 static void end(Int status)

@@ -156,8 +156,8 @@ void memory_after_system_call(ThreadId tid, UInt number, const UWord *arguments,
 static void kernel_reads(CorePart part, ThreadId tid, const HChar *what, Addr start, SizeT size)
 {
 	(void)part;
-	(void)tid;
 	(void)what;
+	threads_select(tid);
 	EMIT(WIRE_KERNEL_READ, start, size);
 }
 
@@ -174,7 +174,7 @@ static void kernel_reads_text(CorePart part, ThreadId tid, const HChar *what, Ad
 static void kernel_wrote(CorePart part, ThreadId tid, Addr start, SizeT size)
 {
 	(void)part;
-	(void)tid;
+	threads_select(tid);
 	EMIT(WIRE_KERNEL_WRITE, start, size);
 }
 

@@ -37,7 +37,11 @@ static inline Long system_call(Long number, Long a, Long b, Long c, Long d)
 
 // channel.c. Without a reader, records are thrown away and the program runs on.
 
-void channel_connect(const HChar *path);
+// Keeps hold of the reader's socket, and returns a path to it that holds after a change of user.
+const HChar *channel_locate(const HChar *path);
+// Whether that path is to hold in the next program too.
+void channel_pass_on(Bool passes);
+void channel_connect(void);
 Bool channel_is_open(void);
 // Before a fork; returns its serial number.
 UInt channel_count_fork(void);

@@ -3,6 +3,10 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#ifndef FIXED
+#define FIXED 0
+#endif
+
 enum { EDGES = 400, VALUES = 2000000 };
 
 static __attribute__((noinline)) int find_bin(const long *edges, long value, int bin)
@@ -18,10 +22,8 @@ int main(void)
 	for (int i = 0; i < EDGES; i++)
 		edges[i] = (long)i * (VALUES / EDGES);
 	for (int value = 0, bin = 0; value < VALUES; value++) {
-#ifndef FIXED
-		bin = 0;
-#endif
-		sum += bin = find_bin(edges, value, bin);
+		bin = find_bin(edges, value, FIXED ? bin : 0);
+		sum += bin;
 	}
 	printf("%ld\n", sum);
 	free(edges);

@@ -3,6 +3,7 @@
 
 #include "libop/analysis/redundancy.h"
 #include "libop/analysis/stores.h"
+#include "libop/profile/reader.h"
 #include "libop/trace/drmemtrace.h"
 
 struct analysis {
@@ -20,6 +21,38 @@ unsigned analysis_wants(const struct analysis_options *options)
 	       (options->reuse || options->save_directory ? OPLENS_ADDRESSES : 0) |
 	       (kinds & WASTE_LOADS ? OPLENS_LOADED_VALUES : 0) |
 	       (kinds & WASTE_SILENT_STORES ? OPLENS_STORED_VALUES : 0);
+}
+
+static struct error *check_fact(const struct reader *reader, const char *key, const char *value,
+				const char *prefix)
+{
+	const char *earlier = profile_fact(&reader->profile, key);
+	return !earlier || equal(earlier, value)
+		       ? NULL
+		       : error_new(
+				 "the session was recorded with %s%s, and results of %s%s cannot be added to that; use the same options, or leave --append out",
+				 prefix, earlier, prefix, value);
+}
+
+struct error *analysis_check_session(const struct session *session,
+				     const struct analysis_options *options, bool sampled)
+{
+	if (!session || session->pending || (!options->waste.kinds && !options->reuse))
+		return NULL;
+	cleanup(reader_deinit) struct reader reader;
+	reader_init(&reader, ALL_TIME);
+	TRY(reader_add_session(&reader, session->path));
+	autofree char *method = waste_method(&options->waste, sampled);
+	if (options->waste.kinds)
+		TRY(check_fact(&reader, FACT_WASTE_METHOD, method, ""));
+	for (enum cache cache = 0; options->reuse && cache < CACHES; cache++) {
+		autofree char *key = concat(cache_names[cache], "-capacity", NULL),
+			      *prefix = concat("--reuse=", cache_names[cache], "=", NULL),
+			      *capacity =
+				      format_text("%u", options->reuse_options.capacities[cache]);
+		TRY(check_fact(&reader, key, capacity, prefix));
+	}
+	return NULL;
 }
 
 static void declare_accesses(struct analysis *analysis, struct oplens_trace *trace)
@@ -87,6 +120,7 @@ static void read_stream(struct oplens_stream *stream, void *argument)
 struct error *analysis_run(struct oplens_trace *trace, const struct analysis_options *options)
 {
 	struct analysis analysis = {.options = options};
+	TRY(analysis_check_session(trace->session, options, false));
 	if (options->context_limit)
 		trace->context_limit = options->context_limit;
 	if (options->save_directory)

@@ -16,5 +16,8 @@ struct analysis_options {
 
 // What a live trace must hold for them.
 unsigned analysis_wants(const struct analysis_options *options);
+// Fails if the session is added to, and has results that theirs cannot be summed with.
+struct error *analysis_check_session(const struct session *session,
+				     const struct analysis_options *options, bool sampled);
 // Reads the trace, and commits its session.
 struct error *analysis_run(struct oplens_trace *trace, const struct analysis_options *options);

@@ -3,10 +3,11 @@
 
 #include <inttypes.h>
 
+#include "libop/base/text.h"
+
 static const struct {
 	const char *name, *description;
 	unsigned kinds;
-
 } outcomes[OUTCOMES] = {
 	{METRIC_LOADED, "Bytes loaded", WASTE_LOADS},
 	{METRIC_REDUNDANT, "Bytes that were as when they were last loaded", WASTE_LOADS},
@@ -19,6 +20,20 @@ static const struct {
 	 WASTE_SILENT_STORES},
 	{METRIC_DEAD, "Bytes overwritten before they were read", WASTE_DEAD_STORES},
 };
+
+char *waste_method(const struct waste_options *options, bool sampled)
+{
+	static const char *const names[WASTE_KINDS] = {"loads", "silent-stores", "dead-stores"};
+	autostrings string_vec kinds = {0};
+	for (unsigned kind = 0; kind < WASTE_KINDS; kind++)
+		if (options->kinds >> kind & 1)
+			strings_add(&kinds, "%s", names[kind]);
+	autofree char *list = strings_join(&kinds, ","),
+		      *bursts = format_text(" --bursts=%" PRIu64 ":%" PRIu64, options->burst_on,
+					    options->burst_off);
+	return format_text("%s--redundancy=%s --tolerance=%g%s", sampled ? "" : "--exact ", list,
+			   options->tolerance * 100, options->burst_on ? bursts : "");
+}
 
 void waste_declare(struct sink *sink, const struct waste_options *options, bool sampled,
 		   struct waste_shapes *ret)
@@ -54,6 +69,8 @@ void waste_declare(struct sink *sink, const struct waste_options *options, bool 
 		      *bursts = format_text("%" PRIu64 " instructions of every %" PRIu64,
 					    options->burst_on,
 					    options->burst_on + options->burst_off);
+	autofree char *method = waste_method(options, sampled);
+	profile_add_fact(&sink->profile, FACT_WASTE_METHOD, method);
 	profile_add_fact(&sink->profile, FACT_TOLERANCE, tolerance);
 	if (options->burst_on)
 		profile_add_fact(&sink->profile, FACT_BURSTS, bursts);

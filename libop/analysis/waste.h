@@ -40,5 +40,9 @@ struct waste_shapes {
 	uint32_t verdicts[WASTE_KINDS]; // of a sampled run: each watch that ended, wasted or not
 };
 
+#define FACT_WASTE_METHOD "waste-method"
+
+// The options that repeat a run, as that fact has them.
+char *waste_method(const struct waste_options *options, bool sampled);
 void waste_declare(struct sink *sink, const struct waste_options *options, bool sampled,
 		   struct waste_shapes *ret);

@@ -63,6 +63,11 @@ struct error *trace_read(struct oplens_trace *trace, oplens_reader *read, void *
 	trace->argument = argument;
 	trace_fail(trace, trace->driver->read(trace));
 	trace_wait_for_streams(trace);
+	if (trace->bequests.count)
+		trace_fact(
+			trace, FACT_NOTE,
+			"%zu of the command's forks are not counted: they failed, or the child could not reach the profiler, as after chroot.",
+			(size_t)trace->bequests.count);
 	return take(trace->failure);
 }
 
@@ -126,11 +131,11 @@ void trace_read_stream(struct oplens_trace *trace, struct source_of_records *sou
 			   "Process %u is left out: its parent was killed as it forked.",
 			   source->live_pid);
 	}
-	source->destroy(source);
 	if (stream) {
 		trace_fail(trace, store_stream(stream));
 		stream_destroy(stream);
 	}
+	source->destroy(source);
 }
 
 struct started {

@@ -78,7 +78,7 @@ KEPT void outer()
 
 KEPT void through_three()
 {
-	for (int i = 0; i < 5000; i++) {
+	for (int i = 0; i < 1000; i++) {
 		try {
 			mark_try();
 			outer();

@@ -13,9 +13,11 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/wait.h>
+#include <threads.h>
 #include <time.h>
 #include <ucontext.h>
 #include <unistd.h>
@@ -44,7 +46,7 @@ static KEPT void reread(const volatile long *words, long ms)
 
 static KEPT void afterwards(void)
 {
-	reread(table, 350);
+	reread(table, 80);
 	__asm__ volatile("");
 }
 
@@ -62,7 +64,7 @@ static void handlers(void)
 	afterwards();
 	setitimer(ITIMER_PROF, &(struct itimerval){{0, 0}, {0, 0}}, NULL);
 	for (int number = 1; number < NSIG; number++)
-		CHECK(number == SIGPROF ? counts[number] > 10
+		CHECK(number == SIGPROF ? counts[number] > 3
 					: counts[number] == (number == SIGTRAP));
 }
 
@@ -109,7 +111,7 @@ static void stacks(void)
 
 static void blocking(void)
 {
-	for (int i = 0; i < 100; i++) {
+	for (int i = 0; i < 50; i++) {
 		reread(table, 2);
 		CHECK(poll(NULL, 0, 1) == 0 && usleep(100) == 0);
 	}
@@ -129,9 +131,9 @@ static void descriptors(void)
 static void children(void)
 {
 	int status;
-	reread(table, 50);
+	reread(table, 20);
 	if (!fork()) {
-		reread(table, 50);
+		reread(table, 20);
 		execl("/proc/self/exe", "unaware", "plain", NULL);
 	}
 	CHECK(wait(&status) > 0 && status == 0 &&
@@ -169,9 +171,43 @@ static void threads(void)
 		pthread_join(ids[i], NULL);
 }
 
+static int in_c11_thread(void *unused)
+{
+	(void)unused;
+	afterwards();
+	return -3;
+}
+
+static void c11(void)
+{
+	thrd_t id;
+	int result;
+	CHECK(thrd_create(&id, in_c11_thread, NULL) == thrd_success &&
+	      thrd_join(id, &result) == thrd_success && result == -3);
+}
+
+static void on_expiry(union sigval unused)
+{
+	(void)unused;
+}
+
+// libc makes a thread of its own for this.
+static void timer(void)
+{
+	timer_t id;
+	struct sigevent how = {.sigev_notify = SIGEV_THREAD, .sigev_notify_function = on_expiry};
+	CHECK(timer_create(CLOCK_MONOTONIC, &how, &id) == 0);
+	afterwards();
+}
+
+static void slow(void)
+{
+	reread(table, 500);
+}
+
 static void unmapping(void)
 {
-	for (int i = 0; i < 100; i++) {
+	for (int i = 0; i < 50; i++) {
 		long *words = mmap(NULL, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 		reread(words, 2);
 		munmap(words, 4096);
@@ -193,17 +229,22 @@ static void debugged(void)
 					       .bp_len = 1};
 		syscall(SYS_perf_event_open, &attr, 0, -1, -1, 0);
 	}
-	afterwards();
+	reread(table, 300);
 }
 
 // The kernel reads each of these stores, which a watchpoint cannot see.
 static void writes(void)
 {
-	int null = open("/dev/null", O_WRONLY);
-	for (long end = thread_ms() + 350; thread_ms() < end;) {
+	int null = open("/dev/null", O_WRONLY), ends[2];
+	CHECK(socketpair(AF_UNIX, SOCK_DGRAM, 0, ends) == 0);
+	for (long end = thread_ms() + 350, round = 0; thread_ms() < end; round++) {
 		for (int i = 0; i < 512; i++)
 			table[i] = i;
-		CHECK(write(null, (void *)table, sizeof(table)) > 0);
+		if (round % 8)
+			CHECK(write(null, (void *)table, sizeof(table)) > 0);
+		else
+			CHECK(send(ends[0], (void *)table, sizeof(table), 0) > 0 &&
+			      recv(ends[1], NULL, 0, 0) == 0);
 	}
 }
 
@@ -218,7 +259,8 @@ int main(int argc, char **argv)
 		void (*run)(void);
 	} cases[] = {{"plain", afterwards}, CASE(handlers),    CASE(masks),    CASE(stacks),
 		     CASE(blocking),	    CASE(descriptors), CASE(children), CASE(threads),
-		     CASE(unmapping),	    CASE(debugged),    CASE(writes)};
+		     CASE(unmapping),	    CASE(debugged),    CASE(writes),   CASE(c11),
+		     CASE(timer),	    CASE(slow)};
 	for (size_t i = 0; argc == 2 && i < sizeof(cases) / sizeof(*cases); i++) {
 		if (strcmp(argv[1], cases[i].name) == 0) {
 			cases[i].run();

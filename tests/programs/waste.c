@@ -10,6 +10,7 @@
 #define KEPT __attribute__((noinline, noipa))
 #define ALIGNED __attribute__((aligned(4096)))
 // An instruction on a place in memory. No result is used, so Valgrind would rather drop it.
+// NOLINTNEXTLINE(bugprone-macro-parentheses): asm takes no parentheses there
 #define DO(text, place) __asm__ volatile(text : : "r"(place) : "rax", "rcx", "xmm0", "memory", "cc")
 #define TIMES(count) for (int i = 0; i < (count); i++)
 

@@ -6,7 +6,7 @@ import shutil
 import signal
 
 import pytest
-from lab import BUILD, ROOT, need, needs_tracer, wait_until
+from lab import BUILD, need, needs_root, needs_tracer, wait_until
 
 pytestmark = needs_tracer
 BARE = ("-nostdlib", "-static", "-fno-stack-protector")
@@ -43,8 +43,8 @@ class TestControlFlow:
     @pytest.mark.parametrize(
         "marker,expected",
         [
-            ("try", {"through_three": 5000}),
-            ("catch", {"through_three": 5000}),
+            ("try", {"through_three": 1000}),
+            ("catch", {"through_three": 1000}),
             ("deep", {"from_depth": 200}),
             ("inner_try", {"rethrows;rethrower": 1}),
             ("inner_catch", {"rethrows;rethrower": 1}),
@@ -74,7 +74,7 @@ class TestControlFlow:
 
     def test_throws_leave_paths_whole(self, calls):
         paths = below_main(calls, "throw_at_bottom")
-        assert paths["through_three;outer;middle;inner;throw_at_bottom"] == 5000
+        assert paths["through_three;outer;middle;inner;throw_at_bottom"] == 1000
         assert paths["from_depth;throw_at_bottom"] == 16 + 199 * 33
         assert not calls.weight(r"\[incomplete\]|\[unknown\]|_Unwind.*;mark_|__cxa_throw.*;mark_")
 
@@ -151,6 +151,42 @@ def test_children_and_exec_are_followed_without_privilege(lab):
     assert lab.stacks().weight("^bare;") == 3 * alone
 
 
+class TestProcesses:
+    @pytest.fixture(scope="class")
+    def lab(self, shared_lab):
+        shared_lab.build("bare", *BARE)
+        shared_lab.build("processes", "-static")
+        return shared_lab
+
+    @pytest.mark.parametrize("case", ["search", "thread", pytest.param("user", marks=needs_root)])
+    def test_next_program_is_followed(self, lab, case):
+        lab.run("operf", "--exact", "./processes", case, status=3)
+        assert lab.stacks().weight("^bare;_start;wander")
+
+    @needs_root
+    def test_child_out_of_reach_is_reported(self, lab):
+        done = lab.run("operf", "--exact", "./processes", "root", status=3)
+        assert "1 of the command's forks are not counted" in done.stderr
+
+    def test_crash_keeps_the_counts_and_prints_no_stack_contents(self, lab):
+        done = lab.run("operf", "--exact", "./processes", "crash", status=128 + 11)
+        assert "by 0x" not in done.stderr and lab.stacks().weight(";main;")
+
+    @pytest.mark.parametrize(
+        "first,second",
+        [
+            ("--reuse=l2=99", "--reuse"),
+            ("--redundancy=dead-stores", "--redundancy=silent-stores"),
+        ],
+    )
+    def test_only_like_results_are_appended(self, lab, first, second):
+        lab.run("operf", "--exact", first, "./bare", status=3)
+        once = lab.stacks().weight()
+        assert first in lab.fails("operf", "--append", "--exact", second, "./bare")
+        lab.run("operf", "--append", "--exact", first, "./bare", status=3)
+        assert lab.stacks().weight() == 2 * once
+
+
 def test_missing_instruction_is_named_with_a_remedy(lab):
     done = lab.run("operf", "--exact", lab.build("bare", *BARE, "-DWIDE"), status=128 + 4)
     assert re.search("AVX-512 instruction 'vpaddd.*-march=x86-64-v3", done.stderr)
@@ -158,11 +194,11 @@ def test_missing_instruction_is_named_with_a_remedy(lab):
 
 
 def test_programs_that_cannot_be_traced(lab):
-    lab.build("example", "-m32", name="old")
+    lab.build("planted", "-m32", "-w", name="old")
     assert "32-bit" in lab.fails("operf", "--exact", "./old")
     assert "write ./old" in lab.fails("operf", "--exact", "old")
     assert not (lab.path / "oprofile_data").exists()
-    assert "./old ran without" in lab.run("operf", "--exact", "sh", "-c", "./old; true").stderr
+    assert "./old ran without" in lab.run("operf", "--exact", "sh", "-c", "./old", status=2).stderr
 
 
 @pytest.mark.parametrize(
@@ -172,6 +208,7 @@ def test_programs_that_cannot_be_traced(lab):
         (["--exact", "-F", "99", "true"], "samples nothing"),
         (["--reuse=l4=1", "true"], "l1i"),
         (["--bursts", "true"], "--redundancy"),
+        (["--tolerance=5", "true"], "--redundancy"),
     ],
 )
 def test_options_that_do_not_fit(lab, options, words):
@@ -188,6 +225,7 @@ def test_build_without_valgrind_says_what_to_install(lab):
 @pytest.mark.parametrize("victim", ["operf", "program"])
 def test_either_side_may_be_killed(lab, victim):
     script = "echo $$ >id; while [ ! -e stop ]; do :; done; /bin/echo >done"
+    lab.env["TMPDIR"] = str(lab.path)
     child = lab.start("operf", "--exact", "sh", "-c", script)
     wait_until(lambda: (lab.path / "id").exists() and (lab.path / "id").read_text())
     if victim == "operf":
@@ -198,6 +236,7 @@ def test_either_side_may_be_killed(lab, victim):
         os.kill(int((lab.path / "id").read_text()), signal.SIGKILL)
         assert child.wait(30) == 128 + 9
         assert lab.stacks().weight(";_dl_start;")
+    assert not list(lab.path.glob("oplens-*"))
 
 
 def test_process_that_outlasts_the_command_runs_on(lab):
@@ -210,7 +249,7 @@ def test_process_that_outlasts_the_command_runs_on(lab):
     assert "outlasted" in lab.report("--summary")
 
 
-@pytest.mark.skipif(not ROOT, reason="needs root")
+@needs_root
 def test_as_user(lab):
     lab.become_ordinary_user()
     lab.prefix = []

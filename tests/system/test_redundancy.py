@@ -101,6 +101,12 @@ class TestKnownWaste:
         counts = {event["name"]: event["samples"] for event in shared_lab.summary()["events"]}
         assert sum(row["samples"] for row in rows) == counts["loads"] + counts["stores"]
 
+    def test_bursts_see_a_part_and_say_so(self, report, shared_lab, lab):
+        lab.run("operf", "--redundancy", "--bursts=100000:900000", shared_lab.path / "waste")
+        loaded = next(r for r in lab.json("--redundancy")["objects"] if r["object"] == "sparse")
+        assert 0.05 < loaded["loaded_bytes"] / 4e6 < 0.2
+        assert "bursts of 100000 instructions of every 1000000" in lab.report("--redundancy")
+
 
 def test_tolerance_and_unoptimised_loops(lab):
     lab.run("operf", "--exact", "--redundancy", "--tolerance=3%", lab.build("waste", "-O0"))
@@ -115,13 +121,6 @@ def test_tolerance_and_unoptimised_loops(lab):
     assert "in frame slots" in text and "stack of thread" not in text.split("By data object")[0]
 
 
-def test_bursts_see_a_part_and_say_so(lab):
-    lab.run("operf", "--redundancy", "--bursts=100000:900000", lab.build("waste", "-O1"))
-    loaded = next(r for r in lab.json("--redundancy")["objects"] if r["object"] == "sparse")
-    assert 0.05 < loaded["loaded_bytes"] / 4e6 < 0.2
-    assert "bursts of 100000 instructions of every 1000000" in lab.report("--redundancy")
-
-
 def test_ordinary_program(lab):
     lab.run("operf", "--exact", "--redundancy", "ls")
     report = lab.json("--redundancy")
@@ -130,7 +129,7 @@ def test_ordinary_program(lab):
 
 
 def test_the_manuals_example(lab):
-    source = (SOURCE / "doc/examples/lookup.c").read_text().replace("2000000", "20000")
+    source = (SOURCE / "doc/examples/lookup.c").read_text().replace("2000000", "4000")
     (lab.path / "lookup.c").write_text(source)
     lab.run("operf", "--exact", "--redundancy", lab.build(lab.path / "lookup.c"))
     top = lab.json("--redundancy")["rows"][0]

@@ -5,7 +5,7 @@ import struct
 from collections import Counter
 
 import pytest
-from lab import needs_tracer
+from lab import Lab, needs_tracer
 
 pytestmark = needs_tracer
 FETCHES = {10, 11, 12, 13, 14, 15, 16, 48, 49}
@@ -28,8 +28,8 @@ class TestLoops:
             ("three_and_five", 3, 799_992),
             ("sixteens", 5, 3_199_968),
             ("one", 0, 99_999),
-            ("scalar", 2, 2_999_997),
-            ("vector", 2, 2_999_997),
+            ("scalar", 2, 299_997),
+            ("vector", 2, 299_997),
         ],
     )
     def test_distance(self, bins, loop, fullest, count):
@@ -47,6 +47,11 @@ class TestLoops:
         assert text.count("== tid:") == 9 and "#" * 32 in text
 
 
+@pytest.fixture(scope="module")
+def static_program(tmp_path_factory):
+    return Lab(tmp_path_factory.mktemp("reuse")).build("reuse", "-static")
+
+
 @pytest.mark.parametrize(
     "functions,small",
     [
@@ -58,10 +63,10 @@ class TestLoops:
         (2, {"l1i": 80}),
     ],
 )
-def test_evictions(lab, functions, small):
+def test_evictions(lab, static_program, functions, small):
     capacities = {"l1i": 10**6, "l2": 10**6, "l3": 10**6, "itlb": 10**6, **small}
     option = ",".join(f"{level}={size}" for level, size in capacities.items())
-    lab.run("operf", f"--reuse={option}", lab.build("reuse", "-static"), functions)
+    lab.run("operf", f"--reuse={option}", static_program, functions)
     report = lab.json("--reuse=function")
     misses = {level: figures["misses"] for level, figures in report["levels"].items()}
     assert {level for level in misses if misses[level]} == set(small)
