@@ -9,7 +9,7 @@
 
 enum { EDGES = 400, VALUES = 2000000 };
 
-static __attribute__((noinline)) int find_bin(const long *edges, long value, int bin)
+__attribute__((noinline)) int find_bin(const long *edges, long value, int bin)
 {
 	while (bin + 1 < EDGES && edges[bin + 1] <= value)
 		bin++;

@@ -61,11 +61,11 @@ static void handlers(void)
 		signal(number, count);
 	setitimer(ITIMER_PROF, &(struct itimerval){{0, 5000}, {0, 5000}}, NULL);
 	__asm__ volatile("int3");
-	afterwards();
+	while (counts[SIGPROF] <= 10)
+		afterwards();
 	setitimer(ITIMER_PROF, &(struct itimerval){{0, 0}, {0, 0}}, NULL);
 	for (int number = 1; number < NSIG; number++)
-		CHECK(number == SIGPROF ? counts[number] > 3
-					: counts[number] == (number == SIGTRAP));
+		CHECK(number == SIGPROF || counts[number] == (number == SIGTRAP));
 }
 
 static void masks(void)

@@ -194,7 +194,7 @@ def test_missing_instruction_is_named_with_a_remedy(lab):
 
 
 def test_programs_that_cannot_be_traced(lab):
-    lab.build("planted", "-m32", "-w", name="old")
+    lab.build("planted", "-m32", "-msse2", "-w", name="old")
     assert "32-bit" in lab.fails("operf", "--exact", "./old")
     assert "write ./old" in lab.fails("operf", "--exact", "old")
     assert not (lab.path / "oprofile_data").exists()
