@@ -6,49 +6,102 @@
 #include <dlfcn.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <sched.h>
 #include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 
 #include "daemon/agent/watch.h"
 
 enum { HIGH_DESCRIPTOR = 1 << 14, SHOTS = 64 };
 
-/*
- * Takes a descriptor, and returns one that the program will not miss: above its limit if that can
- * be raised for a moment, or else among the last quarter.
- */
-static int move_aside(int fd)
-{
+enum { DESCRIPTORS = AGENT_WATCHES + 2, HELPER_STACK = 8192 };
+
+struct move {
+	int *fds[DESCRIPTORS];
 	struct rlimit limit;
-	if (fd < 0 || getrlimit(RLIMIT_NOFILE, &limit) < 0)
-		return 0;
-	rlim_t least = MIN(limit.rlim_cur - limit.rlim_cur / 4, HIGH_DESCRIPTOR);
-	bool raises =
-		limit.rlim_cur <= HIGH_DESCRIPTOR && limit.rlim_max >= 2 * limit.rlim_cur &&
-		setrlimit(RLIMIT_NOFILE, &(struct rlimit){limit.rlim_max, limit.rlim_max}) == 0;
-	int moved = fcntl(fd, F_DUPFD_CLOEXEC, raises ? limit.rlim_cur : least), cause = errno;
-	if (raises)
-		setrlimit(RLIMIT_NOFILE, &limit);
-	syscall(SYS_close, fd);
-	errno = cause;
-	return MAX(moved, 0);
+	rlim_t least;
+	int failure;
+};
+
+static void move_all(struct move *move)
+{
+	for (size_t i = 0; i < DESCRIPTORS; i++) {
+		int fd = *move->fds[i];
+		if (!fd)
+			continue;
+		long moved = syscall(SYS_fcntl, fd, F_DUPFD_CLOEXEC, move->least);
+		move->failure = moved < 0 ? EMFILE : move->failure;
+		*move->fds[i] = (int)MAX(moved, 0);
+		syscall(SYS_close, fd);
+	}
+}
+
+static int move_above_limit(void *context)
+{
+	struct move *move = context;
+	if (setrlimit(RLIMIT_NOFILE,
+		      &(struct rlimit){move->limit.rlim_max, move->limit.rlim_max}) == 0)
+		move->least = move->limit.rlim_cur;
+	move_all(move);
+	return 0;
+}
+
+/*
+ * Gives the thread's descriptors numbers that the program will not miss: above its limit, or else
+ * among the last quarter. Other threads would see the limit raised, so that is done by a passing
+ * process which shares only their table. Returns why some were lost, or 0.
+ */
+static int move_aside(void)
+{
+	struct move move = {.fds = {&watcher->clock.fd, [DESCRIPTORS - 1] = &watcher->io_fd}};
+	for (size_t i = 0; i < AGENT_WATCHES; i++)
+		move.fds[i + 1] = &watcher->watches[i].event.fd;
+	getrlimit(RLIMIT_NOFILE, &move.limit);
+	rlim_t soft = move.limit.rlim_cur;
+	move.least = MIN(soft - soft / 4, HIGH_DESCRIPTOR);
+	_Alignas(16) char stack[HELPER_STACK];
+	int helper = soft <= HIGH_DESCRIPTOR && move.limit.rlim_max >= 2 * soft
+			     ? clone(move_above_limit, stack + sizeof(stack),
+				     CLONE_VM | CLONE_FILES | CLONE_VFORK, &move)
+			     : -1;
+	if (helper > 0)
+		syscall(SYS_wait4, helper, NULL, __WCLONE, NULL);
+	else
+		move_all(&move);
+	return move.failure;
+}
+
+// Here 0 stands for none, so a program that has closed its input must not make us get that.
+static int nonzero(long fd)
+{
+	if (fd)
+		return (int)MAX(fd, 0);
+	long moved = syscall(SYS_fcntl, 0, F_DUPFD_CLOEXEC, 1);
+	syscall(SYS_close, 0);
+	return (int)MAX(moved, 0);
 }
 
 static bool open_event(struct event *event, struct perf_event_attr attr)
 {
 	attr.size = sizeof(attr);
 	attr.disabled = attr.exclude_kernel = attr.exclude_hv = attr.remove_on_exec = 1;
-	int fd = move_aside(
-		(int)syscall(SYS_perf_event_open, &attr, 0L, -1L, -1L, PERF_FLAG_FD_CLOEXEC));
-	*event = (struct event){.fd = fd,
+	*event = (struct event){.fd = nonzero(syscall(SYS_perf_event_open, &attr, 0L, -1L, -1L,
+						      PERF_FLAG_FD_CLOEXEC)),
 				.shots_used = attr.type == PERF_TYPE_BREAKPOINT ? SHOTS : 1};
-	if (!fd)
+	return event->fd;
+}
+
+// Its signals carry the number that its descriptor has now.
+static bool route_signals(struct event *event)
+{
+	if (!event->fd)
 		return false;
-	ioctl(fd, PERF_EVENT_IOC_ID, &event->id);
-	fcntl(fd, F_SETSIG, OUR_SIGNAL);
-	fcntl(fd, F_SETOWN_EX, &(struct f_owner_ex){F_OWNER_TID, gettid()});
-	fcntl(fd, F_SETFL, O_ASYNC);
+	ioctl(event->fd, PERF_EVENT_IOC_ID, &event->id);
+	fcntl(event->fd, F_SETSIG, OUR_SIGNAL);
+	fcntl(event->fd, F_SETOWN_EX, &(struct f_owner_ex){F_OWNER_TID, gettid()});
+	fcntl(event->fd, F_SETFL, O_ASYNC);
 	return true;
 }
 
@@ -98,22 +151,26 @@ void events_close(void)
 void events_open(void)
 {
 	struct agent_watching *shared = &lane_header()->watching;
-	size_t count = 0;
 	events_close();
-	bool has_clock = open_clock();
-	while (has_clock && count < AGENT_WATCHES &&
-	       open_event(&watcher->watches[count].event,
-			  agent_watchpoint((uintptr_t)&watcher->random, true)))
-		count++;
+	bool opened = open_clock();
+	for (size_t i = 0; opened && i < AGENT_WATCHES; i++)
+		opened = open_event(&watcher->watches[i].event,
+				    agent_watchpoint((uintptr_t)&watcher->random, true));
+	int failure = opened ? 0 : errno;
+	if (watcher->clock.fd && (shared->kinds & WASTE_DEAD_STORES))
+		watcher->io_fd = nonzero(syscall(SYS_openat, AT_FDCWD, "/proc/thread-self/io",
+						 O_RDONLY | O_CLOEXEC));
+	failure = move_aside() ?: failure;
+	size_t count = 0;
+	for (size_t i = 0; i < AGENT_WATCHES; i++)
+		count += route_signals(&watcher->watches[i].event);
+	count = route_signals(&watcher->clock) ? count : 0;
 	if (count < AGENT_WATCHES) {
-		shared->failure = errno;
+		shared->failure = failure;
 		*(count ? &shared->has_fewer : &shared->has_none) = true;
 	}
 	if (!count)
 		return events_close();
-	if (shared->kinds & WASTE_DEAD_STORES)
-		watcher->io_fd = move_aside((int)syscall(
-			SYS_openat, AT_FDCWD, "/proc/thread-self/io", O_RDONLY | O_CLOEXEC));
 	event_start(&watcher->clock);
 }
 

@@ -273,7 +273,7 @@ static void write_section(const struct waste *waste, int section, size_t section
 	if (!view->no_header)
 		fprintf(view->out, "\n%s:\n", titles[section]);
 	if (!view->no_header && waste->source && section == sums[DEAD].section)
-		fputs("Watchpoints miss the loads of other threads; check shared data with --exact.\n",
+		fputs("Watchpoints miss reads by other threads and most system calls; check such data with --exact.\n",
 		      view->out);
 	size_t shown = 0, count = 0,
 	       most = view_rows(view, waste->pairs.ranked.count, LINES_EACH * MIN(sections, 2));

@@ -171,6 +171,31 @@ static void threads(void)
 		pthread_join(ids[i], NULL);
 }
 
+static void *watch_limit(void *expected)
+{
+	for (long end = thread_ms() + 10; thread_ms() < end;) {
+		struct rlimit now;
+		CHECK(getrlimit(RLIMIT_NOFILE, &now) == 0 && now.rlim_cur == *(rlim_t *)expected);
+	}
+	return NULL;
+}
+
+// The agent's descriptors take none of the program's, whose limit never changes.
+static void limits(void)
+{
+	struct rlimit limit;
+	pthread_t ids[12];
+	getrlimit(RLIMIT_NOFILE, &limit);
+	for (int i = 0; i < 12; i++)
+		CHECK(pthread_create(&ids[i], NULL, watch_limit, &limit.rlim_cur) == 0);
+	for (int i = 0; i < 12; i++)
+		pthread_join(ids[i], NULL);
+	afterwards();
+	for (int fd = 3; limit.rlim_max >= 2 * limit.rlim_cur && fd < (int)limit.rlim_cur; fd++)
+		CHECK(fcntl(fd, F_GETFD) < 0);
+	CHECK(waitpid(-1, NULL, WNOHANG | __WALL) < 0);
+}
+
 static int in_c11_thread(void *unused)
 {
 	(void)unused;
@@ -257,10 +282,21 @@ int main(int argc, char **argv)
 	static const struct {
 		const char *name;
 		void (*run)(void);
-	} cases[] = {{"plain", afterwards}, CASE(handlers),    CASE(masks),    CASE(stacks),
-		     CASE(blocking),	    CASE(descriptors), CASE(children), CASE(threads),
-		     CASE(unmapping),	    CASE(debugged),    CASE(writes),   CASE(c11),
-		     CASE(timer),	    CASE(slow)};
+	} cases[] = {{"plain", afterwards},
+		     CASE(handlers),
+		     CASE(masks),
+		     CASE(stacks),
+		     CASE(blocking),
+		     CASE(descriptors),
+		     CASE(children),
+		     CASE(threads),
+		     CASE(unmapping),
+		     CASE(debugged),
+		     CASE(writes),
+		     CASE(limits),
+		     CASE(c11),
+		     CASE(timer),
+		     CASE(slow)};
 	for (size_t i = 0; argc == 2 && i < sizeof(cases) / sizeof(*cases); i++) {
 		if (strcmp(argv[1], cases[i].name) == 0) {
 			cases[i].run();

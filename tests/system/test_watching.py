@@ -52,7 +52,7 @@ class TestPlanted:
         assert lab.stacks("event:redundant-bytes").share(";main;read_words$") > 95
         assert lab.json("--redundancy", "--sort=time")["rows"][0]["time_percent"] > 0
         text = lab.report("--redundancy")
-        assert "Estimated by watchpoints" in text and "loads of other threads" in text
+        assert "Estimated by watchpoints" in text and "reads by other threads" in text
 
 
 class TestUnaware:
@@ -63,10 +63,10 @@ class TestUnaware:
 
     @pytest.mark.parametrize(
         "case",
-        "handlers masks stacks blocking descriptors children threads c11 timer unmapping".split(),
+        "handlers masks stacks blocking descriptors children threads limits c11 timer unmapping".split(),
     )
     def test_program_does_not_notice(self, lab, case):
-        watch(lab, "--redundancy", "prlimit", "--nofile=1024", "./unaware", case)
+        watch(lab, "--redundancy", "prlimit", "--nofile=1024:", "./unaware", case)
         assert lab.stacks("event:redundant-bytes").weight(";afterwards;reread$")
 
     def test_low_rate(self, lab):
