@@ -178,6 +178,12 @@ static void pick(const ucontext_t *context)
 		release(watch);
 }
 
+// At any point of a period, or a thread that lasts less than one would never be seen.
+void watch_begin(void)
+{
+	clock_restart(0.001 + uniform());
+}
+
 // Even periods would fall into step with the program's loops.
 void watch_tick(const ucontext_t *context)
 {

@@ -82,5 +82,6 @@ uint64_t output_mark(void);
 
 // watch.c
 
+void watch_begin(void);
 void watch_tick(const ucontext_t *context);
 void watch_trap(struct watch *watch, const ucontext_t *context);

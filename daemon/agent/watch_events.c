@@ -171,7 +171,7 @@ void events_open(void)
 	}
 	if (!count)
 		return events_close();
-	event_start(&watcher->clock);
+	watch_begin();
 }
 
 bool event_start(struct event *event)

@@ -13,8 +13,6 @@ extern Int VG_(safe_fd)(Int fd);
 
 enum { SOCK_SEQPACKET = 5, OPEN_PATH = 010000000 };
 
-#define DESCRIPTORS "/proc/thread-self/fd/"
-
 static struct wire_ring *ring;
 static Int socket_fd = -1, listener_fd = -1;
 static struct vki_sockaddr_un address = {.sun_family = VKI_AF_UNIX};

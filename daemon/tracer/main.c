@@ -122,6 +122,7 @@ static void before_system_call(ThreadId tid, UInt number, UWord *arguments, UInt
 	(void)count;
 	threads_select(tid);
 	EMIT(WIRE_MARKER, MARKER_SYSTEM_CALL, number);
+	memory_before_system_call(number, arguments);
 	if (number != __NR_execve && number != __NR_execveat)
 		return;
 	const HChar *path = (const HChar *)arguments[number == __NR_execveat];

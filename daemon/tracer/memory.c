@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 /* Mappings, allocations, and what the kernel reads and writes. */
 #include <pub_tool_aspacemgr.h>
+#include <pub_tool_libcprint.h>
 #include <pub_tool_mallocfree.h>
 
 #include "daemon/tracer/tracer.h"
@@ -97,10 +98,33 @@ static void ask_for_hooks(Addr start, SizeT size)
 		hooks[hook_count++] = (struct hook){ring->hooks[i].address, ring->hooks[i].kind};
 }
 
+static Int mapped_fd = -1; // within a call of mmap
+
+void memory_before_system_call(UInt number, const UWord *arguments)
+{
+	mapped_fd = number == __NR_mmap ? (Int)arguments[4] : -1;
+}
+
+// Valgrind learns no names once the first thread has ended.
+static const HChar *path_of(const NSegment *segment)
+{
+	static HChar path[VKI_PATH_MAX];
+	const HChar *known = VG_(am_get_filename)(segment);
+	if (known || segment->kind != SkFileC || mapped_fd < 0)
+		return known;
+	HChar link[48];
+	VG_(sprintf)(link, DESCRIPTORS "%d", mapped_fd);
+	Long size = system_call(__NR_readlink, (Long)link, (Long)path, sizeof(path) - 1, 0);
+	if (size <= 0)
+		return NULL;
+	path[size] = 0;
+	return path;
+}
+
 static void report_mapping(Addr start, SizeT size, Bool executable)
 {
 	const NSegment *segment = VG_(am_find_nsegment)(start);
-	const HChar *path = segment ? VG_(am_get_filename)(segment) : NULL;
+	const HChar *path = segment ? path_of(segment) : NULL;
 	if (!executable && !(wants & WIRE_OBJECTS))
 		return;
 	EMIT_WITH(WIRE_MAP, path, path ? VG_(strlen)(path) : 0, start, size,

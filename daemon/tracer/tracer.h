@@ -15,6 +15,9 @@
 
 #include "libop/trace/protocol.h"
 
+// Those of /proc/self are gone once the first thread has ended.
+#define DESCRIPTORS "/proc/thread-self/fd/"
+
 #define COUNT_OF(array) (sizeof(array) / sizeof(*(array)))
 
 // While the program runs, these are in its thread's shadow registers.
@@ -79,6 +82,7 @@ ULong real_time_ns(void);
 // memory.c
 
 void memory_init(void);
+void memory_before_system_call(UInt number, const UWord *arguments);
 void memory_after_system_call(ThreadId tid, UInt number, const UWord *arguments, SysRes result);
 void memory_begin_thread(ThreadId tid);
 // 0 unless an allocator begins at the address.

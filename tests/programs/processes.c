@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 // processes CASE: begins another program, or ends, in one of the ways that are hard to follow.
+#include <dlfcn.h>
 #include <pthread.h>
 #include <spawn.h>
 #include <stdlib.h>
@@ -13,6 +14,15 @@ static void *become_next(void *unused)
 {
 	execv("./bare", next);
 	return unused;
+}
+
+static void *load_library(void *first_thread)
+{
+	pthread_join((pthread_t)first_thread, NULL);
+	// It is a zombie a little later than it can be joined.
+	while (access("/proc/self/exe", F_OK) == 0)
+		usleep(1000);
+	exit(!dlopen("libm.so.6", RTLD_NOW));
 }
 
 static int next_status(void)
@@ -43,6 +53,10 @@ int main(int argc, char **argv)
 	if (strcmp(name, "thread") == 0)
 		return pthread_create(&thread, NULL, become_next, NULL) ||
 		       pthread_join(thread, NULL);
+	if (strcmp(name, "library") == 0) {
+		pthread_create(&thread, NULL, load_library, (void *)pthread_self());
+		pthread_exit(NULL);
+	}
 	if (strcmp(name, "user") == 0)
 		return setuid(65534) ? 1 : fork_next();
 	if (strcmp(name, "root") == 0)

@@ -225,6 +225,21 @@ static void timer(void)
 	afterwards();
 }
 
+static void *reread_briefly(void *unused)
+{
+	reread(table, 20);
+	return unused;
+}
+
+static void brief(void)
+{
+	for (int i = 0; i < 25; i++) {
+		pthread_t id;
+		CHECK(pthread_create(&id, NULL, reread_briefly, NULL) == 0 &&
+		      pthread_join(id, NULL) == 0);
+	}
+}
+
 static void slow(void)
 {
 	reread(table, 500);
@@ -296,6 +311,7 @@ int main(int argc, char **argv)
 		     CASE(limits),
 		     CASE(c11),
 		     CASE(timer),
+		     CASE(brief),
 		     CASE(slow)};
 	for (size_t i = 0; argc == 2 && i < sizeof(cases) / sizeof(*cases); i++) {
 		if (strcmp(argv[1], cases[i].name) == 0) {

@@ -155,7 +155,7 @@ class TestProcesses:
     @pytest.fixture(scope="class")
     def lab(self, shared_lab):
         shared_lab.build("bare", *BARE)
-        shared_lab.build("processes", "-static")
+        shared_lab.build("processes")
         return shared_lab
 
     @pytest.mark.parametrize("case", ["search", "thread", pytest.param("user", marks=needs_root)])
@@ -167,6 +167,10 @@ class TestProcesses:
     def test_child_out_of_reach_is_reported(self, lab):
         done = lab.run("operf", "--exact", "./processes", "root", status=3)
         assert "1 of the command's forks are not counted" in done.stderr
+
+    def test_library_is_named_after_the_first_thread_has_ended(self, lab):
+        lab.run("operf", "--exact", "./processes", "library")
+        assert "libm.so.6" in lab.report() and "anon" not in lab.report()
 
     def test_crash_keeps_the_counts_and_prints_no_stack_contents(self, lab):
         done = lab.run("operf", "--exact", "./processes", "crash", status=128 + 11)

@@ -69,8 +69,9 @@ class TestUnaware:
         watch(lab, "--redundancy", "prlimit", "--nofile=1024:", "./unaware", case)
         assert lab.stacks("event:redundant-bytes").weight(";afterwards;reread$")
 
-    def test_low_rate(self, lab):
-        report = watch(lab, "--redundancy", "-F", 8, "./unaware", "slow")
+    @pytest.mark.parametrize("case,rate", [("slow", 8), ("brief", 45)])
+    def test_period_longer_than_watchdog_or_thread(self, lab, case, rate):
+        report = watch(lab, "--redundancy", "-F", rate, "./unaware", case)
         assert report["estimates"]["redundant"]["observations"]
 
     def test_taken_watchpoints_are_reported(self, lab):
