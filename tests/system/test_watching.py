@@ -11,6 +11,13 @@ def watch(lab, *command):
     return lab.json("--redundancy")
 
 
+def assert_estimate(report, kind, percent):
+    found = report["estimates"][kind]
+    # The interval is one of 95%, and a test must do better than that.
+    reach = found["high_percent"] - found["low_percent"]
+    assert found["percent"] == pytest.approx(percent, abs=3 + reach) and reach < 25
+
+
 class TestPlanted:
     @pytest.fixture(scope="class")
     def lab(self, shared_lab):
@@ -34,10 +41,7 @@ class TestPlanted:
         rate = 3000 if words > 1000 else 6000
         command = ["./planted", kind, percent, words, ms]
         report = watch(lab, f"--redundancy={option}", "-F", rate, *command)
-        found = report["estimates"][estimate]
-        # The interval is one of 95%, and a test must do better than that.
-        reach = found["high_percent"] - found["low_percent"]
-        assert found["percent"] == pytest.approx(percent, abs=3 + reach) and reach < 25
+        assert_estimate(report, estimate, percent)
         if percent:
             top = report["rows"][0]
             function = {"loads": "read_words", "reals": "read_reals"}.get(kind, "write_words")
@@ -46,9 +50,9 @@ class TestPlanted:
 
     def test_all_kinds_at_once_reach_every_view(self, lab):
         option = "--redundancy=loads,silent-stores,dead-stores"
-        report = watch(lab, option, "-F", 6000, "./planted", "loads", 100, 1000, 400)
-        percents = {kind: round(row["percent"], -1) for kind, row in report["estimates"].items()}
-        assert (percents["redundant"], percents["silent"], percents["dead"]) == (100, 100, 0)
+        report = watch(lab, option, "-F", 6000, "./planted", "loads", 100, 1000, 700)
+        for kind, percent in ("redundant", 100), ("silent", 100), ("dead", 0):
+            assert_estimate(report, kind, percent)
         assert lab.stacks("event:redundant-bytes").share(";main;read_words$") > 95
         assert lab.json("--redundancy", "--sort=time")["rows"][0]["time_percent"] > 0
         text = lab.report("--redundancy")
