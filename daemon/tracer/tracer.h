@@ -15,6 +15,9 @@
 
 #include "libop/trace/protocol.h"
 
+// Those of /proc/self are gone once the first thread has ended.
+#define DESCRIPTORS "/proc/thread-self/fd/"
+
 #define COUNT_OF(array) (sizeof(array) / sizeof(*(array)))
 
 // While the program runs, these are in its thread's shadow registers.
@@ -37,7 +40,11 @@ static inline Long system_call(Long number, Long a, Long b, Long c, Long d)
 
 // channel.c. Without a reader, records are thrown away and the program runs on.
 
-void channel_connect(const HChar *path);
+// Keeps hold of the reader's socket, and returns a path to it that holds after a change of user.
+const HChar *channel_locate(const HChar *path);
+// Whether that path is to hold in the next program too.
+void channel_pass_on(Bool passes);
+void channel_connect(void);
 Bool channel_is_open(void);
 // Before a fork; returns its serial number.
 UInt channel_count_fork(void);
@@ -75,6 +82,7 @@ ULong real_time_ns(void);
 // memory.c
 
 void memory_init(void);
+void memory_before_system_call(UInt number, const UWord *arguments);
 void memory_after_system_call(ThreadId tid, UInt number, const UWord *arguments, SysRes result);
 void memory_begin_thread(ThreadId tid);
 // 0 unless an allocator begins at the address.
