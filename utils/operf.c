@@ -197,6 +197,7 @@ static struct error *start(struct options *options, struct recording *recording)
 	ownership.private = collector_sees_kernel(recording->collector) ||
 			    collect->target.kind == TARGET_SYSTEM;
 	TRY(session_open(options->directory, options->append, ownership, &recording->session));
+	TRY(analysis_check_session(recording->session, &options->analyses, true));
 	TRY(collector_start(recording->collector, collect, recording->session));
 	say_new_notes(recording);
 	if (!options->command)

@@ -209,7 +209,7 @@ uint32_t trace_task_row(struct oplens_trace *trace, const struct trace_task *tas
 	row.process_name = strtab_add(&sink->profile.strings, task->process_name);
 	row.thread_name = strtab_add(&sink->profile.strings, task->thread_name);
 	row.application = task->application ? sink_image(sink, task->application) : 0;
-	return profile_add(&sink->profile, TABLE_TASK, &row);
+	return sink_task(sink, row);
 }
 
 void trace_add_figure(struct oplens_trace *trace, const struct trace_task *task,

@@ -53,7 +53,7 @@ def costs() -> Iterator[list[object]]:
         peers = [measure([*CALLGRIND, f"--cache-sim={sim}", *command]) for sim in ("no", "yes")]
         row: list[object] = [name, f"{alone.wall:.2f} s, {alone.peak_mib:.0f} MiB"]
         row += [f"{peer.wall:.1f} s" for peer in peers]
-        for mode in [], ["--redundancy"], ["--reuse"]:
+        for mode in list[str](), ["--redundancy"], ["--reuse"]:
             ours = measure(["operf", "--exact", *mode, *command])
             ratio = ours.wall / peers[bool(mode)].wall
             row.append(f"{ours.wall:.1f} s ({ratio:.2f}), {ours.peak_mib:.0f} MiB")

@@ -7,7 +7,7 @@ import sys
 
 from common import REPEATS, output
 
-SUITES = ["sampling", "importing", "daemon", "memory", "exact", "watching", "reporting"]
+SUITES = ["sampling", "importing", "daemon", "memory", "exact", "watching", "reporting", "scaling"]
 
 cpu = output(["ophelp", "--get-cpu-type"]).strip()
 user = "root" if os.geteuid() == 0 else "an ordinary user"

@@ -48,6 +48,12 @@ class TestPlanted:
             assert top["later"][-2:] == top["earlier"][-2:] == ["main", function]
             assert (top["kind"], top["object_kind"]) == (estimate, "heap")
 
+    def test_only_like_results_are_appended(self, lab):
+        command = ["./planted", "loads", 50, 1000, 50]
+        watch(lab, "--redundancy", *command)
+        said = lab.fails("operf", "--append", "--redundancy=dead-stores", *command)
+        assert "--redundancy=loads" in said
+
     def test_all_kinds_at_once_reach_every_view(self, lab):
         option = "--redundancy=loads,silent-stores,dead-stores"
         report = watch(lab, option, "-F", 6000, "./planted", "loads", 100, 1000, 700)
