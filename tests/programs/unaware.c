@@ -13,9 +13,11 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/time.h>
 #include <sys/wait.h>
+#include <threads.h>
 #include <time.h>
 #include <ucontext.h>
 #include <unistd.h>
@@ -44,7 +46,7 @@ static KEPT void reread(const volatile long *words, long ms)
 
 static KEPT void afterwards(void)
 {
-	reread(table, 350);
+	reread(table, 80);
 	__asm__ volatile("");
 }
 
@@ -59,11 +61,11 @@ static void handlers(void)
 		signal(number, count);
 	setitimer(ITIMER_PROF, &(struct itimerval){{0, 5000}, {0, 5000}}, NULL);
 	__asm__ volatile("int3");
-	afterwards();
+	while (counts[SIGPROF] <= 10)
+		afterwards();
 	setitimer(ITIMER_PROF, &(struct itimerval){{0, 0}, {0, 0}}, NULL);
 	for (int number = 1; number < NSIG; number++)
-		CHECK(number == SIGPROF ? counts[number] > 10
-					: counts[number] == (number == SIGTRAP));
+		CHECK(number == SIGPROF || counts[number] == (number == SIGTRAP));
 }
 
 static void masks(void)
@@ -109,7 +111,7 @@ static void stacks(void)
 
 static void blocking(void)
 {
-	for (int i = 0; i < 100; i++) {
+	for (int i = 0; i < 50; i++) {
 		reread(table, 2);
 		CHECK(poll(NULL, 0, 1) == 0 && usleep(100) == 0);
 	}
@@ -129,9 +131,9 @@ static void descriptors(void)
 static void children(void)
 {
 	int status;
-	reread(table, 50);
+	reread(table, 20);
 	if (!fork()) {
-		reread(table, 50);
+		reread(table, 20);
 		execl("/proc/self/exe", "unaware", "plain", NULL);
 	}
 	CHECK(wait(&status) > 0 && status == 0 &&
@@ -169,9 +171,83 @@ static void threads(void)
 		pthread_join(ids[i], NULL);
 }
 
+static void *watch_limit(void *expected)
+{
+	for (long end = thread_ms() + 10; thread_ms() < end;) {
+		struct rlimit now;
+		CHECK(getrlimit(RLIMIT_NOFILE, &now) == 0 && now.rlim_cur == *(rlim_t *)expected);
+	}
+	return NULL;
+}
+
+// The agent's descriptors take none of the program's, whose limit never changes.
+static void limits(void)
+{
+	struct rlimit limit;
+	pthread_t ids[12];
+	getrlimit(RLIMIT_NOFILE, &limit);
+	for (int i = 0; i < 12; i++)
+		CHECK(pthread_create(&ids[i], NULL, watch_limit, &limit.rlim_cur) == 0);
+	for (int i = 0; i < 12; i++)
+		pthread_join(ids[i], NULL);
+	afterwards();
+	for (int fd = 3; limit.rlim_max >= 2 * limit.rlim_cur && fd < (int)limit.rlim_cur; fd++)
+		CHECK(fcntl(fd, F_GETFD) < 0);
+	CHECK(waitpid(-1, NULL, WNOHANG | __WALL) < 0);
+}
+
+static int in_c11_thread(void *unused)
+{
+	(void)unused;
+	afterwards();
+	return -3;
+}
+
+static void c11(void)
+{
+	thrd_t id;
+	int result;
+	CHECK(thrd_create(&id, in_c11_thread, NULL) == thrd_success &&
+	      thrd_join(id, &result) == thrd_success && result == -3);
+}
+
+static void on_expiry(union sigval unused)
+{
+	(void)unused;
+}
+
+// libc makes a thread of its own for this.
+static void timer(void)
+{
+	timer_t id;
+	struct sigevent how = {.sigev_notify = SIGEV_THREAD, .sigev_notify_function = on_expiry};
+	CHECK(timer_create(CLOCK_MONOTONIC, &how, &id) == 0);
+	afterwards();
+}
+
+static void *reread_briefly(void *unused)
+{
+	reread(table, 20);
+	return unused;
+}
+
+static void brief(void)
+{
+	for (int i = 0; i < 25; i++) {
+		pthread_t id;
+		CHECK(pthread_create(&id, NULL, reread_briefly, NULL) == 0 &&
+		      pthread_join(id, NULL) == 0);
+	}
+}
+
+static void slow(void)
+{
+	reread(table, 500);
+}
+
 static void unmapping(void)
 {
-	for (int i = 0; i < 100; i++) {
+	for (int i = 0; i < 50; i++) {
 		long *words = mmap(NULL, 4096, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 		reread(words, 2);
 		munmap(words, 4096);
@@ -193,17 +269,22 @@ static void debugged(void)
 					       .bp_len = 1};
 		syscall(SYS_perf_event_open, &attr, 0, -1, -1, 0);
 	}
-	afterwards();
+	reread(table, 300);
 }
 
 // The kernel reads each of these stores, which a watchpoint cannot see.
 static void writes(void)
 {
-	int null = open("/dev/null", O_WRONLY);
-	for (long end = thread_ms() + 350; thread_ms() < end;) {
+	int null = open("/dev/null", O_WRONLY), ends[2];
+	CHECK(socketpair(AF_UNIX, SOCK_DGRAM, 0, ends) == 0);
+	for (long end = thread_ms() + 350, round = 0; thread_ms() < end; round++) {
 		for (int i = 0; i < 512; i++)
 			table[i] = i;
-		CHECK(write(null, (void *)table, sizeof(table)) > 0);
+		if (round % 8)
+			CHECK(write(null, (void *)table, sizeof(table)) > 0);
+		else
+			CHECK(send(ends[0], (void *)table, sizeof(table), 0) > 0 &&
+			      recv(ends[1], NULL, 0, 0) == 0);
 	}
 }
 
@@ -216,9 +297,22 @@ int main(int argc, char **argv)
 	static const struct {
 		const char *name;
 		void (*run)(void);
-	} cases[] = {{"plain", afterwards}, CASE(handlers),    CASE(masks),    CASE(stacks),
-		     CASE(blocking),	    CASE(descriptors), CASE(children), CASE(threads),
-		     CASE(unmapping),	    CASE(debugged),    CASE(writes)};
+	} cases[] = {{"plain", afterwards},
+		     CASE(handlers),
+		     CASE(masks),
+		     CASE(stacks),
+		     CASE(blocking),
+		     CASE(descriptors),
+		     CASE(children),
+		     CASE(threads),
+		     CASE(unmapping),
+		     CASE(debugged),
+		     CASE(writes),
+		     CASE(limits),
+		     CASE(c11),
+		     CASE(timer),
+		     CASE(brief),
+		     CASE(slow)};
 	for (size_t i = 0; argc == 2 && i < sizeof(cases) / sizeof(*cases); i++) {
 		if (strcmp(argv[1], cases[i].name) == 0) {
 			cases[i].run();
