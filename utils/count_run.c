@@ -159,7 +159,7 @@ static struct error *count(struct run *run, int signals)
 		supervise(&(struct supervised){.fd = -1,
 					       .timeout_ms = timeout_ms,
 					       .step = step,
-					       .progress = progress,
+					       .progress = plan->text.interval_ms ? NULL : progress,
 					       .context = run,
 					       .process = one_task ? (pid_t)plan->ids.at[0] : 0},
 			  &run->workload, signals);

@@ -2,30 +2,7 @@
 /* opreport: shows a session. */
 #include <errno.h>
 
-#include "utils/report_options.h"
-
-// The axes that `operf -t` and `operf -c` asked for, less those that are merged or narrowed to one.
-static struct error *recorded_axis(const struct report_options *options, enum axis *ret)
-{
-	const struct selection *selection = &options->reading.selection;
-	bool thread = false, cpu = false;
-	const char *value;
-	for (uint32_t position = 0; (value = profile_next_fact(&options->reading.reader.profile,
-							       FACT_SEPARATE, &position));) {
-		thread |= equal(value, "thread") && !(options->merge & MERGE_TGID);
-		cpu |= equal(value, "cpu") && !(options->merge & MERGE_CPU);
-	}
-	if (thread && cpu && selection->cpus.count == 1)
-		cpu = false;
-	if (thread && cpu && !selection->tids.count)
-		return error_new(
-			"the session keeps both threads and CPUs apart, and columns can show only one; add --merge=cpu or --merge=tgid, or select with cpu:N or tid:N");
-	*ret = cpu			    ? AXIS_CPU
-	       : !thread		    ? AXIS_NONE
-	       : options->merge & MERGE_TID ? AXIS_PROCESS
-					    : AXIS_THREAD;
-	return NULL;
-}
+#include "utils/columns.h"
 
 static struct error *run_query(struct report_options *options, struct query *query)
 {
@@ -45,18 +22,12 @@ static struct error *run_query(struct report_options *options, struct query *que
 	if (options->axis >= AXIS_RANK && !profile_fact(&reading->reader.profile, FACT_RANKS))
 		return error_new("the session has no ranks; record with 'mpirun operf COMMAND'");
 	if (has_columns && how.axis == AXIS_NONE && !reading->braces)
-		TRY(recorded_axis(options, &how.axis));
+		TRY(columns_recorded_axis(reading, options->merge, &how.axis));
 	TRY(query_run(query, &reading->reader, &reading->labels, &reading->selection, how));
 	bool other_event = options->kind == VIEW_DATA && reading->selection.events.count;
 	if (!other_event && !view_applies(options->kind, query))
 		return error_new("the session has no %s", view_catalog[options->kind].lacking);
-	for (size_t i = 1; has_columns && !options->exporter && query->shown.count > 1 &&
-			   i < query->columns.count;
-	     i++)
-		if (query->columns.at[i].of.group != query->columns.at[0].of.group)
-			return error_new(
-				"columns can show events, or threads or CPUs, but not both; select one with event:NAME, or add --merge=all");
-	return NULL;
+	return has_columns && !options->exporter ? columns_check(query) : NULL;
 }
 
 static struct error *write_view(struct report_options *options, const struct query *query)

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include "utils/supervise.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <poll.h>
 #include <signal.h>
@@ -85,11 +86,11 @@ struct error *supervise(const struct supervised *job, struct workload *workload,
 			read_signals(&run, signals);
 		TRY(job->step(job->context));
 		uint64_t running_ns = monotonic_ns() - started_ns;
-		if (running_ns <= QUIET_NS)
+		if (running_ns <= QUIET_NS || !job->progress)
 			continue;
 		autofree char *progress = job->progress(job->context);
-		status_line_show(&status, "[operf: %" PRIu64 " s, %s]", running_ns / NS_PER_S,
-				 progress);
+		status_line_show(&status, "[%s: %" PRIu64 " s, %s]", program_invocation_short_name,
+				 running_ns / NS_PER_S, progress);
 	}
 	return NULL;
 }

@@ -8,7 +8,7 @@ struct supervised {
 	int fd;				  // `step` is called when this can be read,
 	int (*timeout_ms)(void *context); // and after this long, if it is given
 	struct error *(*step)(void *context);
-	char *(*progress)(void *context);
+	char *(*progress)(void *context); // NULL for no status line
 	void *context;
 	pid_t process; // without a command: the one that is profiled, if any
 };

@@ -45,6 +45,7 @@ void binary_init(struct binary *binary, const struct profile *profile, uint32_t 
 {
 	*binary = (struct binary){.image = original_binary(profile, image, paths), .style = style};
 	debug_search_init(&binary->search);
+	binary->search.maps_files = true;
 	binary->file = elf_file_open(binary->image->fd, false);
 	if (!binary->file)
 		binary->problem = binary->image->problem ? binary->image->problem : "it is damaged";

@@ -9,6 +9,7 @@ struct debug_search {
 	string_vec directories; // such as /usr/lib/debug
 	bool download;		// ask the debuginfod servers in DEBUGINFOD_URLS
 	bool distrust;		// images belong to other users: open nothing for them unchecked
+	bool maps_files;	// see elf_file_map
 	string_vec shunned;	// the guard keys, in hexadecimal, of files not to read at all
 	FILE *log;		// gets every path tried, unless NULL
 };

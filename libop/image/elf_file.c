@@ -50,6 +50,15 @@ void elf_file_close(struct elf_file *file)
 	free(file);
 }
 
+void elf_file_map(struct elf_file *file)
+{
+	Elf *mapped = file ? elf_begin(file->fd, ELF_C_READ_MMAP_PRIVATE, NULL) : NULL;
+	if (!mapped)
+		return;
+	elf_end(file->elf);
+	file->elf = mapped;
+}
+
 const char *elf_file_section_name(const struct elf_file *file, Elf_Scn *section, GElf_Shdr *header)
 {
 	size_t names;

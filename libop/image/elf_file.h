@@ -29,6 +29,11 @@ struct elf_file {
 // NULL unless fd is an ELF file. With owns_fd, fd is closed on failure too. Accepts -1.
 struct elf_file *elf_file_open(int fd, bool owns_fd);
 void elf_file_close(struct elf_file *file);
+/*
+ * The exception, for a short command that needs little of a huge file: before any section is used,
+ * maps it, and so risks SIGBUS if it is cut short. Accepts NULL.
+ */
+void elf_file_map(struct elf_file *file);
 
 const char *elf_file_section_name(const struct elf_file *file, Elf_Scn *section, GElf_Shdr *header);
 // The section with contents of that name, or NULL.

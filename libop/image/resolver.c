@@ -131,6 +131,8 @@ static struct elf_file *open_files(struct resolver *resolver)
 	if (resolver->file && !elf_file_has_dwarf(resolver->file, "info"))
 		resolver->debug = debug_file_find(resolver->search, resolver->image, resolver->file,
 						  &resolver->debug_path);
+	if (resolver->search->maps_files)
+		elf_file_map(resolver->debug ? resolver->debug : resolver->file);
 	return resolver->file;
 }
 
