@@ -1,11 +1,109 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
+/* One HTML file: the page, the profile, and the JSON of each view that the session has data for. */
+#include "libop/export/html.h"
+
 #include "libop/export/export.h"
+#include "libop/report/catalog.h"
+
+// In percent: rows with less are left out of a view, unless -t says otherwise.
+#define LEAST_ROW 0.05
+
+// Neighbours that format the same query share it.
+static const struct embedded {
+	const char *name;
+	enum view_kind kind;
+	enum grouping grouping;
+} embedded_views[] = {
+	{"summary", VIEW_SUMMARY, 0},
+	{"memory-levels", VIEW_MEMORY, GROUP_LEVEL},
+	{"memory-lines", VIEW_MEMORY, GROUP_LINE},
+	{"sharing", VIEW_SHARING, 0},
+	{"data", VIEW_DATA, 0},
+	{"redundancy", VIEW_REDUNDANCY, 0},
+	{"reuse", VIEW_REUSE, 0},
+	{"schedule", VIEW_SCHEDULE, 0},
+	{"ibs", VIEW_IBS, 0},
+};
+
+static double least_row(const struct view *view)
+{
+	return view->threshold_given ? view->threshold : LEAST_ROW;
+}
+
+static void write_view(const struct view *view, const struct embedded *embedded,
+		       const struct query *query)
+{
+	struct html_block block;
+	html_block_begin(&block);
+	bool is_whole = embedded->kind == VIEW_MEMORY && !embedded->grouping;
+	struct view json = {.grouping = embedded->grouping,
+			    .out = block.out,
+			    .format = FORMAT_JSON,
+			    .threshold = is_whole ? 0 : least_row(view),
+			    .threshold_given = view->threshold_given};
+	view_catalog[embedded->kind].write(&json, query);
+	html_block_end(&block, embedded->name, view->out);
+}
+
+static bool is_same_query(const struct query_options *a, const struct query_options *b)
+{
+	return a->series && b->series && equal(a->series, b->series) &&
+	       a->whole_stacks == b->whole_stacks;
+}
+
+static void write_views(const struct view *view, const struct query *query)
+{
+	// Each view is about its own events, whichever were chosen for the trees.
+	struct selection selection = *query->selection;
+	selection.events = selection.counts = selection.unit_masks = (string_vec){0};
+	struct query own = {0};
+	bool is_ready = false;
+	for (size_t i = 0; i < ARRAY_SIZE(embedded_views); i++) {
+		const struct embedded *embedded = &embedded_views[i];
+		const struct query_options *options = &view_catalog[embedded->kind].query;
+		if (!view_applies(embedded->kind, query))
+			continue;
+		if (!is_same_query(options, &own.options)) {
+			query_deinit(&own);
+			// It fails if the events are unavailable, which the summary says.
+			struct error *error =
+				query_run(&own, query->reader, query->labels, &selection, *options);
+			is_ready = !error;
+			error_free(error);
+		}
+		if (is_ready && (own.any || embedded->kind == VIEW_SUMMARY))
+			write_view(view, embedded, &own);
+	}
+	query_deinit(&own);
+}
+
+static void write_about(const struct view *view, const struct query *query)
+{
+	struct html_block block;
+	struct table table;
+	html_block_begin(&block);
+	table_begin(&table, block.out, true);
+	table_text(&table, "version", PACKAGE_VERSION);
+	table_texts(&table, "notes", (const char *const *)view->notes.at, view->notes.count);
+	table_flag(&table, "exact", profile_fact(query->profile, FACT_EXACT));
+	table_flag(&table, "no_source", view->no_source);
+	table_real(&table, "least_row_percent", least_row(view));
+	table_end(&table);
+	html_block_end(&block, "about", view->out);
+}
 
 static struct error *write_html(const struct view *view, const struct query *query)
 {
-	(void)view, (void)query;
-	return error_new("--format=html is not written yet");
+	fputs(html_page, view->out);
+	TRY(html_write_profile(view, query));
+	if (view->baseline)
+		TRY(html_write_difference(view, query));
+	write_views(view, query);
+	// It is last, so that the page can tell a file that is cut short.
+	write_about(view, query);
+	fputs("</body>\n</html>\n", view->out);
+	return NULL;
 }
 
-const struct exporter export_html = {.write = write_html,
-				     .query = {TOP_DOWN, .whole_stacks = true}};
+const struct exporter export_html = {
+	write_html, {TOP_DOWN, .whole_stacks = true, .totals_only = true}, .compares = true};

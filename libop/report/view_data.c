@@ -244,6 +244,9 @@ static void write_details(struct table *table, const struct data_view *data, uin
 	table_open_list(table, contexts ? "contexts" : "fields");
 	for (size_t i = 0; table->json && i < count; i++) {
 		const struct detail *detail = items[i].detail;
+		if (i && percent_of(detail->amount.weight, data->accesses.total.weight) <
+				 data->view->threshold)
+			break;
 		const struct location *at =
 			profile_location(data->query->profile, detail->key.location);
 		autofree char *field = contexts ? NULL : field_name(data, detail);

@@ -242,6 +242,34 @@ void access_write_fields(struct table *table, const struct accesses *accesses,
 	}
 }
 
+// By row, with the total first: the weight of the latencies in each bin of reuse_bin.
+typedef VEC(struct latency_bins { uint64_t weights[REUSE_BINS + 1]; }) latency_vec;
+
+static void bin_latencies(const struct accesses *accesses, latency_vec *rows)
+{
+	vec_extend(rows, accesses->table.count);
+	for (struct map_slot *slot = NULL; (slot = map_next(&accesses->latencies, slot));) {
+		unsigned bin = reuse_bin((uint32_t)slot->key);
+		rows->at[0].weights[bin] += slot->value;
+		rows->at[slot->key >> 32].weights[bin] += slot->value;
+	}
+}
+
+static void write_histogram(struct table *table, const struct accesses *accesses,
+			    const latency_vec *rows, const struct access_row *row)
+{
+	if (!rows->count || !row->timed)
+		return;
+	const uint64_t *weights = rows->at[intern_find(&accesses->table, &row->key)].weights;
+	unsigned count = REUSE_BINS + 1;
+	while (count && !weights[count - 1])
+		count--;
+	table_open_list(table, "latency_percents");
+	for (unsigned bin = 0; bin < count; bin++)
+		table_real(table, NULL, percent_of(weights[bin], row->timed_weight));
+	table_close(table);
+}
+
 void view_memory(const struct view *view, const struct query *query)
 {
 	cleanup(accesses_deinit) struct accesses accesses;
@@ -252,8 +280,13 @@ void view_memory(const struct view *view, const struct query *query)
 		return write_text(view, &accesses);
 	struct table table;
 	view_begin_table(view, query, "memory", &table);
+	table_text(&table, "source", view_memory_source(query));
+	autovec latency_vec latencies = {0};
+	if (table.json && accesses.grouping == GROUP_LEVEL)
+		bin_latencies(&accesses, &latencies);
 	table_open_object(&table, "total");
 	access_write_fields(&table, &accesses, &accesses.total);
+	write_histogram(&table, &accesses, &latencies, &accesses.total);
 	table_close(&table);
 	table_open_rows(&table, "rows");
 	vec_each (row, &accesses.rows) {
@@ -262,6 +295,7 @@ void view_memory(const struct view *view, const struct query *query)
 		table_open_object(&table, NULL);
 		write_name_fields(&table, &accesses, *row);
 		access_write_fields(&table, &accesses, *row);
+		write_histogram(&table, &accesses, &latencies, *row);
 		table_close(&table);
 	}
 	table_end(&table);

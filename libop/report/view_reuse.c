@@ -170,6 +170,8 @@ static void table_histograms(struct table *table, const struct histograms *histo
 		if (kind == REUSE_UNIFIED && !histogram->first_uses)
 			continue;
 		table_open_object(table, reuse_names[kind]);
+		table_text(table, "title", kinds[kind].title);
+		table_optional(table, "unit_bytes", kinds[kind].bytes, kinds[kind].bytes);
 		table_open_list(table, "bins");
 		for (unsigned bin = 0; bin < REUSE_BINS; bin++)
 			table_number(table, NULL, histogram->bins[bin]);

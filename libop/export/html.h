@@ -1,0 +1,59 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/*
+ * The HTML report is a fixed page (page/) followed by blocks of JSON, which its script finds by
+ * name. page/types.d.ts describes them. Text from a session is only ever inside a block.
+ */
+#pragma once
+
+#include "libop/base/bytes.h"
+#include "libop/report/view.h"
+
+// All that comes before the blocks. The build makes it from page/.
+extern const char html_page[];
+
+// Holds what is written to `out` until the block ends. It must not move meanwhile.
+struct html_block {
+	FILE *out;
+	char *text;
+	size_t size;
+};
+
+void html_block_begin(struct html_block *block);
+void html_block_end(struct html_block *block, const char *name, FILE *page);
+
+// A long list of integers, stored as the base64 of the deflated zigzag LEB128 of their differences.
+struct html_column {
+	byte_vec bytes;
+	uint64_t last;
+};
+
+static inline void html_column_add(struct html_column *column, uint64_t value)
+{
+	uint64_t step = value - column->last;
+	bytes_put_varint(&column->bytes, step << 1 ^ -(step >> 63));
+	column->last = value;
+}
+
+// Writes the column as a field, and leaves it empty.
+void html_column_write(struct html_column *column, struct table *table, const char *name);
+
+/*
+ * The least share that a node of a tree needs to be in the page: `threshold`, or more if too many
+ * nodes have that. Shares are percentages, and none exceeds its parent's.
+ */
+double html_least_share(const double *shares, size_t count, double threshold);
+
+static inline const char *html_unit(const struct metric *metric)
+{
+	return metric->flags & METRIC_NANOSECONDS ? "nanoseconds"
+	       : metric->flags & METRIC_BYTES	  ? "bytes"
+						  : "events";
+}
+
+// Each of these writes one block.
+struct error *html_write_profile(const struct view *view, const struct query *query);
+struct error *html_write_difference(const struct view *view, const struct query *query);
+
+// Writes the field "files": the text of the functions that have these locations of the profile.
+void html_write_sources(const struct view *view, const struct profile *profile,
+			const id_vec *locations, struct table *table);

@@ -1,0 +1,128 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/* The block "difference": the tree of two profiles, and the change of each function. */
+#include "libop/export/html.h"
+#include "libop/report/difference.h"
+
+struct function_change {
+	struct amount total[SIDES], self[SIDES];
+	uint32_t open; // how often it is on the path that the walk has reached
+};
+
+static void write_change(struct table *table, const char *name, struct change change)
+{
+	table_open_object(table, name);
+	table_real(table, "before", change.before);
+	table_real(table, "after", change.after);
+	table_flag(table, "noise", change.is_noise);
+	table_close(table);
+}
+
+// Recursion counts once in a function's total.
+static void write_functions(struct table *table, const struct difference *difference)
+{
+	size_t count = difference->names.strings.count;
+	autofree struct function_change *functions = xcalloc(count, sizeof(*functions));
+	autovec id_vec path = {0};
+	vec_each (id, &difference->order) {
+		const struct difference_node *node = difference_node(difference, *id);
+		while (path.count > node->depth)
+			functions[path.at[--path.count]].open--;
+		uint32_t name = node->parent ? node->name : 0;
+		vec_push(&path, name);
+		amounts_add(functions[name].self, node->self, SIDES);
+		if (!functions[name].open++)
+			amounts_add(functions[name].total, node->total, SIDES);
+	}
+	table_open_rows(table, "functions");
+	for (uint32_t name = 1; name < count; name++) {
+		if (!functions[name].total[BEFORE].weight && !functions[name].total[AFTER].weight)
+			continue;
+		table_open_object(table, NULL);
+		table_number(table, "label", name);
+		write_change(table, "self", difference_change(difference, functions[name].self));
+		write_change(table, "total", difference_change(difference, functions[name].total));
+		table_close(table);
+	}
+	table_close(table);
+}
+
+static void write_nodes(struct table *table, const struct difference *difference, double threshold)
+{
+	size_t count = difference->nodes.count;
+	autofree double *shares = xcalloc(count, sizeof(*shares));
+	for (uint32_t id = 0; id < count; id++) {
+		struct change change =
+			difference_change(difference, difference_node(difference, id)->total);
+		shares[id] = MAX(change.before, change.after);
+	}
+	double least = html_least_share(shares, count, threshold);
+	autofree uint32_t *copies = xcalloc(count, sizeof(*copies));
+	struct html_column parents = {0}, labels = {0}, noise = {0}, weights[SIDES] = {0};
+	uint32_t kept = 0;
+	for (uint32_t id = 0; id < count; id++) {
+		const struct difference_node *node = difference_node(difference, id);
+		if (id && shares[id] < least)
+			continue;
+		copies[id] = kept++;
+		html_column_add(&parents, copies[node->parent]);
+		html_column_add(&labels, node->name);
+		html_column_add(&noise, difference_change(difference, node->total).is_noise);
+		for (enum side side = 0; side < SIDES; side++)
+			html_column_add(&weights[side], node->total[side].weight);
+	}
+	html_column_write(&parents, table, "node_parent");
+	html_column_write(&labels, table, "node_label");
+	html_column_write(&noise, table, "node_noise");
+	html_column_write(&weights[BEFORE], table, "node_before");
+	html_column_write(&weights[AFTER], table, "node_after");
+	autofree char *text = format_text("%.2g", least);
+	table_text(table, "pruned_below_percent", kept < count ? text : NULL);
+}
+
+static void write_side(struct table *table, const char *name, const struct query *query)
+{
+	const struct series *series = query_shown(query, 0);
+	table_open_object(table, name);
+	table_text(table, "command", profile_fact(query->profile, FACT_COMMAND));
+	table_text(table, "event", series->name);
+	table_text(table, "unit", html_unit(&series->metric));
+	table_number(table, "samples", series->total.samples);
+	table_number(table, "weight", series->total.weight);
+	table_close(table);
+}
+
+// The page's own query has no cells.
+static struct error *build_side(struct tree *tree, struct query *own, const struct query *query)
+{
+	struct query_options options = query->options;
+	options.totals_only = false;
+	TRY(query_run(own, query->reader, query->labels, query->selection, options));
+	tree_build(tree, own,
+		   (struct tree_options){.inlined = true, .fold_recursion = true, .by_name = true});
+	return NULL;
+}
+
+struct error *html_write_difference(const struct view *view, const struct query *query)
+{
+	cleanup(query_deinit) struct query earlier = {0}, later = {0};
+	cleanup(tree_deinit) struct tree before = {0}, after = {0};
+	TRY(build_side(&before, &earlier, view->baseline));
+	TRY(build_side(&after, &later, query));
+	cleanup(difference_deinit) struct difference difference;
+	difference_build(&difference, &before, &after);
+
+	struct html_block block;
+	struct table table;
+	html_block_begin(&block);
+	table_begin(&table, block.out, true);
+	write_side(&table, "before", &earlier);
+	write_side(&table, "after", &later);
+	table_flag(&table, "exact", difference.exact);
+	table_texts(&table, "names", (const char *const *)difference.names.strings.at,
+		    difference.names.strings.count);
+	write_nodes(&table, &difference, view->threshold);
+	write_functions(&table, &difference);
+	table_end(&table);
+	html_block_end(&block, "difference", view->out);
+	return NULL;
+}

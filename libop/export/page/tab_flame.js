@@ -1,0 +1,76 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+// The flame graph of the selection, from the callers down or from the sampled functions up.
+
+/**
+ * The same for a name wherever it appears.
+ * @param {Label} label
+ */
+function labelColour({name, kind, inlined}) {
+	if (kind !== "user" && kind !== "kernel")
+		return tint(0, 0);
+	let hash = 0;
+	for (let i = 0; i < name.length; i++)
+		hash = (hash * 31 + name.charCodeAt(i)) % 1009;
+	return tint(HUES[kind] + hash % 28, inlined ? 0.55 : 0.95);
+}
+
+/** @param {Label} label */
+function labelRemarks({image, inlined}) {
+	return [inlined && "inlined", image].filter(Boolean).join(", ");
+}
+
+/** @param {string | null} percent @param {string} fate */
+function prunedNote(percent, fate) {
+	return percent !== null && aside(`To keep this file small, contexts with less than ${percent}% ${fate}.`);
+}
+
+/** @param {Report} report */
+function lightCallsNote(report) {
+	return prunedNote(report.profile.block.pruned_below_percent,
+		"have [light calls] in place of their last callers. Self amounts are whole; totals may be too low");
+}
+
+/** @param {number} percent @param {string} of */
+function matchNote(percent, of) {
+	return make("span", {class: "matched"}, `${formatPercent(percent)} of ${of} is in stacks that match`);
+}
+
+/** @param {Report} report @param {boolean} isInverted @returns {Tab} */
+function flameTab(report, isInverted) {
+	const zoom = {path: []}, {tree, block: {labels}} = report.profile;
+
+	/** @param {Branch} branch */
+	function describe(branch) {
+		const sums = report.sums, from = sums.from(isInverted ? BOTTOM_UP : TOP_DOWN);
+		const label = labels[branch.label], counts = isInverted ? from.ownSamples : from.samples;
+		const samples = branch.nodes.reduce((sum, node) => sum + counts[node], 0);
+		return [make("b", {}, formatPercent(sums.percent(branch.weight))),
+			make("code", {}, label.symbol || label.name),
+			make("span", {class: "aside"}, [
+				sums.amount(branch.weight),
+				report.countsSamples() && formatMany(samples, "sample"),
+				!isInverted && `self ${formatPercent(sums.percent(from.own[branch.nodes[0]]))}`,
+				labelRemarks(label),
+			].filter(Boolean).join(" · "))];
+	}
+
+	function render() {
+		const from = report.sums.from(isInverted ? BOTTOM_UP : TOP_DOWN), matches = report.matches(labels);
+		const flame = new Flame(isInverted ? tree.bottomUp(from.own) : tree.topDown(from.total), zoom, {
+			name: branch => labels[branch.label].name,
+			colour: ({label}) => !matches ? labelColour(labels[label]) : tint(HUES.match, +matches[label]),
+			describe,
+			open: branch => report.source.openFunction(branch.label),
+		});
+		const key = matches ? matchNote(report.sums.percent(tree.matchedTotal(from.total, matches)), "the selection")
+			: legend([[tint(HUES.user + 12, 0.95), "user"], [tint(HUES.user + 12, 0.55), "inlined"],
+				[tint(HUES.kernel + 12, 0.95), "kernel"]]);
+		return [make("div", {class: "tools"}, aside(isInverted
+			? "Sampled functions are at the top, and their callers below them."
+			: "Callers are at the top, and what they call is below them."), key),
+		flame.element, lightCallsNote(report)];
+	}
+
+	const [id, title] = isInverted ? ["inverted", "Inverted"] : ["flame", "Flame graph"];
+	return {id, title, selects: true, searches: true, render};
+}

@@ -1,0 +1,131 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+// Memory accesses: by level and line, by data object, and by contended cache line.
+
+/** @type {Record<string, string>} */
+const ACCESS_SOURCES = {
+	hardware: "Shares are of the memory accesses that the hardware sampled. Latencies are in cycles.",
+	timer: "Shares are of the time spent at memory accesses. The timer knows no levels or latencies.",
+	exact: "Shares are of all loads and stores, each one counted. The tracer knows no levels or latencies.",
+};
+
+/** @param {Report} report @param {string} rows */
+function leastRowNote(report, rows) {
+	const least = report.about.least_row_percent;
+	return least > 0 && aside(`${rows} with less than ${least}% are left out; opreport -t 0 keeps them.`);
+}
+
+/** @returns {Column<Accesses>[]} */
+function accessColumns() {
+	return [
+		numberColumn("Share", row => row.percent, shareCell),
+		numberColumn("Loads", row => row.loads),
+		numberColumn("Stores", row => row.stores),
+		numberColumn("Of latency", row => typeof row.mean === "number" ? row.latency_percent : null, shareCell),
+		numberColumn("Mean", row => row.mean, mean => mean.toFixed(1)),
+		numberColumn("p50", row => row.p50),
+		numberColumn("p90", row => row.p90),
+		numberColumn("p99", row => row.p99),
+	];
+}
+
+/** @param {string[]} context */
+function contextLine(context) {
+	return make("code", {class: "context"}, callersOf(context).join(" ← "));
+}
+
+/** @param {Blocks["memory-levels"]} levels */
+function levelSections({rows, total}) {
+	const timed = [{...total, level: "All levels"}, ...rows].filter(row => row.latency_percents);
+	const bins = (total.latency_percents || []).length;
+	const charts = timed.map(({level, latency_percents: percents = []}) =>
+		histogram(level || "", "cycles", Array.from({length: bins}, (_, bin) => percents[bin] || 0)));
+	/** @type {Column<Accesses & {level?: string}>} */
+	const name = {title: "Level", text: true, value: row => row.level};
+	return [make("h2", {}, "Where accesses were served"), grid([...accessColumns(), name], rows),
+		charts.length > 0 && make("h2", {}, "Latency"), make("div", {class: "charts"}, ...charts)];
+}
+
+/** @param {Report} report @returns {Tab | null} */
+function memoryTab(report) {
+	const levels = readBlock("memory-levels"), lines = readBlock("memory-lines");
+	/** @type {Column<CodeAccesses>[]} */
+	const columns = [...accessColumns(),
+		{title: "Line", text: true, value: row => `${row.file}:${row.line}`, cell: row => report.source.link(row)},
+		{title: "Function", text: true, value: row => row.symbol, cell: row => make("code", {}, row.symbol)}];
+	return levels && lines && {id: "memory", title: "Memory", render: () => [
+		aside(ACCESS_SOURCES[levels.source]),
+		...levels.source === "hardware" ? levelSections(levels) : [],
+		make("h2", {}, "By line"), grid(columns, lines.rows), leastRowNote(report, "Lines"),
+	]};
+}
+
+/** @param {Report} report @param {DataObject} object */
+function objectDetails(report, {name, kind, object, fields, contexts}) {
+	/** @param {number} percent @param {Child[]} rest */
+	const item = (percent, ...rest) => make("li", {}, make("b", {}, formatPercent(percent)), " ", ...rest);
+	const details = make("details", {}, make("summary", {}, make("code", {}, name || kind)));
+	details.addEventListener("toggle", () => details.append(fill(make("ul", {}), {}, [
+		Array.isArray(object) && make("li", {}, "allocated in ", contextLine(object)),
+		...fields.map(({percent, field}) => item(percent, "to ", make("code", {}, field))),
+		...contexts.map(use => item(use.percent, "at ", report.source.link(use), " in ", contextLine(use.context))),
+	])), {once: true});
+	return details;
+}
+
+/** @param {Report} report @returns {Tab | null} */
+function dataTab(report) {
+	const data = readBlock("data");
+	/** @type {Column<DataObject>[]} */
+	const columns = [...accessColumns().filter(column => !column.title.startsWith("p")),
+		numberColumn("Size", row => row.bytes, bytes => formatAmount(bytes, "bytes")),
+		numberColumn("Allocations", row => row.allocations),
+		{title: "Kind", text: true, value: row => row.kind},
+		{title: "Object", text: true, value: row => row.name, cell: row => objectDetails(report, row)}];
+	return data && {id: "data", title: "Data objects", render: () => [
+		aside(ACCESS_SOURCES[data.source], " Open an object to see its fields and the code that touches it."),
+		data.inferred_percent >= 1 && warning(`For ${formatPercent(data.inferred_percent)} the address was overwritten, and the object is inferred.`),
+		grid(columns, data.rows), leastRowNote(report, "Objects, fields and contexts"),
+	]};
+}
+
+/** @param {Report} report @param {SharedLine} line */
+function sharedLineCard(report, line) {
+	const verdicts = {false: "False sharing", true: "True sharing", both: "True and false sharing"};
+	/** @type {Column<Sharer>[]} */
+	const columns = [
+		numberColumn("Offset", row => row.offset),
+		numberColumn("Thread", row => row.tid, String),
+		numberColumn("Loads", row => row.loads),
+		numberColumn("Stores", row => row.stores),
+		numberColumn("HITM", row => row.hitm_loads),
+		{title: "Object", text: true, value: row => row.object, cell: row => make("code", {}, row.object)},
+		{title: "Code", text: true, value: row => `${row.file}:${row.line}`, cell: row =>
+			make("span", {}, report.source.link(row), " in ", contextLine(row.context))},
+	];
+	return make("article", {class: "card"},
+		make("h3", {}, `${formatPercent(line.percent)} ${verdicts[line.kind]}`, make("span", {class: "aside"},
+			`line ${line.address} · ${line.threads} threads`,
+			line.hitm !== null && ` · ${formatCount(line.hitm)} loads found it modified in another cache (HITM)`,
+			line.kind === "false" && " · padding would end it")),
+		grid(columns, line.accesses));
+}
+
+/** @param {Report} report @returns {Tab | null} */
+function sharingTab(report) {
+	const sharing = readBlock("sharing");
+	return sharing && {id: "sharing", title: "Contended lines", render: () => [
+		aside(sharing.rows.length ? "Cache lines that threads take from each other, with their shares of all accesses."
+			: "No contended cache line was found."),
+		...cards(sharing.rows, line => sharedLineCard(report, line)), leastRowNote(report, "Lines"),
+	]};
+}
+
+/**
+ * @template Item
+ * @param {Item[]} items
+ * @param {(item: Item) => Node} render
+ */
+function cards(items, render) {
+	const list = make("div", {});
+	return [list, inBatches(list, items, 10, render)];
+}

@@ -1,0 +1,144 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+// The analyses whose findings are pairs of contexts: wasted accesses, and reuse with its evictions.
+
+/** @typedef {{title: string, context: string[], absent?: string} & Place} PairEnd */
+
+/** @param {Report} report @param {Child[]} heading @param {PairEnd[]} ends */
+function pairCard(report, heading, ends) {
+	/** @param {PairEnd} end */
+	const side = end => make("section", {},
+		make("h4", {}, end.title, " ", end.context.length > 0 && report.source.link(end)),
+		report.source.excerpt(end), end.context.length ? contextLine(end.context) : aside(end.absent || "None."));
+	return make("article", {class: "card"}, make("h3", {}, ...heading),
+		make("div", {class: "pair"}, ...ends.map(side)));
+}
+
+// Each kind of waste, with what it is a share of and the names of its two ends.
+const WASTES = [
+	{kind: "redundant", title: "Redundant", of: "loaded", ends: ["Earlier load", "Repeated load"]},
+	{kind: "approximate", title: "Approximately redundant", of: "loaded", ends: ["Earlier load", "Repeated load"]},
+	{kind: "spatial", title: "Spatially redundant", of: "loaded", ends: []},
+	{kind: "silent", title: "Silent", of: "stored", ends: ["Earlier store", "Silent store"]},
+	{kind: "approximately-silent", title: "Approximately silent", of: "stored", ends: ["Earlier store", "Silent store"]},
+	{kind: "dead", title: "Dead", of: "stored", ends: ["Dead store", "Overwritten by"]},
+];
+
+/** @param {WasteBytes} sums @param {string} kind */
+function wasteBytes(sums, kind) {
+	return sums[`${kind.replace("-", "_")}_bytes`];
+}
+
+/** @param {{low_percent?: number, high_percent?: number}} estimate */
+function formatInterval({low_percent: low = 0, high_percent: high = 100}) {
+	return `${low.toFixed(1)} to ${formatPercent(high)}`;
+}
+
+/** @param {Report} report @param {WastePair} pair */
+function wasteCard(report, pair) {
+	const {title, of, ends} = WASTES.filter(waste => waste.kind === pair.kind)[0];
+	const remarks = [
+		pair.observations === undefined ? `${formatPercent(pair.local_percent)} of what is ${of} there`
+			: `${formatInterval(pair)}, by ${formatMany(pair.observations, "observation")}`,
+		pair.loop && `in each round of the loop at ${pair.loop}`,
+		pair.object && `mostly in ${pair.object_kind === "heap" ? "the block from " : ""}${pair.object}`,
+		pair.frame_slot && "in a frame slot",
+	];
+	return pairCard(report, [`${formatPercent(pair.percent)} of bytes ${of}: ${title.toLowerCase()}`,
+		make("span", {class: "aside"}, remarks.filter(Boolean).join(" · "))], [
+		{title: ends[0], context: pair.earlier, file: pair.earlier_file, line: pair.earlier_line,
+			absent: "None: the memory came with that value."},
+		{title: ends[1], context: pair.later, file: pair.later_file, line: pair.later_line}]);
+}
+
+/** @param {string} figure @param {Child[]} lines */
+function tile(figure, ...lines) {
+	return make("div", {class: "tile"}, make("b", {}, figure), ...lines.map(line => line && make("div", {}, line)));
+}
+
+/** @param {Report} report @returns {Tab | null} */
+function redundancyTab(report) {
+	const waste = readBlock("redundancy");
+	if (!waste)
+		return null;
+	const kinds = WASTES.filter(({kind}) => wasteBytes(waste, kind) !== null);
+	const paired = kinds.filter(({ends}) => ends.length);
+	/** @param {WasteBytes} sums @param {{kind: string, of: string}} what */
+	const share = (sums, {kind, of}) =>
+		Math.min(100, percentOf(wasteBytes(sums, kind) || 0, wasteBytes(waste, of) || 0));
+	/** @type {Column<Blocks["redundancy"]["objects"][0]>[]} */
+	const columns = [
+		...kinds.map(what =>
+			numberColumn(what.title, (/** @type {WasteBytes} */ row) => share(row, what), shareCell)),
+		{title: "Kind", text: true, value: row => row.kind},
+		{title: "Object", text: true, value: row => row.object, cell: row => make("code", {}, row.object)}];
+	const method = waste.bursts ? `Estimated from bursts of ${waste.bursts}.`
+		: waste.source === "exact" ? "Every access was counted."
+			: waste.source === "timer" ? "Estimated by watchpoints on a timer, so code that stalls counts for more than its share."
+				: "Estimated by watchpoints on a count of instructions.";
+	let chosen = 0, slots = 0;
+	/** @param {WastePair} pair */
+	const isListed = pair => (!chosen || pair.kind === paired[chosen - 1].kind) && (slots || !pair.frame_slot);
+	const tiles = () => kinds.map(what => {
+		const estimate = (waste.estimates || {})[what.kind];
+		return tile(formatPercent(share(waste, what)), `of bytes ${what.of} are ${what.title.toLowerCase()}`,
+			estimate && formatInterval(estimate), estimate && !estimate.enough && "too few observations to conclude");
+	});
+	return {id: "redundancy", title: "Redundancy", render: () => [
+		aside(method), make("div", {class: "tiles"}, ...tiles()),
+		make("h2", {}, "Pairs"),
+		make("div", {class: "tools"},
+			menu("Kind", ["All", ...paired.map(({title}) => title)], chosen, i => report.redraw(() => chosen = i)),
+			menu("Saved and spilled registers", ["Hidden", "Shown"], slots, i => report.redraw(() => slots = i))),
+		...cards(waste.rows.filter(isListed), pair => wasteCard(report, pair)),
+		waste.omitted_rows > 0 && aside(`${formatCount(waste.omitted_rows)} lighter pairs are left out; opreport -t 0 keeps them.`),
+		make("h2", {}, "By data object"), grid(columns, waste.objects),
+	]};
+}
+
+/** @param {Histogram} reuse */
+function reuseCharts({title, unit_bytes: bytes, bins, footprint, miss_percents: misses}) {
+	const reuses = bins.reduce((a, b) => a + b), units = !bytes ? "instructions" : bytes > 64 ? "pages" : "lines";
+	/** @param {number} count */
+	const size = count => bytes ? formatAmount(count * bytes, "bytes") : `${formatCount(count)} instructions`;
+	return [make("h2", {}, title, footprint !== null && make("span", {class: "aside"}, `footprint ${size(footprint)}`)),
+		make("div", {class: "charts"},
+			histogram("Reuse distance", `other ${units} between two uses`,
+				misses.map((_, bin) => percentOf(bins[bin], reuses))),
+			binChart({
+				title: "Miss ratio",
+				axis: `size of a fully associative LRU cache, in ${bytes ? "bytes" : units}`,
+				percents: misses,
+				isCurve: true,
+				tick: bin => formatPower(2 ** bin * (bytes || 1)),
+				explain: bin => `${size(2 ** bin)}: ${misses[bin]}% miss`,
+			}))];
+}
+
+/** @param {Report} report @returns {Tab | null} */
+function reuseTab(report) {
+	const reuse = readBlock("reuse");
+	if (!reuse)
+		return null;
+	/** @type {Record<string, string>} */
+	const titles = {l1i: "L1i", l2: "L2", l3: "L3", itlb: "iTLB"};
+	const caches = Object.keys(reuse.levels);
+	const shards = ["All", ...reuse.shards.map(({tid, cpu}) => tid === null ? `CPU ${cpu}` : `Thread ${tid}`)];
+	let shard = 0, cache = 0;
+	/** @param {MissPair} pair */
+	const card = pair => pairCard(report, [`${formatPercent(pair.percent)} of ${titles[pair.level]} misses`,
+		make("span", {class: "aside"}, formatCount(pair.misses))], [
+		{title: "Incoming", context: pair.incoming, file: pair.incoming_file, line: pair.incoming_line},
+		{title: "Evicted", context: pair.evicted, file: pair.evicted_file, line: pair.evicted_line}]);
+	return {id: "reuse", title: "Reuse", render: () => [
+		shards.length > 2 && make("div", {class: "tools"},
+			menu("Histograms of", shards, shard, i => report.redraw(() => shard = i))),
+		...Object.values((shard ? reuse.shards[shard - 1] : reuse).histograms)
+			.filter(({first_uses: uses}) => uses).flatMap(reuseCharts),
+		make("h2", {}, "Code that evicts other code"),
+		make("div", {class: "tiles"}, ...Object.entries(reuse.levels).map(([name, {capacity, misses}]) =>
+			tile(formatCount(misses), `misses in an ${titles[name]} of ${formatMany(capacity, name === "itlb" ? "page" : "instruction")}`))),
+		make("div", {class: "tools"},
+			menu("Heaviest pairs of", caches.map(name => titles[name]), cache, i => report.redraw(() => cache = i))),
+		...cards(reuse.rows.filter(pair => pair.level === caches[cache]), card),
+	]};
+}

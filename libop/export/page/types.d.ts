@@ -1,0 +1,209 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+// The blocks of JSON that follow the page, and what the scripts pass to each other.
+
+type Packed = string; // see struct html_column
+type Unit = "nanoseconds" | "bytes" | "events";
+type Child = Node | string | null | false;
+
+interface Label {
+	name: string;
+	kind: "user" | "kernel" | "marker" | "root";
+	symbol?: string; // with parameters
+	image?: string;
+	inlined?: boolean;
+}
+
+interface Metric {
+	name: string;
+	unit_mask: number;
+	description: string;
+	unit: Unit;
+	primary: boolean;
+	sampled: boolean;
+	weight: number;
+	uses: { shape: number; slot: number; perspectives: number; timed: boolean }[];
+}
+
+interface Thread { tid: number; process: string; name: string; rank: number | null }
+
+interface SourceFile {
+	id: number;
+	path: string;
+	problem: string | null;
+	doubt: string | null;
+	passages: { first: number; lines: string[] }[];
+}
+
+type ProfileColumn = `row_${"shape" | "thread" | "slice" | "place" | "samples"}`
+	| `place_${"node" | "location"}` | `node_${"parent" | "label" | "recursive"}`
+	| `location_${"caller" | "label" | "file" | "line"}`;
+
+interface ProfileBlock extends Record<ProfileColumn, Packed> {
+	metrics: Metric[];
+	slices: number;
+	slice_us: number;
+	threads: Thread[];
+	row_weights: Packed[]; // by slot
+	pruned_below_percent: string | null;
+	labels: Label[];
+	files: SourceFile[];
+}
+
+interface Change { before: number; after: number; noise: boolean }
+interface Side { command: string | null; event: string; unit: Unit; samples: number; weight: number }
+type DifferenceColumn = `node_${"parent" | "label" | "noise" | "before" | "after"}`;
+
+interface DifferenceBlock extends Record<DifferenceColumn, Packed> {
+	before: Side;
+	after: Side;
+	exact: boolean;
+	names: string[];
+	pruned_below_percent: string | null;
+	functions: { label: number; self: Change; total: Change }[];
+}
+
+interface SummaryEvent {
+	name: string;
+	description: string;
+	samples: number | null;
+	weight: number | null;
+	unit: Unit;
+	kernel: boolean;
+	user: boolean;
+}
+
+interface Accesses {
+	samples: number;
+	percent: number;
+	loads: number;
+	stores: number;
+	latency_percent?: number;
+	mean?: number | null;
+	p50?: number | null;
+	p90?: number | null;
+	p99?: number | null;
+	latency_percents?: number[];
+}
+
+interface Place { file: string | null; line: number | null }
+interface CodeAccesses extends Accesses, Place { symbol: string }
+interface Memory<Row> { source: string; total: Accesses; rows: Row[] }
+
+interface DataObject extends Accesses {
+	kind: string;
+	name: string;
+	object: string | string[];
+	bytes: number | null;
+	allocations: number | null;
+	fields: { field: string; percent: number }[];
+	contexts: (Place & { context: string[]; percent: number })[];
+}
+
+interface Sharer extends Place {
+	offset: number;
+	tid: number;
+	loads: number;
+	stores: number;
+	hitm_loads: number | null;
+	object: string | null;
+	context: string[];
+}
+
+interface SharedLine {
+	address: string;
+	kind: "false" | "true" | "both";
+	threads: number;
+	percent: number;
+	hitm: number | null;
+	accesses: Sharer[];
+}
+
+type End<Name extends string> = Record<Name, string[]>
+	& Record<`${Name}_file`, string | null> & Record<`${Name}_line`, number | null>;
+
+type WastePair = End<"earlier"> & End<"later"> & {
+	kind: string;
+	percent: number;
+	local_percent: number;
+	observations?: number;
+	low_percent?: number;
+	high_percent?: number;
+	object: string | null;
+	object_kind: string | null;
+	loop: string | null;
+	frame_slot: boolean;
+};
+
+type WasteBytes = Record<`${string}_bytes`, number | null>;
+
+interface Histogram {
+	title: string;
+	unit_bytes: number | null;
+	bins: number[];
+	footprint: number | null;
+	first_uses: number;
+	miss_percents: number[];
+}
+
+type MissPair = End<"evicted"> & End<"incoming"> & { level: string; misses: number; percent: number };
+
+interface Blocks {
+	about: { version: string; notes: string[]; exact: boolean; no_source: boolean; least_row_percent: number };
+	profile: ProfileBlock;
+	difference: DifferenceBlock;
+	// The rest are what opreport --format=json prints.
+	summary: Record<"command" | "host" | "kernel" | "cpu", string | null>
+		& Record<"start_us" | "seconds" | "samples" | "lost" | "throttled" | "incomplete", number> & {
+			incomplete_causes: { samples: number; cause: string; symbol: string }[];
+			events: SummaryEvent[];
+			metrics: SummaryEvent[];
+		};
+	"memory-levels": Memory<Accesses & { level?: string }>;
+	"memory-lines": Memory<CodeAccesses>;
+	data: { source: string; inferred_percent: number; rows: DataObject[] };
+	sharing: { rows: SharedLine[] };
+	redundancy: WasteBytes & {
+		source: string;
+		bursts: string | null;
+		estimates?: Record<string, { low_percent: number; high_percent: number; enough: boolean }>;
+		rows: WastePair[];
+		omitted_rows: number;
+		objects: (WasteBytes & { kind: string; object: string })[];
+	};
+	reuse: {
+		histograms: Record<string, Histogram>;
+		shards: { tid: number | null; cpu: number | null; histograms: Record<string, Histogram> }[];
+		levels: Record<string, { capacity: number; misses: number }>;
+		rows: MissPair[];
+	};
+	schedule: { rows: Record<string, number | string | null>[] };
+	ibs: { rows: { value: number | null; unit: string; available: boolean; description: string }[] };
+}
+
+interface Column<Row> {
+	title: string;
+	value(row: Row): number | string | null | undefined; // what it is sorted by
+	cell?(row: Row): Child;
+	text?: boolean; // is aligned left, and sorted upwards at first
+}
+
+interface GridOrder { title: string; descending: boolean }
+
+interface Tab {
+	id: string;
+	title: string;
+	selects?: boolean; // follows the metric and the timeline
+	searches?: boolean;
+	render(): Child[];
+}
+
+interface FlameStyle {
+	name(branch: Branch): string;
+	colour(branch: Branch): string;
+	describe(branch: Branch): Child[];
+	open?(branch: Branch): void;
+}
+
+declare class DecompressionStream extends TransformStream<Uint8Array, Uint8Array> {
+	constructor(format: string);
+}

@@ -1,0 +1,343 @@
+"""The HTML report, read and used in headless Chromium."""
+
+import json
+import re
+import shutil
+
+import pytest
+import synthetic
+from lab import BUILD, PROGRAMS, need, needs_tracer
+from pytest import approx
+
+webdriver = pytest.importorskip("selenium.webdriver", reason="python3-selenium is not installed")
+Keys = webdriver.Keys
+MARKUP = "</script><img src=x onerror=document.title=1><!--"
+
+
+@pytest.fixture(scope="module", name="browser")
+def make_browser():
+    need("chromium", "chromedriver")
+    options = webdriver.ChromeOptions()
+    options.binary_location = shutil.which("chromium")
+    for flag in "headless=new no-sandbox disable-dev-shm-usage window-size=1200,900".split():
+        options.add_argument(f"--{flag}")
+    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND")
+    options.set_capability("goog:loggingPrefs", {"browser": "WARNING"})
+    service = webdriver.chrome.service.Service(shutil.which("chromedriver"))
+    browser = webdriver.Chrome(service=service, options=options)
+    yield browser
+    browser.quit()
+
+
+@pytest.fixture(name="page")
+def make_page(browser):
+    yield Page(browser)
+    assert browser.get_log("browser") == []
+
+
+class Page:
+    def __init__(self, browser):
+        self.browser = browser
+        self.run = browser.execute_script
+
+    def open(self, lab, *arguments):
+        """Writes a report and shows it. Returns the file's text."""
+        lab.run("opreport", "--format=html", "-o", "report.html", *arguments)
+        self.load(lab.path / "report.html")
+        return (lab.path / "report.html").read_text()
+
+    def load(self, path):
+        self.browser.get(path.as_uri())
+        self.browser.execute_async_script(
+            "const poll = () => document.querySelector('[data-ready]') ? arguments[0]()"
+            " : setTimeout(poll, 10); poll()"
+        )
+
+    def find(self, selector):
+        return self.browser.find_element("css selector", selector)
+
+    def texts(self, selector):
+        script = "return Array.from(document.querySelectorAll(arguments[0]), e => e.textContent)"
+        return self.run(script, selector)
+
+    def text(self, selector="main"):
+        return " ".join(self.texts(selector))
+
+    def click(self, selector, text=""):
+        self.run(
+            "Array.from(document.querySelectorAll(arguments[0]))"
+            ".find(e => e.textContent.startsWith(arguments[1])).click()",
+            selector,
+            text,
+        )
+
+    def tab(self, name):
+        self.click(f"#tab-{name}")
+
+    def choose(self, menu, text):
+        self.run(
+            "const menu = document.getElementById(arguments[0]); menu.value = arguments[1];"
+            "menu.dispatchEvent(new Event('change'))",
+            f"menu-{menu}",
+            text,
+        )
+
+    def rows(self):
+        """Those of the tab's first table, by the titles of its columns."""
+        titles, *rows = self.run(
+            "return Array.from(document.querySelector('main table').rows,"
+            " row => Array.from(row.cells, cell => cell.textContent.trim()))"
+        )
+        return [dict(zip(titles, row)) for row in rows]
+
+    def functions(self):
+        self.tab("functions")
+        return {row["Function"]: row for row in self.rows()}
+
+    def pointed_at(self):
+        return self.text("#flame-detail code"), number(self.text("#flame-detail b"))
+
+    def drag(self, start, end):
+        """Along the timeline, between two fractions of it."""
+        tracks = self.find("#tracks")
+        width = tracks.size["width"]
+        actions = webdriver.ActionChains(self.browser, duration=0)
+        actions.move_to_element_with_offset(tracks, (start - 0.5) * width, 0).click_and_hold()
+        actions.move_by_offset((end - start) * width, 0).release().perform()
+
+
+def number(text):
+    return float(re.search(r"[\d.]+", text.replace(",", ""))[0])
+
+
+def block(text, name):
+    return json.loads(re.search(f'id="block-{name}">(.*?)</script>', text, re.S)[1])
+
+
+def record(lab, *command):
+    lab.run("operf", "-e", "cpu-clock:u", *command)
+
+
+def import_accesses(lab, accesses, *options):
+    """Synthetic loads, 0.1 ms apart: each is a function of `shares`, a thread and a latency."""
+    program = lab.build("shares")
+    symbols = re.findall(r"(\w+) t (\w+)", lab.run("nm", program).stdout)
+    at = {name: synthetic.BASE + int(address, 16) for address, name in symbols}
+    samples = (
+        synthetic.memory_sample(
+            at[name],
+            tid,
+            10**5 * (n + 1),
+            4096 + 8 * tid,
+            cycles,
+            synthetic.LOAD | (synthetic.L1 if cycles < 10 else synthetic.L3 | synthetic.HITM),
+        )
+        for n, (name, tid, cycles) in enumerate(accesses)
+    )
+    build_id = re.search(r"Build ID: (\w+)", lab.run("readelf", "-n", program).stdout)[1]
+    synthetic.write(lab.path / "p.data", samples, program=str(program), build_id=build_id)
+    lab.run("opimport", *options, "p.data")
+
+
+class TestRecording:
+    @pytest.fixture(scope="class")
+    def lab(self, shared_lab):
+        record(shared_lab, shared_lab.build("shares"))
+        return shared_lab
+
+    def test_tree_and_functions_agree_with_opreport(self, lab, page):
+        page.open(lab)
+        tree = lab.json("--tree")["rows"]
+        page.tab("tree")
+        shown = [(row["Function"], number(row["Total"])) for row in page.rows()]
+        heavy = [row for row in tree if row["symbol"] in ("a", "b", "c", "spin")]
+        assert len(heavy) == 5
+        for row in heavy:
+            assert (row["symbol"], approx(row["percent"], abs=0.06)) in shown
+        functions = page.functions()
+        samples = sum(row["self_samples"] for row in heavy if row["symbol"] == "spin")
+        assert number(functions["spin"]["Samples"]) == samples
+        assert next(iter(functions)) == "spin"
+        page.click("th button", "Function")
+        names = [row["Function"] for row in page.rows() if len(row["Function"]) == 1]
+        assert names == ["a", "b", "c"]
+
+    def test_flame_graphs_zoom_and_search_by_keyboard(self, lab, page):
+        page.open(lab)
+        stacks = lab.stacks()
+        page.find("#flame").send_keys(Keys.DOWN * 30, Keys.UP * 2)
+        assert page.pointed_at() == ("a", approx(stacks.share(";a;"), abs=0.06))
+        page.find("#flame").send_keys(Keys.RIGHT, Keys.ENTER, Keys.LEFT)
+        assert page.pointed_at()[0] == "c"
+        assert page.find(".cursor").size["width"] > page.find("#flame").size["width"] - 3
+        page.find("#flame").send_keys(Keys.ESCAPE, "/")
+        page.browser.switch_to.active_element.send_keys("/^[bc]$/")
+        assert number(page.text(".matched")) == approx(stacks.share(";[bc](;|$)"), abs=0.06)
+        page.find("#tab-flame").send_keys(Keys.RIGHT)
+        page.find("#flame").send_keys(Keys.DOWN * 2, Keys.RIGHT)
+        assert page.pointed_at() == ("c", approx(stacks.share(";c;spin$"), abs=0.06))
+        assert set(page.functions()) == {"b", "c"}
+
+    def test_call_tree_opens_and_closes_by_keyboard(self, lab, page):
+        page.open(lab)
+        page.tab("tree")
+        count = len(page.rows())
+        page.find("tbody tr").send_keys(Keys.LEFT)
+        assert [row["Function"] for row in page.rows()] == ["shares"]
+        page.browser.switch_to.active_element.send_keys(Keys.RIGHT)
+        assert len(page.rows()) == count > 5
+
+    def test_source_is_that_of_sampled_functions_and_can_be_left_out(self, lab, page):
+        text = page.open(lab)
+        assert "SPIN(ms);" in text and "three quarters of the time" not in text
+        assert "Holds the source text" in page.text("#contents")
+        page.tab("functions")
+        page.click("button.link", "spin")
+        hottest = page.browser.switch_to.active_element.text
+        assert "SPIN(ms);" in hottest and number(hottest) > 80
+        assert "SPIN(ms);" not in page.open(lab, "--no-source")
+        page.tab("source")
+        assert "Holds no source text" in page.text("#contents") and "in spin" in page.text()
+
+    def test_themes_differ(self, lab, page):
+        page.open(lab)
+        before = page.find("body").value_of_css_property("background-color")
+        page.click("#theme")
+        assert page.find("body").value_of_css_property("background-color") != before
+
+    def test_nothing_else_may_load_or_run(self, lab, page):
+        page.open(lab)
+        refused = page.browser.execute_async_script(
+            "const seen = [];"
+            "addEventListener('securitypolicyviolation',"
+            " e => seen.push(e.effectiveDirective) === 3 && arguments[0](seen));"
+            "fetch('data:,').catch(() => 0); new Image().src = 'data:,';"
+            "document.body.appendChild(document.createElement('script')).text = '0'"
+        )
+        assert sorted(refused) == ["connect-src", "img-src", "script-src-elem"]
+        page.browser.get_log("browser")
+
+    def test_file_that_is_cut_short_says_so(self, lab, page):
+        text = lab.report("--format=html")
+        (lab.path / "cut.html").write_text(text[: text.index('"place_node"')])
+        page.load(lab.path / "cut.html")
+        assert "cut short" in page.text("#report")
+
+
+def test_markup_stays_text_and_changed_source_is_withheld(lab, page):
+    source = lab.path / "<b>.c"
+    text = (PROGRAMS / "shares.c").read_text()
+    source.write_text(text.replace("SPIN(ms);", f"SPIN(ms); // {MARKUP}"))
+    program = lab.build(source, f"-I{PROGRAMS}", name="<i>")
+    lab.run("objcopy", "--strip-symbol=c", f"--redefine-sym=spin={MARKUP[:15]}", program)
+    record(lab, program, 60, MARKUP)
+    page.open(lab)
+    assert MARKUP in page.text("h1") and MARKUP[:15] in page.functions()
+    for name in "flame", "inverted", "tree", "session", "source":
+        page.tab(name)
+        assert not page.texts("img, #report script, b:empty, h1 *")
+    assert MARKUP in page.text()
+
+    source.write_text(f"\n{text}")
+    assert "SPIN(ms)" not in page.open(lab)
+    page.tab("source")
+    assert "<b>.c is not shown: it has changed since the recording" in page.text()
+
+
+def test_timeline_threads_and_metric_select_samples(lab, page):
+    import_accesses(lab, [("a", 1, 4)] * 600 + [("b", 1, 100), ("c", 2, 100)] * 300)
+    page.open(lab)
+    assert page.functions()["a"]["Self"] == "50.0%"
+    page.drag(0.6, 0.9)
+    functions = page.functions()
+    assert set(functions) == {"b", "c"} and number(functions["b"]["Samples"]) == approx(180, abs=9)
+    page.click(".names button:last-child")
+    assert set(page.functions()) == {"c"}
+    page.click("button", "Select all")
+    page.find("#tracks").send_keys(Keys.RIGHT)
+    assert set(page.functions()) == {"a"}
+    page.find("#tracks").send_keys(Keys.ESCAPE)
+    page.choose("metric", "memory-latency")
+    assert number(page.functions()["a"]["Self amount"]) == 600 * 4 * 1000
+
+    page.tab("memory")
+    assert {row["Level"]: row["p50"] for row in page.rows()} == {"L1": "4", "L3": "100"}
+    assert {"4 to 7 cycles: 50.0%", "64 to 127 cycles: 100.0%"} < set(page.texts(".chart li"))
+    page.tab("sharing")
+    assert "line 0x1000 · 2 threads · 600 loads" in page.text()
+    page.tab("data")
+    assert page.rows()[0]["Share"] == "100.0%"
+
+    page.open(lab, "--separate=thread", "event:memory-accesses")
+    page.tab("tree")
+    assert page.texts("#menu-metric option") == ["memory-accesses"]
+    assert page.texts("[aria-level='1'] code") == ["synthetic tid:1", "synthetic tid:2"]
+
+
+def test_difference_marks_what_is_within_noise(lab, page):
+    def counts(a, b, c):
+        return [("a", 1, 4)] * a + [("b", 1, 4)] * b + [("c", 1, 4)] * c
+
+    import_accesses(lab, counts(500, 300, 200))
+    import_accesses(lab, counts(200, 595, 205))
+    page.open(lab, "{", "session:previous", "}", "{", "}")
+    changes = {row["Function"]: row["Self change"] for row in page.rows()}
+    assert changes == {"a": "−30.00", "b": "+29.50", "c": "+0.50 (noise)"}
+    page.choose("widths", "Before")
+    page.find("#flame").send_keys(Keys.DOWN * 2)
+    assert page.texts("#flame-detail *") == ["50.0% → 20.0%", "a", "−30.00"]
+
+
+def test_a_wait_is_spread_over_the_time_that_it_took(lab, page):
+    done = lab.run("operf", "--off-cpu", "sleep", "0.4", status=None)
+    if done.returncode:
+        pytest.skip(f"context switches cannot be recorded: {done.stderr}")
+    text = page.open(lab)
+    offered = page.texts("#menu-metric option")
+    assert "off-cpu-sleep" in offered and "preemptions" not in offered
+    page.choose("metric", "off-cpu")
+    (waited,) = (event for event in lab.summary()["events"] if event["name"] == "off-cpu")
+    assert page.text("#selection b") in (
+        f"{waited['weight'] / 1e6:.3g} ms",
+        f"{waited['weight'] / 1e9:.3g} s",
+    )
+    profile = block(text, "profile")
+    page.drag(0.4, 0.6)
+    fifth_ms = profile["slices"] * profile["slice_us"] / 5000
+    assert 0 < number(page.text("#selection b")) < 1.1 * fifth_ms
+    page.tab("schedule")
+    assert page.rows()[0]["Of"].startswith("sleep")
+
+
+@needs_tracer
+def test_exact_run_with_redundancy_reuse_and_folded_contexts(lab, page):
+    program = lab.build("waste", "-O1", "-static")
+    lab.run("operf", "--exact", "--redundancy", "--reuse", "--contexts=1000", program)
+    page.open(lab)
+    assert {"instructions", "redundant-bytes", "l1i-misses"} < set(page.texts("option"))
+    functions = page.functions()
+    top = max(lab.json("--tree=callers")["rows"], key=lambda row: row["self_weight"])
+    assert number(functions[top["symbol"]]["Self amount"]) == top["self_weight"]
+    assert number(page.text("#selection b")) == lab.summary()["samples"]
+
+    page.tab("redundancy")
+    pair = next(row for row in lab.json("--redundancy")["rows"] if not row["frame_slot"])
+    line = (PROGRAMS / "waste.c").read_text().splitlines()[pair["later_line"] - 1]
+    assert number(page.texts(".card h3")[0]) == approx(pair["percent"], abs=0.06)
+    assert page.texts(".pair section:last-child .hot span")[0] == line
+    page.tab("reuse")
+    misses = lab.json("--reuse")["histograms"]["line"]["miss_percents"]
+    assert f"128 B: {misses[1]:g}% miss" in page.texts(".chart li")
+
+
+def test_large_synthetic_tree_is_pruned_without_losing_samples(lab, page):
+    lab.run(BUILD / "tests/tools/generate", "oprofile_data", 100, 1000, BUILD / "operf")
+    page.open(lab)
+    whole = {name: row["Samples"] for name, row in page.functions().items()}
+    assert (lab.path / "report.html").stat().st_size < 3 << 20
+    assert "100,000 samples" in page.text("#selection")
+    page.open(lab, "-t", "1")
+    pruned = {name: row["Samples"] for name, row in page.functions().items()}
+    assert "less than 1% have [light calls]" in page.text()
+    assert list(pruned.values()) == list(whole.values())
+    assert pruned[next(iter(whole))] == next(iter(whole.values()))
