@@ -86,6 +86,7 @@ static void write_about(const struct view *view, const struct query *query)
 	table_text(&table, "version", PACKAGE_VERSION);
 	table_texts(&table, "notes", (const char *const *)view->notes.at, view->notes.count);
 	table_flag(&table, "exact", profile_fact(query->profile, FACT_EXACT));
+	table_text(&table, "bursts", profile_fact(query->profile, FACT_BURSTS));
 	table_flag(&table, "no_source", view->no_source);
 	table_real(&table, "least_row_percent", least_row(view));
 	table_end(&table);

@@ -43,12 +43,8 @@ void html_column_write(struct html_column *column, struct table *table, const ch
  */
 double html_least_share(const double *shares, size_t count, double threshold);
 
-static inline const char *html_unit(const struct metric *metric)
-{
-	return metric->flags & METRIC_NANOSECONDS ? "nanoseconds"
-	       : metric->flags & METRIC_BYTES	  ? "bytes"
-						  : "events";
-}
+// "nanoseconds", "bytes", "events", or "relative" if only shares of its weights mean anything.
+const char *html_unit(const struct profile *profile, const struct series *series);
 
 // Each of these writes one block.
 struct error *html_write_profile(const struct view *view, const struct query *query);

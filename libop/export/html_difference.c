@@ -85,7 +85,7 @@ static void write_side(struct table *table, const char *name, const struct query
 	table_open_object(table, name);
 	table_text(table, "command", profile_fact(query->profile, FACT_COMMAND));
 	table_text(table, "event", series->name);
-	table_text(table, "unit", html_unit(&series->metric));
+	table_text(table, "unit", html_unit(query->profile, series));
 	table_number(table, "samples", series->total.samples);
 	table_number(table, "weight", series->total.weight);
 	table_close(table);

@@ -234,6 +234,14 @@ static void write_uses(struct writer *writer, uint32_t series)
 	table_close(table);
 }
 
+const char *html_unit(const struct profile *profile, const struct series *series)
+{
+	if (!(series->metric.flags & METRIC_BYTES))
+		return series->metric.flags & METRIC_NANOSECONDS ? "nanoseconds" : "events";
+	bool is_heap = equal(series->name, METRIC_ALLOCATED) || equal(series->name, METRIC_LIVE);
+	return !is_heap && profile_fact(profile, FACT_WASTE_SOURCE) ? "relative" : "bytes";
+}
+
 static void write_metrics(struct writer *writer)
 {
 	const struct query *query = writer->samples->query;
@@ -248,7 +256,7 @@ static void write_metrics(struct writer *writer)
 			     query->options.merge_unit_masks ? 0 : series->metric.unit_mask);
 		table_text(table, "description",
 			   profile_string(writer->profile, series->metric.description));
-		table_text(table, "unit", html_unit(&series->metric));
+		table_text(table, "unit", html_unit(writer->profile, series));
 		table_flag(table, "primary", flags & METRIC_PRIMARY);
 		table_flag(table, "sampled", !(flags & METRIC_UNSAMPLED));
 		table_number(table, "weight", series->total.weight);

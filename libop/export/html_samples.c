@@ -151,18 +151,36 @@ static uint32_t thread_of(struct samples *samples, uint32_t id)
 	return *thread;
 }
 
+static uint32_t group_of(const struct query *query, const struct entry *entry)
+{
+	const struct task *task = profile_task(query->profile, entry->task);
+	switch (query->options.axis) {
+	case AXIS_PROCESS:
+		return task->pid;
+	case AXIS_THREAD:
+		return task->tid;
+	case AXIS_CPU:
+		return entry->cpu - 1;
+	case AXIS_OBJECT:
+		return things_of_entry(query->things, entry);
+	case AXIS_RANK:
+		return task->rank - 1;
+	case AXIS_HOST:
+		return task->host;
+	case AXIS_NONE:
+		break;
+	}
+	return 0;
+}
+
 // The string that names an entry's root in the tree.
 static uint32_t root_of(struct samples *samples, const struct entry *entry)
 {
 	const struct query *query = samples->query;
 	const struct task *task = profile_task(query->profile, entry->task);
-	enum axis axis = query->options.axis;
-	if (axis == AXIS_NONE)
+	if (query->options.axis == AXIS_NONE)
 		return task->process_name;
-	uint32_t group = axis == AXIS_PROCESS  ? task->pid
-			 : axis == AXIS_THREAD ? task->tid
-			 : axis == AXIS_CPU    ? entry->cpu - 1
-					       : things_of_entry(query->things, entry);
+	uint32_t group = group_of(query, entry);
 	uint64_t key = map_key(task->process_name, group);
 	if (!map_get(&samples->roots, key)) {
 		autofree char *tag = query_group_label(query, group);

@@ -19,7 +19,7 @@ class Flame {
 		/** @type {Box[][]} */
 		this.rows = [];
 		this.width = 0;
-		this.canvas = make("canvas", {id: "flame", tabindex: 0, role: "application", "aria-label": "Flame graph"});
+		this.canvas = make("canvas", {id: "graph", tabindex: 0, role: "application", "aria-label": "Flame graph"});
 		this.frame = make("div", {class: "cursor"});
 		this.detail = make("div", {class: "detail", id: "flame-detail", role: "status"});
 		this.reset = button("Reset zoom", () => this.zoomTo(root));

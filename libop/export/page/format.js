@@ -38,7 +38,7 @@ function formatAmount(value, unit) {
 		return formatScaled(value, 1000, [" ns", " µs", " ms", " s"]);
 	if (unit === "bytes")
 		return formatScaled(value, 1024, [" B", " KiB", " MiB", " GiB", " TiB"]);
-	return formatCount(value);
+	return unit === "relative" ? "" : formatCount(value);
 }
 
 /**

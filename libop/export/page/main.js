@@ -84,7 +84,7 @@ class Report {
 		const digits = Math.max(0, Math.ceil(-Math.log10(slice)));
 		const isPart = Boolean(range || threads.size);
 		this.clear.hidden = !isPart;
-		fill(this.status, {}, [make("b", {}, this.sums.amount(whole)), make("span", {class: "aside"}, [
+		fill(this.status, {}, [make("b", {}, this.sums.amount(whole) || "Estimated shares"), make("span", {class: "aside"}, [
 			"",
 			this.countsSamples() && formatMany(this.sums.from(TOP_DOWN).samples[0], "sample"),
 			isPart ? `${formatPercent(percentOf(whole, metric.weight))} of all` : metric.description || false,
@@ -172,11 +172,11 @@ class Report {
 		const {command, cpu} = this.summary || {command: null, cpu: null};
 		const files = this.profile.block.files.filter(file => file.passages.length).length;
 		document.title = `${command || "Profile"} – oplens`;
-		return make("header", {}, make("div", {}, make("h1", {}, command || "Profile"),
+		return make("header", {}, make("h1", {}, command || "Profile"),
+			button("Light/dark", () => this.setTheme(!isDark()), {id: "theme"}),
 			make("p", {class: "aside", id: "contents"}, [`oplens ${this.about.version}`, cpu, files
 				? `Holds the source text of sampled functions from ${formatMany(files, "file")}; opreport --no-source leaves it out`
-				: "Holds no source text"].filter(Boolean).join(" · "))),
-		button("Light/dark", () => this.setTheme(!isDark()), {id: "theme"}));
+				: "Holds no source text"].filter(Boolean).join(" · ")));
 	}
 
 	/** @param {HTMLElement} root */
@@ -187,7 +187,9 @@ class Report {
 		this.tabs = tabs.flatMap(tab => tab || []);
 		this.tabList.append(...this.tabs.map(({id, title}) =>
 			button(title, () => this.show(id), {role: "tab", id: `tab-${id}`, "aria-controls": "panel"})));
-		fill(root, {}, [this.heading(), make("div", {id: "notes"}, ...this.about.notes.map(warning)),
+		const {bursts} = this.about;
+		const notes = [...this.about.notes, ...bursts ? [`The analyses saw only bursts of ${bursts}.`] : []];
+		fill(root, {}, [this.heading(), make("div", {id: "notes"}, ...notes.map(warning)),
 			make("nav", {}, this.tabList, this.search), this.selector, this.scope, this.message, this.panel]);
 		const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 		prefersDark.addEventListener("change", () => this.setTheme(prefersDark.matches));

@@ -40,7 +40,7 @@ function changeGrid({names, functions}, matches, order) {
 
 /** @param {string} title @param {Side} side @param {boolean} isExact */
 function sideTile(title, {command, event, unit, samples, weight}, isExact) {
-	return tile(`${title}: ${formatAmount(weight, unit)}`,
+	return tile([title, formatAmount(weight, unit)].filter(Boolean).join(": "),
 		isExact ? event : `${event}, ${formatMany(samples, "sample")}`, command && make("code", {}, command));
 }
 

@@ -22,14 +22,15 @@ function functionsTab(report) {
 
 	function render() {
 		const sums = report.sums, matches = report.matches(report.profile.block.labels);
+		const hasAmounts = sums.metric.unit !== "relative";
 		const rows = sumFunctions(sums).filter(row => !matches || matches[row.id]);
 		/** @type {Column<ReturnType<typeof sumFunctions>[0]>[]} */
 		const columns = [
 			numberColumn("Self", row => sums.percent(row.own), shareCell),
-			numberColumn("Self amount", row => row.own, weight => sums.amount(weight)),
+			numberColumn("Self amount", row => hasAmounts ? row.own : null, weight => sums.amount(weight)),
 			numberColumn("Samples", row => report.countsSamples() ? row.samples : null),
 			numberColumn("Total", row => sums.percent(row.total), shareCell),
-			numberColumn("Total amount", row => row.total, weight => sums.amount(weight)),
+			numberColumn("Total amount", row => hasAmounts ? row.total : null, weight => sums.amount(weight)),
 			{title: "Function", text: true, value: row => row.label.name, cell: ({id, label, own}) =>
 				make("span", {title: label.symbol || label.name},
 					own && report.source.hasLines(id)

@@ -6,9 +6,12 @@
 /** @param {Report} report @param {Child[]} heading @param {PairEnd[]} ends */
 function pairCard(report, heading, ends) {
 	/** @param {PairEnd} end */
-	const side = end => make("section", {},
-		make("h4", {}, end.title, " ", end.context.length > 0 && report.source.link(end)),
-		report.source.excerpt(end), end.context.length ? contextLine(end.context) : aside(end.absent || "None."));
+	const side = end => {
+		const absent = !end.context.length ? end.absent || "None."
+			: end.context[end.context.length - 1] === "[incomplete]" && "Many, each too light to keep.";
+		return make("section", {}, make("h4", {}, end.title, " ", !absent && report.source.link(end)),
+			report.source.excerpt(end), absent ? aside(absent) : contextLine(end.context));
+	};
 	return make("article", {class: "card"}, make("h3", {}, ...heading),
 		make("div", {class: "pair"}, ...ends.map(side)));
 }
@@ -40,7 +43,7 @@ function wasteCard(report, pair) {
 		pair.observations === undefined ? `${formatPercent(pair.local_percent)} of what is ${of} there`
 			: `${formatInterval(pair)}, by ${formatMany(pair.observations, "observation")}`,
 		pair.loop && `in each round of the loop at ${pair.loop}`,
-		pair.object && `mostly in ${pair.object_kind === "heap" ? "the block from " : ""}${pair.object}`,
+		pair.object && `main object: ${pair.object_kind === "heap" ? "heap from " : ""}${pair.object}`,
 		pair.frame_slot && "in a frame slot",
 	];
 	return pairCard(report, [`${formatPercent(pair.percent)} of bytes ${of}: ${title.toLowerCase()}`,
@@ -77,7 +80,8 @@ function redundancyTab(report) {
 				: "Estimated by watchpoints on a count of instructions.";
 	let chosen = 0, slots = 0;
 	/** @param {WastePair} pair */
-	const isListed = pair => (!chosen || pair.kind === paired[chosen - 1].kind) && (slots || !pair.frame_slot);
+	const isListed = pair =>
+		(!chosen || pair.kind === paired[chosen - 1].kind) && (slots || !pair.frame_slot);
 	const tiles = () => kinds.map(what => {
 		const estimate = (waste.estimates || {})[what.kind];
 		return tile(formatPercent(share(waste, what)), `of bytes ${what.of} are ${what.title.toLowerCase()}`,

@@ -78,7 +78,7 @@ class Timeline {
 			tick.style.left = `${100 * time / span}%`;
 			scale.append(tick);
 		}
-		return scale;
+		return make("div", {class: "foot"}, make("span", {}, "Click threads, or drag a range"), scale);
 	}
 
 	listen() {

@@ -2,7 +2,7 @@
 // The blocks of JSON that follow the page, and what the scripts pass to each other.
 
 type Packed = string; // see struct html_column
-type Unit = "nanoseconds" | "bytes" | "events";
+type Unit = "nanoseconds" | "bytes" | "events" | "relative";
 type Child = Node | string | null | false;
 
 interface Label {
@@ -148,7 +148,14 @@ interface Histogram {
 type MissPair = End<"evicted"> & End<"incoming"> & { level: string; misses: number; percent: number };
 
 interface Blocks {
-	about: { version: string; notes: string[]; exact: boolean; no_source: boolean; least_row_percent: number };
+	about: {
+		version: string;
+		notes: string[];
+		exact: boolean;
+		bursts: string | null;
+		no_source: boolean;
+		least_row_percent: number;
+	};
 	profile: ProfileBlock;
 	difference: DifferenceBlock;
 	// The rest are what opreport --format=json prints.
