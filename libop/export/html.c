@@ -13,16 +13,17 @@ static const struct embedded {
 	const char *name;
 	enum view_kind kind;
 	enum grouping grouping;
+	bool keeps_every_row;
 } embedded_views[] = {
-	{"summary", VIEW_SUMMARY, 0},
-	{"memory-levels", VIEW_MEMORY, GROUP_LEVEL},
-	{"memory-lines", VIEW_MEMORY, GROUP_LINE},
-	{"sharing", VIEW_SHARING, 0},
-	{"data", VIEW_DATA, 0},
-	{"redundancy", VIEW_REDUNDANCY, 0},
-	{"reuse", VIEW_REUSE, 0},
-	{"schedule", VIEW_SCHEDULE, 0},
-	{"ibs", VIEW_IBS, 0},
+	{"summary", .kind = VIEW_SUMMARY},
+	{"memory-levels", VIEW_MEMORY, GROUP_LEVEL, true},
+	{"memory-lines", VIEW_MEMORY, .grouping = GROUP_LINE},
+	{"sharing", .kind = VIEW_SHARING},
+	{"data", .kind = VIEW_DATA},
+	{"redundancy", .kind = VIEW_REDUNDANCY},
+	{"reuse", .kind = VIEW_REUSE},
+	{"schedule", VIEW_SCHEDULE, .keeps_every_row = true},
+	{"ibs", .kind = VIEW_IBS},
 };
 
 static double least_row(const struct view *view)
@@ -35,11 +36,10 @@ static void write_view(const struct view *view, const struct embedded *embedded,
 {
 	struct html_block block;
 	html_block_begin(&block);
-	bool is_whole = embedded->kind == VIEW_MEMORY && !embedded->grouping;
 	struct view json = {.grouping = embedded->grouping,
 			    .out = block.out,
 			    .format = FORMAT_JSON,
-			    .threshold = is_whole ? 0 : least_row(view),
+			    .threshold = embedded->keeps_every_row ? 0 : least_row(view),
 			    .threshold_given = view->threshold_given};
 	view_catalog[embedded->kind].write(&json, query);
 	html_block_end(&block, embedded->name, view->out);

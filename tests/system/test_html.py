@@ -309,7 +309,7 @@ def test_a_wait_is_spread_over_the_time_that_it_took(lab, page):
     fifth_ms = profile["slices"] * profile["slice_us"] / 5000
     assert 0 < number(page.text("#selection b")) < 1.1 * fifth_ms
     page.tab("schedule")
-    assert page.rows()[0]["Of"].startswith("sleep")
+    assert page.rows()[0]["Name"].startswith("sleep")
 
 
 @needs_tracer

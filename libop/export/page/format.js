@@ -55,9 +55,12 @@ function baseName(path) {
 }
 
 /**
- * The functions of a context, innermost first, as far as main.
+ * The functions of a context, innermost first, as far as main. A long recursion is cut short.
  * @param {string[]} context
  */
 function callersOf(context) {
-	return context.slice(Math.max(context.lastIndexOf("main"), 0)).reverse();
+	const names = context.slice(Math.max(context.lastIndexOf("main"), 0)).reverse();
+	const stems = names.map(name => name.replace(/\.(part|isra|constprop|cold)\b.*/, ""));
+	return names.flatMap((name, i) => stems[i] !== stems[i - 2] || stems[i] !== stems[i - 1] ? [name]
+		: stems[i] === stems[i - 3] ? [] : ["…"]);
 }

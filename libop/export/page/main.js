@@ -172,7 +172,7 @@ class Report {
 		const {command, cpu} = this.summary || {command: null, cpu: null};
 		const files = this.profile.block.files.filter(file => file.passages.length).length;
 		document.title = `${command || "Profile"} – oplens`;
-		return make("header", {}, make("h1", {}, command || "Profile"),
+		return make("header", {}, make("h1", {}, command || "Profile"), this.search,
 			button("Light/dark", () => this.setTheme(!isDark()), {id: "theme"}),
 			make("p", {class: "aside", id: "contents"}, [`oplens ${this.about.version}`, cpu, files
 				? `Holds the source text of sampled functions from ${formatMany(files, "file")}; opreport --no-source leaves it out`
@@ -183,14 +183,14 @@ class Report {
 	async mount(root) {
 		const tabs = [await differenceTab(this), flameTab(this, false), flameTab(this, true), treeTab(this),
 			functionsTab(this), sourceTab(this), dataTab(this), memoryTab(this), sharingTab(this),
-			redundancyTab(this), reuseTab(this), scheduleTab(this), ibsTab(), sessionTab(this)];
+			redundancyTab(this), reuseTab(this), scheduleTab(), ibsTab(), sessionTab(this)];
 		this.tabs = tabs.flatMap(tab => tab || []);
 		this.tabList.append(...this.tabs.map(({id, title}) =>
 			button(title, () => this.show(id), {role: "tab", id: `tab-${id}`, "aria-controls": "panel"})));
 		const {bursts} = this.about;
 		const notes = [...this.about.notes, ...bursts ? [`The analyses saw only bursts of ${bursts}.`] : []];
 		fill(root, {}, [this.heading(), make("div", {id: "notes"}, ...notes.map(warning)),
-			make("nav", {}, this.tabList, this.search), this.selector, this.scope, this.message, this.panel]);
+			make("nav", {}, this.tabList), this.selector, this.scope, this.message, this.panel]);
 		const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 		prefersDark.addEventListener("change", () => this.setTheme(prefersDark.matches));
 		document.documentElement.dataset.theme = prefersDark.matches ? "dark" : "light";

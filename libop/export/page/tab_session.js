@@ -44,8 +44,8 @@ function sessionTab({summary, about}) {
 	]};
 }
 
-/** @param {Report} report @returns {Tab | null} */
-function scheduleTab(report) {
+/** @returns {Tab | null} */
+function scheduleTab() {
 	const schedule = readBlock("schedule");
 	const titles = {
 		run_ns: "Running", instructions: "Instructions", wait_ns: "Waiting for a CPU", sleep_ns: "Asleep",
@@ -56,12 +56,11 @@ function scheduleTab(report) {
 	const columns = Object.entries(titles).map(([field, title]) => numberColumn(title,
 		row => row[field] === null ? null : Number(row[field]),
 		value => formatAmount(value, field.endsWith("_ns") ? "nanoseconds" : "events")));
-	columns.push({title: "Of", text: true,
+	columns.push({title: "Name", text: true,
 		value: row => row.kind === "cpu" ? `CPU ${row.cpu}` : `${row.thread} ${row.tid}`});
 	return schedule && {id: "schedule", title: "Scheduling", render: () => [
 		...[["thread", "Threads"], ["cpu", "CPUs"]].flatMap(([kind, title]) =>
 			[make("h2", {}, title), grid(columns, schedule.rows.filter(row => row.kind === kind))]),
-		leastRowNote(report, "Threads"),
 	]};
 }
 
