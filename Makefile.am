@@ -310,6 +310,8 @@ libop_a_SOURCES = \
 	libop/profile/extract.h \
 	libop/profile/job.c \
 	libop/profile/job.h \
+	libop/profile/labels.c \
+	libop/profile/labels.h \
 	libop/profile/part.c \
 	libop/profile/part.h \
 	libop/profile/profile.c \
@@ -338,8 +340,6 @@ libop_a_SOURCES = \
 	libop/report/group.h \
 	libop/report/histograms.c \
 	libop/report/histograms.h \
-	libop/report/labels.c \
-	libop/report/labels.h \
 	libop/report/library.c \
 	libop/report/originals.c \
 	libop/report/originals.h \

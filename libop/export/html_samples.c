@@ -62,20 +62,6 @@ static struct error *widen_query(struct samples *samples, const struct query *qu
 }
 
 // The position of a metric's series among those shown plus 1, or 0.
-static uint32_t shown_position(const struct query *query, const struct metric *metric)
-{
-	if ((metric->flags & METRIC_COUNTER) ||
-	    !numbers_allow(&query->selection->counts, metric->count) ||
-	    !numbers_allow(&query->selection->unit_masks, metric->unit_mask))
-		return 0;
-	for (uint32_t i = 0; i < query->shown.count; i++) {
-		const struct metric *first = &query_shown(query, i)->metric;
-		if (first->name == metric->name &&
-		    (query->options.merge_unit_masks || first->unit_mask == metric->unit_mask))
-			return i + 1;
-	}
-	return 0;
-}
 
 static void find_kind(struct samples *samples, uint32_t id, const uint32_t *positions)
 {
@@ -105,7 +91,7 @@ static void find_kinds(struct samples *samples)
 	const struct profile *profile = samples->query->profile;
 	autovec id_vec positions = {0};
 	for (uint32_t id = 0; id < profile_count(profile, TABLE_METRIC); id++)
-		vec_push(&positions, shown_position(samples->query, profile_metric(profile, id)));
+		vec_push(&positions, query_shown_position(samples->query, id));
 	samples->kinds = xcalloc(profile_count(profile, TABLE_SHAPE), sizeof(*samples->kinds));
 	for (uint32_t id = 1; id < profile_count(profile, TABLE_SHAPE); id++)
 		find_kind(samples, id, positions.at);
@@ -151,28 +137,6 @@ static uint32_t thread_of(struct samples *samples, uint32_t id)
 	return *thread;
 }
 
-static uint32_t group_of(const struct query *query, const struct entry *entry)
-{
-	const struct task *task = profile_task(query->profile, entry->task);
-	switch (query->options.axis) {
-	case AXIS_PROCESS:
-		return task->pid;
-	case AXIS_THREAD:
-		return task->tid;
-	case AXIS_CPU:
-		return entry->cpu - 1;
-	case AXIS_OBJECT:
-		return things_of_entry(query->things, entry);
-	case AXIS_RANK:
-		return task->rank - 1;
-	case AXIS_HOST:
-		return task->host;
-	case AXIS_NONE:
-		break;
-	}
-	return 0;
-}
-
 // The string that names an entry's root in the tree.
 static uint32_t root_of(struct samples *samples, const struct entry *entry)
 {
@@ -180,14 +144,10 @@ static uint32_t root_of(struct samples *samples, const struct entry *entry)
 	const struct task *task = profile_task(query->profile, entry->task);
 	if (query->options.axis == AXIS_NONE)
 		return task->process_name;
-	uint32_t group = group_of(query, entry);
+	uint32_t group = query_group_of(query, entry);
 	uint64_t key = map_key(task->process_name, group);
-	if (!map_get(&samples->roots, key)) {
-		autofree char *tag = query_group_label(query, group);
-		autofree char *label =
-			concat(profile_string(query->profile, task->process_name), " ", tag, NULL);
-		map_put(&samples->roots, key, strtab_add(&query->profile->strings, label));
-	}
+	if (!map_get(&samples->roots, key))
+		map_put(&samples->roots, key, tree_root_label(query, task->process_name, group));
 	return map_get(&samples->roots, key);
 }
 

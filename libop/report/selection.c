@@ -6,7 +6,7 @@
 
 #include "libop/base/file.h"
 #include "libop/base/text.h"
-#include "libop/report/labels.h"
+#include "libop/profile/labels.h"
 
 enum value_kind { VALUE_TEXT, VALUE_PATH, VALUE_NUMBER, VALUE_LEVEL, VALUE_WHOLE };
 

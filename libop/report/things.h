@@ -6,7 +6,7 @@
 #pragma once
 
 #include "libop/base/bytes.h"
-#include "libop/report/labels.h"
+#include "libop/profile/labels.h"
 
 enum { THING_UNKNOWN = 1, THING_UNRESOLVED }; // the ids of no object, and of no address
 

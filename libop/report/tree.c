@@ -121,19 +121,28 @@ static uint32_t add_context(struct tree_builder *builder, uint32_t root, uint32_
 	return at;
 }
 
-static uint32_t root_label(const struct tree_builder *builder, const struct cell *cell)
+uint32_t tree_root_label(const struct query *query, uint32_t process_name, uint32_t group)
+{
+	if (query->options.axis == AXIS_NONE)
+		return process_name;
+	autofree char *tag = query_group_label(query, group);
+	autofree char *label = concat(profile_string(query->profile, process_name), " ", tag, NULL);
+	return strtab_add(&query->profile->strings, label);
+}
+
+static uint32_t root_label(const struct tree_builder *builder, struct map *known,
+			   const struct cell *cell)
 {
 	const struct query *query = builder->tree->query;
 	if (builder->options.by_application)
 		return cell->key.application;
 	if (builder->options.by_group)
 		return cell->key.of.group + 1;
-	if (query->options.axis == AXIS_NONE)
-		return cell->key.process_name;
-	autofree char *group = query_group_label(query, cell->key.of.group);
-	autofree char *label =
-		concat(profile_string(query->profile, cell->key.process_name), " ", group, NULL);
-	return strtab_add(&query->profile->strings, label);
+	uint64_t key = map_key(cell->key.process_name, cell->key.of.group);
+	if (!map_get(known, key))
+		map_put(known, key,
+			tree_root_label(query, cell->key.process_name, cell->key.of.group) + 1);
+	return map_get(known, key) - 1;
 }
 
 double tree_percent(const struct tree *tree, uint32_t id)
@@ -234,9 +243,10 @@ void tree_build(struct tree *tree, const struct query *query, struct tree_option
 	tree_open(tree, query, options);
 	// Root by root, so that each context is translated once for each.
 	autovec VEC(struct keyed) cells = {0};
+	cleanup(map_free) struct map roots = {0};
 	for (uint32_t id = 1; id < query->cells.count; id++)
-		vec_push(&cells,
-			 {.key = root_label(tree->builder, query_cell(query, id)), .id = id});
+		vec_push(&cells, {.key = root_label(tree->builder, &roots, query_cell(query, id)),
+				  .id = id});
 	vec_sort_by_key(&cells);
 	vec_each (item, &cells) {
 		const struct cell *cell = query_cell(query, item->id);

@@ -46,6 +46,8 @@ void tree_open(struct tree *tree, const struct query *query, struct tree_options
 // Its node for a node of the profile, under the root for a process's name.
 uint32_t tree_place(struct tree *tree, uint32_t process_name, uint32_t node);
 
+// The string that a root goes by: a process's name, with its group if the query has an axis.
+uint32_t tree_root_label(const struct query *query, uint32_t process_name, uint32_t group);
 // Its node for a frame without callers.
 uint32_t tree_place_alone(struct tree *tree, uint32_t frame);
 

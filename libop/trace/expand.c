@@ -2,7 +2,7 @@
 /* What clients may ask about contexts and data objects. */
 #include "libop/arch/x86_traits.h"
 #include "libop/image/demangle.h"
-#include "libop/report/labels.h"
+#include "libop/profile/labels.h"
 #include "libop/trace/stream.h"
 
 static bool is_valid(const struct oplens_stream *stream, oplens_context context)

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-#include "libop/report/labels.h"
+#include "libop/profile/labels.h"
 
 void labels_deinit(struct labels *labels)
 {
