@@ -15,6 +15,8 @@
 #define FIRST_FLUSH_NS (40 * NS_PER_MS)
 #define FLUSH_NS NS_PER_S
 
+enum { MANY_FORKS = 8 };
+
 static bool has_addresses(const struct event *event)
 {
 	return event->decoded || event->unit == UNIT_IBS_OP ||
@@ -45,6 +47,10 @@ void collector_destroy(struct collector *collector)
 	counters_close(&collector->counters);
 	recorder_destroy(collector->recorder);
 	map_free(&collector->chosen);
+	for (struct map_slot *slot = NULL; (slot = map_next(&collector->anchors, slot));)
+		close((int)slot->value - 1);
+	map_free(&collector->anchors);
+	map_free(&collector->forks);
 	events_free(&collector->events);
 	strings_free(&collector->notes);
 	debug_search_deinit(&collector->search);
@@ -269,9 +275,38 @@ static bool is_unwanted(const struct collector *collector, const struct record *
 	       !map_get(&collector->recorder->tasks.processes, record->pid);
 }
 
+/*
+ * At a switch between a task and its child, the kernel swaps their inherited events. A brief child
+ * thus ends with the period that its parent had begun, and a task that keeps starting them is never
+ * sampled. An event that is not inherited stops the swapping. That makes switches dearer, so a task
+ * gets one only once it has started several others while others end.
+ */
+static void keep_periods_with_parents(struct collector *collector, const struct record *record)
+{
+	if (record->type == PERF_RECORD_EXIT) {
+		collector->saw_exit = true;
+		uint64_t held = map_get(&collector->anchors, record->tid);
+		if (held)
+			close((int)held - 1);
+		map_remove(&collector->anchors, record->tid);
+		map_remove(&collector->forks, record->tid);
+	}
+	if (record->type != PERF_RECORD_FORK || !collector->saw_exit)
+		return;
+	uint32_t parent = record->parent.tid;
+	uint64_t forks = map_get(&collector->forks, parent) + 1;
+	map_put(&collector->forks, parent, forks);
+	struct perf_event_attr attr = perf_dummy_attr();
+	int fd = forks == MANY_FORKS ? perf_open(&attr, (pid_t)parent, -1, -1) : -1;
+	if (fd >= 0)
+		map_put(&collector->anchors, parent, fd + 1);
+}
+
 static void deliver(void *context, const struct record *record)
 {
 	struct collector *collector = context;
+	if (record && collector->counters.target.kind != TARGET_SYSTEM)
+		keep_periods_with_parents(collector, record);
 	if (record && collector->feed)
 		feed_advance(collector->feed, collector->recorder, record->time_ns);
 	if (!record || !(is_unwanted(collector, record) ||

@@ -35,6 +35,9 @@ struct collector {
 	struct feed *feed;
 	order queue;
 	struct map chosen; // for each thread, CPU and event, the one id whose samples count
+	struct map forks;   // by thread: how many tasks it has started since one first ended
+	struct map anchors; // by thread: 1 more than the descriptor of an event that it alone has
+	bool saw_exit;
 	bool sampling;
 	uint64_t started_ns, flush_ns; // when the next write is due
 };
