@@ -74,9 +74,8 @@ void resolver_refresh(struct resolver *resolver, bool end)
 
 const char *resolver_shortfall(const struct resolver *resolver)
 {
-	if (resolver->source && source_lacks_split_units(resolver->source))
-		return "its split DWARF (.dwo or .dwp) was not read, so inlined frames are missing";
-	return resolver->shortfall;
+	const char *met = resolver->source ? source_shortfall(resolver->source) : NULL;
+	return met ? met : resolver->shortfall;
 }
 
 static void load_dwarf(struct resolver *resolver, struct elf_file *file, const char *path)

@@ -30,12 +30,13 @@ struct unit {
 	Dwarf_Die root;	 // has the functions: another DIE in split DWARF
 	const char *directory;
 	spans functions;
+	uint64_t discarded_end; // below it, the lines of discarded functions mingle with the others
 	bool searched_deep;
 };
 
 struct source {
 	Dwarf *dwarf;
-	bool follow_split, lacks_split, all_units_indexed;
+	bool follow_split, lacks_split, lacks_lines, all_units_indexed;
 	spans unit_spans;
 	struct map units;     // by the address of the DIE
 	struct map functions; // the same, to inlined_vec
@@ -76,18 +77,26 @@ void source_destroy(struct source *source)
 	free(source);
 }
 
-bool source_lacks_split_units(const struct source *source)
+const char *source_shortfall(const struct source *source)
 {
-	return source->lacks_split;
+	if (source->lacks_split)
+		return "its split DWARF (.dwo or .dwp) was not read, so inlined frames are missing";
+	return source->lacks_lines
+		       ? "some lines are missing, because those of code that the linker discarded lie over them; linking with -no-pie keeps them apart"
+		       : NULL;
 }
 
-static void add_spans(spans *list, Dwarf_Die *die)
+// Linkers leave the code that they discarded at address 0 or 1. Returns how far that reaches.
+static uint64_t add_spans(spans *list, Dwarf_Die *die)
 {
-	Dwarf_Addr base, low, high;
-	// Linkers leave the code that they discarded at address 0 or 1.
-	for (ptrdiff_t at = 0; (at = dwarf_ranges(die, at, &base, &low, &high)) > 0;)
-		if (low > 1 && high > low)
+	Dwarf_Addr base, low, high, discarded_end = 0;
+	for (ptrdiff_t at = 0; (at = dwarf_ranges(die, at, &base, &low, &high)) > 0;) {
+		if (low <= 1)
+			discarded_end = MAX(discarded_end, high);
+		else if (high > low)
 			vec_push(list, {low, high, *die});
+	}
+	return discarded_end;
 }
 
 static struct span *find_span(const spans *list, uint64_t address)
@@ -96,11 +105,23 @@ static struct span *find_span(const spans *list, uint64_t address)
 	return count && address < list->at[count - 1].high ? &list->at[count - 1] : NULL;
 }
 
+// .debug_aranges also lists discarded code, and a large piece of that lies over code that was kept.
+static bool find_listed_unit(Dwarf *dwarf, uint64_t address, Dwarf_Die *ret)
+{
+	Dwarf_Aranges *ranges;
+	Dwarf_Addr start;
+	Dwarf_Off offset;
+	return dwarf_getaranges(dwarf, &ranges, NULL) == 0 &&
+	       dwarf_getarangeinfo(dwarf_getarange_addr(ranges, address), &start, NULL, &offset) ==
+		       0 &&
+	       start > 1 && dwarf_offdie(dwarf, offset, ret);
+}
+
 // .debug_aranges is quick, but compilers may leave it out, for some units or all.
 static bool find_unit_die(struct source *source, uint64_t address, Dwarf_Die *ret)
 {
 	if (!source->all_units_indexed) {
-		if (dwarf_addrdie(source->dwarf, address, ret))
+		if (find_listed_unit(source->dwarf, address, ret))
 			return true;
 		uint8_t type;
 		Dwarf_Die die;
@@ -118,7 +139,7 @@ static bool find_unit_die(struct source *source, uint64_t address, Dwarf_Die *re
 }
 
 // Functions nearly always lie at the top or in namespaces; `deep` looks everywhere else too.
-static void index_functions(spans *functions, Dwarf_Die *parent, bool deep, int depth)
+static void index_functions(struct unit *unit, Dwarf_Die *parent, bool deep, int depth)
 {
 	Dwarf_Die die;
 	if (depth > NESTING_LIMIT || dwarf_child(parent, &die) != 0)
@@ -126,10 +147,12 @@ static void index_functions(spans *functions, Dwarf_Die *parent, bool deep, int 
 	do {
 		int tag = dwarf_tag(&die);
 		if (tag == DW_TAG_subprogram &&
-		    (dwarf_hasattr(&die, DW_AT_low_pc) || dwarf_hasattr(&die, DW_AT_ranges)))
-			add_spans(functions, &die);
+		    (dwarf_hasattr(&die, DW_AT_low_pc) || dwarf_hasattr(&die, DW_AT_ranges))) {
+			uint64_t discarded_end = add_spans(&unit->functions, &die);
+			unit->discarded_end = MAX(unit->discarded_end, discarded_end);
+		}
 		if (deep || tag == DW_TAG_namespace || tag == DW_TAG_module)
-			index_functions(functions, &die, deep, depth + 1);
+			index_functions(unit, &die, deep, depth + 1);
 	} while (dwarf_siblingof(&die, &die) == 0);
 }
 
@@ -137,7 +160,7 @@ static void unit_index(struct unit *unit, bool deep)
 {
 	unit->functions.count = 0;
 	unit->searched_deep = deep;
-	index_functions(&unit->functions, &unit->root, deep, 0);
+	index_functions(unit, &unit->root, deep, 0);
 	vec_sort_by_key(&unit->functions);
 }
 
@@ -214,6 +237,11 @@ static struct source_position read_position(const struct unit *unit, Dwarf_Die *
 	if (dwarf_formudata(dwarf_attr_integrate(die, file_name, &attribute), &number) != 0 ||
 	    !dwarf_cu_die(attribute.cu, &root, NULL, NULL, NULL, NULL, NULL, NULL))
 		return position;
+	// After link-time optimisation, that unit may have been compiled in another directory.
+	Dwarf_Attribute own;
+	const char *directory = dwarf_formstring(dwarf_attr(&root, DW_AT_comp_dir, &own));
+	if (directory)
+		position.directory = directory;
 	// A split unit numbers its files as its skeleton's line table does.
 	if (root.addr == unit->root.addr)
 		root = unit->lines;
@@ -282,6 +310,11 @@ void source_lookup(struct source *source, uint64_t address, source_frames *frame
 		struct source_frame outer = frames->at[low];
 		frames->at[low] = frames->at[high];
 		frames->at[high] = outer;
+	}
+	// libdw sorts all rows by address, and forgets which function each was for.
+	if (address < unit->discarded_end) {
+		source->lacks_lines = true;
+		return;
 	}
 	Dwarf_Line *line = dwarf_getsrc_die(&unit->lines, address);
 	int number;

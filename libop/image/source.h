@@ -29,5 +29,5 @@ struct source *source_create(Dwarf *dwarf, bool follow_split);
 void source_destroy(struct source *source);
 // Replaces the frames with those at an address, innermost first. Strings last as the DWARF does.
 void source_lookup(struct source *source, uint64_t address, source_frames *frames);
-// Whether some look-up met a unit whose split DWARF could not be read.
-bool source_lacks_split_units(const struct source *source);
+// What some look-up had to leave out, as a phrase for reports; or NULL.
+const char *source_shortfall(const struct source *source);
