@@ -21,7 +21,7 @@ struct rules {
 	symtab symbols;
 	fde_index fdes;
 	struct map functions, effects; // by address; each value is 1 more than the answer
-	bool opened, opened_fallbacks;
+	bool opened, opened_fallbacks, is_go;
 };
 
 struct rules *rules_create(const struct image *image, const struct debug_search *search)
@@ -57,8 +57,11 @@ static struct elf_file *open_file(struct rules *rules)
 	if (!rules->opened && !image_changed(rules->image)) {
 		GUARD(rules->image);
 		rules->file = elf_file_open(rules->image->fd, false);
-		if (rules->file)
+		if (rules->file) {
 			rules->eh_frame = elf_file_eh_frame(rules->file);
+			rules->is_go =
+				elf_file_section(rules->file, ".go.buildinfo", &(GElf_Shdr){0});
+		}
 	}
 	rules->opened = true;
 	return rules->file;
@@ -94,7 +97,15 @@ static Dwarf_Frame *find_cfi(struct rules *rules, uint64_t address)
 	return dwarf_cfi_addrframe(rules->debug_frame, address, &frame) == 0 ? frame : NULL;
 }
 
-enum place { PLACE_UNSTATED, PLACE_AT_OFFSET, PLACE_OTHER };
+static bool is_signal_frame(Dwarf_Frame *frame)
+{
+	bool signal = false;
+	if (frame)
+		dwarf_frame_info(frame, NULL, NULL, &signal);
+	return signal;
+}
+
+enum place { PLACE_UNDEFINED, PLACE_UNCHANGED, PLACE_AT_OFFSET, PLACE_OTHER };
 
 static enum place register_place(Dwarf_Frame *frame, int number, int16_t *offset)
 {
@@ -104,7 +115,7 @@ static enum place register_place(Dwarf_Frame *frame, int number, int16_t *offset
 	if (dwarf_frame_register(frame, number, storage, &ops, &count) != 0)
 		return PLACE_OTHER;
 	if (count == 0)
-		return PLACE_UNSTATED;
+		return ops ? PLACE_UNDEFINED : PLACE_UNCHANGED;
 	if (count != 2 || ops[0].atom != DW_OP_call_frame_cfa || ops[1].atom != DW_OP_plus_uconst)
 		return PLACE_OTHER;
 	int64_t distance = (int64_t)ops[1].number;
@@ -131,7 +142,7 @@ static struct rule rule_from_cfi(Dwarf_Frame *taken, const struct arch *arch)
 	int16_t offset;
 	enum place place =
 		register_place(frame, dwarf_frame_info(frame, NULL, NULL, &rule.signal), &offset);
-	if (place == PLACE_UNSTATED)
+	if (place == PLACE_UNDEFINED)
 		return (struct rule){.kind = RULE_ROOT};
 
 	Dwarf_Op *cfa;
@@ -180,6 +191,14 @@ static bool is_entry_code(const struct rules *rules, uint64_t address)
 	       address - rules->file->header.e_entry < ENTRY_CODE_BYTES;
 }
 
+static size_t frame_setup_length(const struct elf_file *file, uint64_t function)
+{
+	uint8_t code[ARCH_PROLOGUE_BYTES];
+	return elf_file_read(file, function, 0, code, sizeof(code))
+		       ? arch_frame_setup_length(file->arch, code, sizeof(code))
+		       : 0;
+}
+
 static struct rule rule_from_code(struct rules *rules, const struct arch *arch, uint64_t address,
 				  bool exact)
 {
@@ -194,9 +213,8 @@ static struct rule rule_from_code(struct rules *rules, const struct arch *arch, 
 				  : stack_top_rule(arch, RULE_COMPACT, pushes);
 	}
 	const struct symbol *symbol = symtab_find(&rules->symbols, address - !exact);
-	uint8_t code[ARCH_PROLOGUE_BYTES];
-	if (exact &&
-	    elf_file_read(rules->file, address, ARCH_LONGEST_CALL, code, ARCH_LONGEST_CALL + 1)) {
+	uint8_t code[ARCH_LONGEST_CALL + 1];
+	if (exact && elf_file_read(rules->file, address, ARCH_LONGEST_CALL, code, sizeof(code))) {
 		if (arch_is_return(code + ARCH_LONGEST_CALL) ||
 		    (symbol && symbol->sized && symbol->start == address))
 			return stack_top_rule(arch, RULE_COMPACT, 0);
@@ -206,15 +224,53 @@ static struct rule rule_from_code(struct rules *rules, const struct arch *arch, 
 	}
 	if (!symbol)
 		return frame_pointer_rule(arch, 0);
-	size_t setup = elf_file_read(rules->file, symbol->start, 0, code, sizeof(code))
-			       ? arch_frame_setup_length(arch, code, sizeof(code))
-			       : 0;
+	size_t setup = frame_setup_length(rules->file, symbol->start);
 	if (setup && address >= symbol->start + setup)
 		return frame_pointer_rule(arch, symbol->start);
 	// The interpreters of JIT compilers keep frame pointers in ways of their own.
 	struct rule rule = frame_pointer_rule(arch, symbol->start);
 	rule.unproven = true;
 	return rule;
+}
+
+/*
+ * Go's CFI does not mark the outermost frames, nor the routines of its runtime that move to another
+ * stack, where it would lead to whatever word lies on top.
+ */
+static bool find_go_rule(struct rules *rules, uint64_t address, struct rule *ret)
+{
+	static const struct {
+		const char *name;
+		bool is_root;
+	} routines[] = {
+		{"runtime.rt0_go", true},
+		{"runtime.mstart", true},
+		{"runtime.systemstack", false},
+		{"runtime.mcall", false},
+		{"runtime.morestack", false},
+		{"runtime.asmcgocall", false},
+		{"runtime.cgocallback", false},
+		{"runtime.nanotime1", false},
+		{"runtime.clone", false},
+		{"runtime.sigtramp", false},
+		{"time.now", false},
+		{"gogo", false},
+	};
+	if (!rules->is_go)
+		return false;
+	open_fallbacks(rules);
+	const struct symbol *symbol = symtab_find(&rules->symbols, address);
+	for (size_t i = 0; symbol && i < ARRAY_SIZE(routines); i++) {
+		if (!starts_with(symbol->name, routines[i].name))
+			continue;
+		const char *rest = symbol->name + strlen(routines[i].name);
+		if (*rest && !equal(rest, ".abi0"))
+			continue;
+		*ret = routines[i].is_root ? (struct rule){.kind = RULE_ROOT}
+					   : (struct rule){.kind = RULE_NONE, .switches = true};
+		return true;
+	}
+	return false;
 }
 
 static struct rule make_rule(struct rules *rules, const struct arch *arch, uint64_t address,
@@ -228,17 +284,24 @@ static struct rule make_rule(struct rules *rules, const struct arch *arch, uint6
 
 	// A call may be the last instruction of its function, so look inside it.
 	Dwarf_Frame *frame = find_cfi(rules, address - !exact);
-	bool signal = false;
-	if (frame)
-		dwarf_frame_info(frame, NULL, NULL, &signal);
 	uint8_t code[ARCH_LONGEST_CALL + 3];
 	uint64_t target;
-	if (!exact && !signal &&
+	if (!exact && !is_signal_frame(frame) &&
 	    (!elf_file_read(rules->file, address - 1, ARCH_LONGEST_CALL - 1, code, sizeof(code)) ||
 	     arch_call_before(arch, code, address, &target) == CALL_NONE)) {
 		free(frame);
+		// The CFI of a trampoline need not begin a byte early; the 32-bit vDSO's may not.
+		frame = find_cfi(rules, address);
+		if (is_signal_frame(frame))
+			return rule_from_cfi(frame, arch);
+		free(frame);
 		bool base = arch_is_coroutine_base(code + ARCH_LONGEST_CALL - 1);
 		return (struct rule){.kind = base ? RULE_ROOT : RULE_NOT_CALLED, .signal = true};
+	}
+	struct rule rule;
+	if (find_go_rule(rules, address - !exact, &rule)) {
+		free(frame);
+		return rule;
 	}
 	return frame ? rule_from_cfi(frame, arch) : rule_from_code(rules, arch, address, exact);
 }
@@ -262,6 +325,18 @@ const struct rule *rules_find_in_file(struct rules *rules, uint64_t address, boo
 	return *arch ? rules_find(rules, *arch, address, exact) : NULL;
 }
 
+// By .eh_frame, or for code that has none, as Go's, by a symbol with a size.
+static uint64_t find_function(struct rules *rules, uint64_t address, uint64_t *size)
+{
+	uint64_t start = fde_index_find(rules->file, &rules->fdes, address, size);
+	if (*size)
+		return start;
+	open_fallbacks(rules);
+	const struct symbol *symbol = symtab_find(&rules->symbols, address);
+	*size = symbol && symbol->sized ? symbol->size : 0;
+	return *size ? symbol->start : 0;
+}
+
 uint64_t rules_function(struct rules *rules, uint64_t address)
 {
 	uint64_t known = map_get(&rules->functions, address);
@@ -270,17 +345,16 @@ uint64_t rules_function(struct rules *rules, uint64_t address)
 	GUARD(rules->image);
 	if (!rules->functions.count)
 		fde_index_load(rules->file, &rules->fdes);
-	uint64_t size;
-	uint64_t start = fde_index_find(rules->file, &rules->fdes, address, &size);
-	map_put(&rules->functions, address, size ? start + 1 : 1);
-	return size ? start : 0;
+	uint64_t size, start = find_function(rules, address, &size);
+	map_put(&rules->functions, address, start + 1);
+	return start;
 }
 
 bool rules_function_code(struct rules *rules, uint64_t address, size_t most, byte_vec *code)
 {
 	uint64_t size, start = rules_function(rules, address);
 	GUARD(rules->image);
-	if (!start || !fde_index_find(rules->file, &rules->fdes, address, &size) || size > most)
+	if (!start || !find_function(rules, address, &size) || size > most)
 		return false;
 	vec_extend(code, size);
 	return elf_file_read(rules->file, start, 0, code->at, size);
@@ -338,6 +412,12 @@ bool rules_confirm_guess(struct rules *caller, uint64_t return_address, struct r
 	 * The call that made that frame then leads to some other function.
 	 */
 	struct stub stub;
+	if (callee->image->kind == IMAGE_ANONYMOUS) {
+		// Runtimes reach generated code through routines that make no frame and then jump.
+		autofree Dwarf_Frame *described = find_cfi(caller, target);
+		return !described && elf_file_segment_at(file, target) &&
+		       !frame_setup_length(file, target);
+	}
 	if (caller != callee)
 		return callee->image->kind == IMAGE_FILE && elf_stub_at(file, target, &stub);
 	if (!guess->unproven || target == guess->function)

@@ -29,6 +29,7 @@ struct rule {
 	uint8_t kind, cfa_register;
 	bool unproven; // RULE_GUESS: the code is not seen to set up a frame pointer
 	bool signal;   // the next frame was interrupted, and made no call
+	bool switches; // RULE_NONE: because the function moves to another stack
 };
 
 struct rules;
@@ -47,7 +48,7 @@ const struct rule *rules_find(struct rules *rules, const struct arch *arch, uint
 // The same for a frame-pointer chain, where the ABI is the image's own. NULL without a file.
 const struct rule *rules_find_in_file(struct rules *rules, uint64_t address, bool exact,
 				      const struct arch **arch);
-// Where the function at an address starts, by its CFI; or 0.
+// Where the function at an address starts, by its CFI or its symbol; or 0.
 uint64_t rules_function(struct rules *rules, uint64_t address);
 // Reads the code of that function, unless it is longer than `most`.
 bool rules_function_code(struct rules *rules, uint64_t address, size_t most, byte_vec *code);

@@ -14,6 +14,7 @@ const char *walk_end_cause(enum walk_end end)
 		[WALK_LARGE_FRAME] = "one frame is larger than any copy that the kernel makes",
 		[WALK_ABSENT_PAGE] = "the copy ended at a stack page that was not in memory",
 		[WALK_OTHER_STACK] = "a signal handler ran on another stack",
+		[WALK_SWITCHED] = "the Go runtime had moved to another stack",
 		[WALK_NO_RULE] = "the code has no unwind information",
 		[WALK_UNMAPPED] = "the code was in no known mapping",
 		[WALK_BAD_FRAME] = "the unwind information led to no valid caller",
@@ -174,7 +175,8 @@ static enum walk_end step_general(struct walker *walker, const struct rule *rule
 			restore(walker, &caller, number, value);
 		else
 			caller.known &= ~(1U << number);
-		return_slot = value;
+		if (number == arch->pc)
+			return_slot = value;
 	}
 	if (!is_known(&caller, arch->pc))
 		return explain_missing(walker, return_slot);
@@ -193,7 +195,7 @@ static enum walk_end step(struct walker *walker, const struct rule *rule)
 	if (rule->kind == RULE_ROOT)
 		return WALK_ROOT;
 	if (rule->kind == RULE_NONE)
-		return WALK_NO_RULE;
+		return rule->switches ? WALK_SWITCHED : WALK_NO_RULE;
 	enum walk_end end = WALK_SHORT_COPY;
 	if (!walker->chained)
 		end = rule->kind == RULE_GENERAL ? step_general(walker, rule)
