@@ -11,7 +11,7 @@
 
 #include "spin.h"
 
-enum { WORDS = 1 << 23, NODES = 1 << 20, BYTES = WORDS * sizeof(long) };
+enum { WORDS = 1 << 23, ORDERS = 1 << 20, NODES = 1 << 18, BYTES = WORDS * sizeof(long) };
 
 static volatile long sink;
 
@@ -93,16 +93,16 @@ static void *release(void *block)
 static void reuse(void)
 {
 	int same = 0;
-	for (int round = 0; round < 4; round++) {
+	for (int round = 0; round < 2; round++) {
 		pthread_t other;
 		long *first = load_prices();
 		unsigned long address = (unsigned long)first;
-		gather(first, 100);
+		gather(first, 200);
 		pthread_create(&other, NULL, release, first);
 		pthread_join(other, NULL);
 		long *second = load_rates();
 		same += labs((long)((unsigned long)second - address)) < BYTES / 4;
-		gather(second, 300);
+		gather(second, 600);
 		free(second);
 	}
 	printf("%d\n", same);
@@ -196,7 +196,7 @@ static struct order {
 		long price;
 	} quote;
 	char note[48];
-} orders[NODES];
+} orders[ORDERS];
 
 KEEP static void fields(void)
 {
@@ -204,7 +204,7 @@ KEEP static void fields(void)
 	memset(orders, 1, sizeof(orders));
 	for (double end = cpu_ms() + 500; cpu_ms() < end;)
 		for (int i = 0; i < 1 << 12; i++)
-			state += orders[next_random(&state) % NODES].quote.price;
+			state += orders[next_random(&state) % ORDERS].quote.price;
 	sink = (long)state;
 }
 

@@ -10,11 +10,16 @@
 #define KEEP __attribute__((noipa))
 #endif
 
+// How many times sooner all spins end.
+#ifndef PACE
+#define PACE 1
+#endif
+
 static inline __attribute__((always_inline)) double cpu_ms(void)
 {
 	struct timespec now;
 	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
-	return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
+	return PACE * ((double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6);
 }
 
 // A macro, so that the time is spent in the function that uses it.

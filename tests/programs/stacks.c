@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 // stacks CASE [NUMBER]: stacks that are hard to unwind.
 #include <alloca.h>
+#include <pthread.h>
 #include <signal.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -56,6 +58,33 @@ KEEP __attribute__((noreturn)) static void spin_and_exit(void)
 	_exit(0);
 }
 
+// Whenever it is interrupted, the byte before belongs to a function with other rules.
+void at_entry(void);
+__asm__(".text\n"
+	".type neighbour, @function\n"
+	"neighbour: .cfi_startproc; .cfi_def_cfa_offset 400; nop; .cfi_endproc\n"
+	".size neighbour, .-neighbour\n"
+	".type at_entry, @function\n"
+	"at_entry: .cfi_startproc; 1: jmp 1b; .cfi_endproc\n"
+	".size at_entry, .-at_entry\n");
+
+KEEP static void alarm_handler(int signal)
+{
+	(void)signal;
+	spin();
+	_exit(0);
+}
+
+KEEP static void interrupted(void)
+{
+	timer_t timer; // by CPU time, so that the loop has begun however busy the machine is
+	sigaction(SIGALRM, &(struct sigaction){.sa_handler = alarm_handler, .sa_flags = SA_SIGINFO},
+		  NULL);
+	timer_create(CLOCK_THREAD_CPUTIME_ID, NULL, &timer);
+	timer_settime(timer, 0, &(struct itimerspec){.it_value.tv_nsec = 500000}, NULL);
+	at_entry();
+}
+
 KEEP static void ends_in_call(void)
 {
 	spin_and_exit();
@@ -77,7 +106,9 @@ KEEP static void realigned(void)
 	aligned[1] = variable[0];
 }
 
-void bare_loop(long turns), escaped_loop(long turns), framed_loop(long turns);
+#ifdef __x86_64__
+void bare_loop(long turns), escaped_loop(long turns), framed_loop(long turns),
+	stuck_loop(long turns);
 __asm__(".text\n"
 	".type bare_loop, @function\n"
 	"bare_loop: push %rbp; mov $0x1234, %ebp; 1: dec %rdi; jnz 1b; pop %rbp; ret\n"
@@ -89,14 +120,18 @@ __asm__(".text\n"
 	"escaped_loop: .cfi_startproc; lea 100(%rsp), %r9\n"
 	".cfi_escape 0x0f, 5, 0x79, 0, 0x08, 92, 0x1c\n" // CFA = r9 - 92
 	"1: dec %rdi; jnz 1b; ret; .cfi_endproc\n"
-	".size escaped_loop, .-escaped_loop\n");
+	".size escaped_loop, .-escaped_loop\n"
+	".type stuck_loop, @function\n"
+	"stuck_loop: .cfi_startproc; .cfi_same_value %rip; 1: dec %rdi; jnz 1b; ret; .cfi_endproc\n"
+	".size stuck_loop, .-stuck_loop\n");
 
 KEEP static void assembly(void)
 {
-	void (*const loops[])(long) = {bare_loop, framed_loop, escaped_loop};
+	void (*const loops[])(long) = {bare_loop, framed_loop, escaped_loop, stuck_loop};
 	for (double end = cpu_ms() + 150; cpu_ms() < end;)
 		loops[number](1000000);
 }
+#endif
 
 KEEP static void stubs(void)
 {
@@ -159,16 +194,53 @@ KEEP static void forks(void)
 	wait(NULL);
 }
 
+// Starts children that end at once, and prints its own CPU time.
+KEEP static void spawns(void)
+{
+	for (int i = 0; i < 1500; i++) {
+		SPIN(0.1 * PACE);
+		if (vfork() == 0)
+			_exit(0);
+		wait(NULL);
+	}
+	printf("%f\n", cpu_ms() / PACE);
+}
+
+KEEP static void *in_bursts(void *ms)
+{
+	for (int i = 0; i < 300; i++) {
+		usleep(100);
+		SPIN(0.3 * PACE);
+	}
+	*(double *)ms = cpu_ms();
+	return NULL;
+}
+
+// Prints the percentage of the CPU time that its waking thread had.
+KEEP static void bursts(void)
+{
+	pthread_t other;
+	double ms = 0;
+	pthread_create(&other, NULL, in_bursts, &ms);
+	SPIN(150 * PACE);
+	pthread_join(other, NULL);
+	printf("%f\n", 100 * ms / (ms + cpu_ms()));
+}
+
 int main(int argc, char **argv)
 {
 	static const struct {
 		const char *name;
 		void (*run)(void);
 	} cases[] = {
-		{"vdso", vdso},	    {"signals", signals},     {"ends_in_call", ends_in_call},
-		{"vforks", vforks}, {"realigned", realigned}, {"assembly", assembly},
-		{"stubs", stubs},   {"deep", deep},	      {"huge", huge},
-		{"fibers", fibers}, {"forks", forks},
+		{"vdso", vdso},		{"signals", signals},	  {"ends_in_call", ends_in_call},
+		{"vforks", vforks},	{"realigned", realigned}, {"stubs", stubs},
+		{"deep", deep},		{"huge", huge},		  {"fibers", fibers},
+		{"forks", forks},	{"alarm", interrupted},	  {"spawns", spawns},
+		{"bursts", bursts},
+#ifdef __x86_64__
+		{"assembly", assembly},
+#endif
 	};
 	number = argc > 2 ? strtol(argv[2], NULL, 10) : 0;
 	for (size_t i = 0; argc > 1 && i < sizeof(cases) / sizeof(*cases); i++) {

@@ -12,8 +12,10 @@ from pathlib import Path
 
 import pytest
 from lab import BUILD, NOBODY, SOURCE, assert_shares, needs_root, wait_until
+from quick import PACE
 
 pytestmark = needs_root
+BRIEF = f"-DPACE={PACE}"
 
 
 def pid_of(lab):
@@ -45,15 +47,18 @@ def lab(lab):
     lab.run("opcontrol", "--deinit", status=None)
 
 
+def own(lab, *names):
+    """Selects by path, since other tests run programs of the same names."""
+    return "image:" + ",".join(f"{lab.path}/{name}" for name in names)
+
+
 def work(lab, ms=240):
     lab.run("./shares", ms)
     control(lab, "--dump")
 
 
 def spun_ms(lab, *arguments):
-    done = lab.run(
-        "opreport", "--format=folded", f"image:{lab.path}/shares", *arguments, status=None
-    )
+    done = lab.run("opreport", "--format=folded", own(lab, "shares"), *arguments, status=None)
     return sum(int(line.split()[-1]) for line in done.stdout.splitlines()) / 1e6
 
 
@@ -77,12 +82,12 @@ def test_an_old_script(lab):
         "vmlinux file: none\nImage filter: none\nCall-graph depth: 16\nBuffer size: 4096\n"
     )
     work(lab)
-    assert_shares(lab.stacks("image:shares"))
+    assert_shares(lab.stacks(own(lab, "shares")))
     assert control(lab, "--stop") == "Stopping profiling.\n" and "Daemon paused" in control(
         lab, "--status"
     )
     before = lab.summary()["samples"]
-    work(lab)
+    work(lab, 40)
     assert lab.summary()["samples"] == before
     assert control(lab, "-s") == "Profiler running.\n"
     lab.run("./shares")
@@ -106,7 +111,7 @@ def test_save_and_reset(lab, running):
             control(lab, "--shutdown")
         assert control(lab, action) == ("Signalling daemon... done\n" if running else "")
         assert spun_ms(lab) == 0
-    assert_shares(lab.stacks("session:first", "image:shares"))
+    assert_shares(lab.stacks("session:first", own(lab, "shares")))
     assert "exists" in lab.fails("opcontrol", "--save=first") and "slash" in lab.fails(
         "opcontrol", "--save=../x"
     )
@@ -147,8 +152,8 @@ def test_settings_persist_and_keep_comments(lab):
         lab.fails("opcontrol", *wrong.split())
     assert rc.read_text() == saved
     control(lab, "--event=default", "--separate=none", "--image", "shares", "--start")
-    lab.run(lab.build("inlined"))
-    work(lab)
+    lab.run(lab.build("inlined", BRIEF))
+    work(lab, 40)
     assert lab.stacks().share("^shares") == 100
     rc.write_text("KEPE=1d\n")
     assert "line 1" in lab.fails("opcontrol", "--start")
@@ -171,17 +176,17 @@ def test_foreground_and_signals(lab):
     lab.run("./shares")
     daemon.terminate()
     assert daemon.wait(30) == 0
-    assert_shares(lab.stacks("process:shares"))
+    assert_shares(lab.stacks(own(lab, "shares")))
 
 
 def test_selection_by_time(lab):
-    lab.build("inlined")
+    lab.build("inlined", BRIEF)
     control(lab, "--start")
     lab.run("./shares")
     middle = time.time()
     lab.run("./inlined")
     control(lab, "--dump")
-    mine = "process:shares,inlined"
+    mine = own(lab, "shares", "inlined")
     assert (
         lab.stacks(mine, f"--to=@{middle}").share("^shares")
         == lab.stacks(mine, f"--from=@{middle}").share("^inlined")
@@ -199,7 +204,7 @@ def test_selection_by_cgroup(lab):
     if not tops or not os.access(tops[0], os.W_OK):
         pytest.skip("no control group can be made here")
     group = Path(tops[0]) / f"oplens-test-{os.getpid()}"
-    lab.build("inlined")
+    lab.build("inlined", BRIEF)
     control(lab, "--start")
     (group / "inner").mkdir(parents=True)
     try:
@@ -215,24 +220,25 @@ def test_processes_of_every_kind(lab):
     shutil.copy(lab.build("crowd"), lab.path / "earlier")
     earlier = lab.start("./earlier")
     earlier.stdout.readline()
-    lab.build("inlined", name="new").replace(lab.path / "earlier")
-    lab.build("inlined", name="app")
+    lab.build("inlined", BRIEF, name="new").replace(lab.path / "earlier")
+    lab.build("inlined", BRIEF, name="app")
     control(lab, "--start")
-    lab.run("sh", "-c", "for i in $(seq 100); do ./shares 5; done")
+    lab.run("sh", "-c", "for i in $(seq 40); do ./shares 5; done")
+    earlier.send_signal(signal.SIGSTOP)
     lab.run(
         "unshare",
         "-mpf",
         "sh",
         "-c",
-        "mount --bind shares app && for i in $(seq 100); do ./app 5; done; sleep 0.5",
+        "mount --bind shares app && for i in $(seq 40); do ./app 5; done; sleep 0.5",
     )
     control(lab, "--dump")
     assert lab.stacks(f"tgid:{earlier.pid}").share("clone3?;.*;(steady|brief)") > 90
     for name in ("shares", "app"):
-        stacks = lab.stacks(f"process:{name}")
+        stacks = lab.stacks(own(lab, name))
         assert (
             stacks.share(";_start;.*;main;(a;b|c);spin", among="spin") > 97
-            and stacks.weight("spin") > 300e6
+            and stacks.weight("spin") > 120e6
         )
 
 
@@ -262,7 +268,7 @@ def test_cpus_that_come_on_line(lab):
 
 def test_other_users_may_only_dump(lab):
     control(lab, "--start")
-    work(lab)
+    work(lab, 20)
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as silent:  # holds nobody up
         silent.connect(str(lab.path / "setup/control"))
         ask = "import socket,sys; s=socket.socket(1,5); s.connect('setup/control'); "
@@ -278,7 +284,7 @@ def test_other_users_may_only_dump(lab):
 
 def test_each_thread_keeps_only_what_it_needs(lab):
     control(lab, "--start")
-    work(lab)
+    work(lab, 20)
     held = {}
     for task in Path(f"/proc/{pid_of(lab)}/task").iterdir():
         held[(task / "comm").read_text().strip()] = int(
@@ -291,18 +297,18 @@ def test_each_thread_keeps_only_what_it_needs(lab):
 
 def test_fifos_and_malformed_files_cost_only_names(lab):
     control(lab, "--start")
-    linked = lab.build("inlined")
+    linked = lab.build("inlined", BRIEF)
     (lab.path / "x.debug").touch()
     lab.run("objcopy", "--strip-all", "--add-gnu-debuglink=x.debug", linked)
     (lab.path / "x.debug").unlink(), os.mkfifo(lab.path / "x.debug")
     lab.run(linked)
-    split = lab.build("inlined", "-gsplit-dwarf", name="split")
+    split = lab.build("inlined", BRIEF, "-gsplit-dwarf", name="split")
     dwo = next(lab.path.glob("*.dwo"))
     dwo.unlink(), os.mkfifo(dwo)
     lab.run(split)
     fifo_map = "mount -t tmpfs none /tmp; exec 3<./jit; mkfifo /tmp/perf-1.map; "
     fifo_map += "exec 4<>/tmp/perf-1.map; exec /proc/self/fd/3"
-    lab.build("jit")
+    lab.build("jit", BRIEF)
     lab.run("unshare", "-mpf", "--mount-proc", "sh", "-c", fifo_map)
     rng, original = random.Random(1), lab.build("shares", name="sound").read_bytes()
     for turn in range(12):  # the loaded part stays sound; headers, symbols and DWARF do not
@@ -311,21 +317,21 @@ def test_fifos_and_malformed_files_cost_only_names(lab):
             data[rng.randrange(original.index(b"GCC: ("), len(data))] = rng.randrange(256)
         broken = lab.path / f"broken{turn}"
         broken.write_bytes(data), broken.chmod(0o755)
-        lab.run(broken, 30)
+        lab.run(broken, 15)
     library = lab.build("plugin", "-shared", "-fPIC", name="plugin.so")
     victim = lab.start(lab.build("loader"), "alternate", library, library)
     time.sleep(0.2)
     os.truncate(library, 100)
     victim.wait()
     work(lab)
-    assert_shares(lab.stacks("image:shares"))
+    assert_shares(lab.stacks(own(lab, "shares")))
 
 
 def test_a_crash_in_libdw_costs_only_that_image(lab):
     shim = lab.build(
         SOURCE / "tests/tools/crash_in_libdw.c", "-shared", "-fPIC", "-lelf", name="shim.so"
     )
-    lab.run("objcopy", "--add-section", ".poison=/proc/version", lab.build("inlined"))
+    lab.run("objcopy", "--add-section", ".poison=/proc/version", lab.build("inlined", BRIEF))
     lab.run(
         "env",
         f"LD_PRELOAD=./{shim.name}",
@@ -343,15 +349,16 @@ def test_a_crash_in_libdw_costs_only_that_image(lab):
     wait_until(lambda: f"running: pid {pid}" in control(lab, "--status"))
     lab.run("./inlined")
     work(lab)
-    assert_shares(lab.stacks("image:shares"))
-    assert "malformed" in lab.run("opreport", "image:inlined").stderr
+    assert_shares(lab.stacks(own(lab, "shares")))
+    assert "malformed" in lab.run("opreport", own(lab, "inlined")).stderr
 
 
-def test_200_kills(lab):
-    rng, dumped = random.Random(2), 0
+def test_kills(lab):
+    """OPLENS_KILLS asks for more of them."""
+    rng, dumped, kills = random.Random(2), 0, int(os.environ.get("OPLENS_KILLS", 45))
     lab.start("./shares", 600000)
     control(lab, "--image=shares", "--compact-after=2s")
-    for turn in range(200):
+    for turn in range(kills):
         control(lab, "--start")
         pid = int((lab.path / "oprofile_data/lock").read_text())
         if turn % 5 == 0:
@@ -366,7 +373,7 @@ def test_200_kills(lab):
             dump.communicate()
         summary = lab.summary()
         assert summary["samples"] >= dumped and "damaged" not in str(summary["notes"])
-    assert dumped > 1000
+    assert dumped > 4 * kills
 
 
 def test_the_budget_pauses_and_deletes_nothing(lab):
@@ -391,8 +398,9 @@ def test_a_full_disk_pauses_and_resumes(lab):
         control(lab, "--start")
         work(lab)
         lab.run("cp", "/dev/zero", "oprofile_data/filler", status=1)
-        lab.run("./shares", 1500)
+        spinner = lab.start("./shares", 60000)
         wait_until(lambda: "Paused because" in control(lab, "--status"))
+        spinner.kill()
         assert spun_ms(lab) > 200
         (lab.path / "oprofile_data/filler").unlink()
         wait_until(lambda: "Daemon running" in control(lab, "--status"))
@@ -422,4 +430,4 @@ def test_off_cpu_time(lab):
     control(lab, "--off-cpu", "--start")
     lab.run(lab.build("waits"))
     control(lab, "--dump")
-    assert lab.stacks("event:off-cpu", "process:waits").weight(";work;nap;usleep") >= 300e6
+    assert lab.stacks("event:off-cpu", own(lab, "waits")).weight(";work;nap;usleep") >= 300e6

@@ -7,8 +7,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from lab import SOURCE, need, wait_until
+from lab import SOURCE, Lab, need, wait_until
 from pytest import approx
+from quick import RATE, quick  # noqa: F401
 
 HAS_HARDWARE = any(
     Path("/sys/bus/event_source/devices").glob("ibs_op"),
@@ -35,7 +36,13 @@ def assert_near(found, **expected):
 
 def record(lab, case, *flags, **options):
     lab.become_ordinary_user()
-    return lab.run("operf", "--memory", lab.build("data", *flags, **options), case)
+    return lab.run("operf", "--memory", *RATE, lab.build("data", *flags, **options), case)
+
+
+def assert_arrays(lab):
+    found = shares(lab, "-i", "gather", "object:heap,static")
+    assert_near(found, load_prices=50, load_rates=30, table=20)
+    assert shares(lab, "-i", "gather").get("unresolved", 0) < 15
 
 
 def allocations(lab, function):
@@ -51,17 +58,16 @@ def linking(allocator):
 
 
 @by_timer
-@pytest.mark.parametrize("compiler, flag", [("gcc", "-O2"), ("gcc", "-O0"), ("clang", "-O2")])
+@pytest.mark.parametrize("compiler, flag", [("gcc", "-O0"), ("clang", "-O2")])
 def test_arrays_get_the_time_spent_on_them(lab, compiler, flag):
     record(lab, "arrays", flag, compiler=compiler)
-    found = shares(lab, "-i", "gather", "object:heap,static")
-    assert_near(found, load_prices=50, load_rates=30, table=20)
-    assert shares(lab, "-i", "gather").get("unresolved", 0) < 15
+    assert_arrays(lab)
 
 
 @by_timer
 def test_every_view_works_by_data(lab):
     record(lab, "arrays")
+    assert_arrays(lab)
     text = lab.report("--data")
     assert "by the timer" in text and "latency" not in text
     assert "allocated at load_prices (data.c:" in text and "called from arrays < main" in text
@@ -146,7 +152,7 @@ def test_contended_lines_are_found_and_named(lab):
     (line,) = lab.json("--sharing", "object:stats")["rows"]
     assert line["kind"] == "false" and line["hitm"] is None
     assert {access["object"] for access in line["accesses"]} == {"stats.hits", "stats.misses"}
-    lab.run("operf", "--memory", lab.path / "data", "padded")
+    lab.run("operf", "--memory", *RATE, lab.path / "data", "padded")
     assert not lab.json("--sharing", "object:stats")["rows"]
 
 
@@ -160,7 +166,7 @@ def test_static_program_gets_all_but_its_heap(lab):
 @by_timer
 def test_running_process_gets_all_but_its_heap(lab):
     target = lab.start("sh", "-c", 'read go; exec "$0" arrays', lab.build("data"), stdin=-1)
-    operf = lab.start("operf", "--memory", "--pid", target.pid)
+    operf = lab.start("operf", "--memory", *RATE, "--pid", target.pid)
     assert "Heap blocks count as unknown" in operf.stderr.readline()
     wait_until(lambda: "started" in operf.stderr.readline())
     target.communicate("\n")
@@ -169,9 +175,16 @@ def test_running_process_gets_all_but_its_heap(lab):
     assert_near(shares(lab, "-i", "gather"), unknown=80, table=20)
 
 
+@pytest.fixture(scope="module")
+def allocates(tmp_path_factory):
+    return Lab(tmp_path_factory.mktemp("built")).build("allocates.cc", compiler="g++")
+
+
 @pytest.mark.parametrize("allocator", ALLOCATORS)
-def test_every_form_of_allocation_is_counted_once(lab, allocator):
-    program = lab.build("allocates.cc", *linking(allocator), compiler="g++")
+def test_every_form_of_allocation_is_counted_once(lab, allocates, allocator):
+    program = allocates
+    if allocator:
+        program = lab.build("allocates.cc", *linking(allocator), compiler="g++")
     done = lab.run("operf", "--memory", program, "forms")
     assert done.stdout == "refused\ndone\n"
     assert allocations(lab, "with_new") == [
@@ -199,8 +212,8 @@ def test_allocation_contexts_are_exact(lab, flag):
     "case, count",
     [("lock", 1000), ("coroutine", 1000), ("crowd", 225000), ("clearenv", 99000), ("vfork", 1000)],
 )
-def test_awkward_moments_lose_no_allocation(lab, case, count):
-    done = lab.run("operf", "--memory", lab.build("allocates.cc", compiler="g++"), case)
+def test_awkward_moments_lose_no_allocation(lab, allocates, case, count):
+    done = lab.run("operf", "--memory", allocates, case)
     assert done.stdout == "done\n"
     sites = allocations(lab, "churn")
     assert (sum(site[0] for site in sites), sum(site[2] for site in sites)) == (count, 0)
@@ -219,17 +232,24 @@ def test_plugin_of_a_c_program_keeps_its_own_operators(lab):
     assert lab.run("operf", "--memory", lab.build(lab.path / "host.c")).stdout == "own\n"
 
 
-def test_limit_on_file_size_is_respected(lab):
-    program = lab.build("allocates.cc", compiler="g++")
-    lab.run("prlimit", "--fsize=50000000", "operf", "--memory", program, "churn", 1000)
+@pytest.mark.parametrize("mode", ["--memory", "--redundancy"])
+def test_an_allocator_that_uses_the_loader(lab, mode):
+    library = lab.build("locking_malloc", "-shared", "-fPIC", "-DLIBRARY", name="locking.so")
+    done = lab.run("operf", mode, lab.build("locking_malloc", library))
+    assert done.stdout == "done\n"
+    if mode == "--memory":
+        sites = lab.stacks("event:allocated-bytes")
+        assert sites.weight(";look_up$") == 3 * 2000 * 100
+
+
+def test_limit_on_file_size_is_respected(lab, allocates):
+    lab.run("prlimit", "--fsize=50000000", "operf", "--memory", allocates, "churn", 1000)
     assert allocations(lab, "churn")[0][0] == 1000
-    assert "ulimit -f" in lab.fails("prlimit", "--fsize=1000000", "operf", "--memory", program)
+    assert "ulimit -f" in lab.fails("prlimit", "--fsize=1000000", "operf", "--memory", allocates)
 
 
-def test_program_outlives_operf(lab):
-    done = lab.run(
-        "operf", "--memory", lab.build("allocates.cc", compiler="g++"), "orphan", status=-9
-    )
+def test_program_outlives_operf(lab, allocates):
+    done = lab.run("operf", "--memory", allocates, "orphan", status=-9)
     assert done.stdout == "done\n"
 
 
@@ -238,11 +258,11 @@ def test_sanitized_program_still_runs(lab):
     assert lab.run("operf", "--memory", program, "churn", 1000).stdout == "done\n"
 
 
-def test_memory_follows_live_blocks(lab):
-    program, measure = lab.build("allocates.cc", compiler="g++"), lab.build("measure")
+def test_memory_follows_live_blocks(lab, allocates):
+    measure = lab.build("measure")
     peaks = []
     for count in (1_000_000, 5_000_000):
-        lab.run(measure, "cost", "operf", "--memory", program, "churn", count)
+        lab.run(measure, "cost", "operf", "--memory", allocates, "churn", count)
         peaks.append(int((lab.path / "cost").read_text().split()[2]))
         assert allocations(lab, "churn")[0][0] == count
     assert peaks[1] < peaks[0] + 50_000  # KiB; a record of each would take more

@@ -42,9 +42,9 @@ def assert_matches_rusage(lab, threads):
     )
     if os.sched_getaffinity(0) >= {0, 1}:
         assert rows[threads["wander"]["tid"]]["migrations"] == 40
-    assert sum(cpu["preemptions"] for cpu in cpus) == sum(
-        row["preemptions"] for row in rows.values()
-    )
+    # A thread that calls exec has a row for each program.
+    every = [row for row in lab.json("--schedule")["rows"] if row["kind"] == "thread"]
+    assert sum(cpu["preemptions"] for cpu in cpus) == sum(row["preemptions"] for row in every)
     return rows
 
 
@@ -109,5 +109,5 @@ def test_the_whole_system_sees_idle(lab):
 
 
 def test_a_session_without_switches_says_so(lab):
-    lab.run("operf", lab.build("shares"))
+    lab.run("operf", lab.build("shares"), 30)
     assert "operf --off-cpu" in lab.fails("opreport", "--schedule")

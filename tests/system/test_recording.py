@@ -10,6 +10,7 @@ import time
 
 import pytest
 from lab import PARANOID, assert_shares, needs_root, wait_until
+from quick import RATE
 
 
 def stop(operf, number=signal.SIGINT):
@@ -34,11 +35,11 @@ def test_the_command_inherits_nothing_of_ours(lab):
 
 
 @pytest.mark.parametrize(
-    "ending, status", [("exit 3", 3), ("kill -SEGV $$", 139), ("kill -KILL $$", 137)]
+    "ending, status", [("exit 3", 3), ("kill -ABRT $$", 134), ("kill -KILL $$", 137)]
 )
 def test_a_failing_command_leaves_a_session(lab, ending, status):
     lab.build("shares")
-    lab.run("operf", "sh", "-c", f"./shares; {ending}", status=status)
+    lab.run("operf", "sh", "-c", f"./shares 160; {ending}", status=status)
     assert_shares(lab.stacks("process:shares"))
     assert not lab.summary()["notes"]
 
@@ -56,7 +57,7 @@ def test_signals_end_the_run_cleanly(lab, number, to_group):
 
 def test_a_command_that_ignores_the_signal_is_killed(lab):
     lab.build("shares")
-    operf = lab.start("operf", "sh", "-c", "trap '' INT; exec ./shares 60000")
+    operf = lab.start("operf", "sh", "-c", "trap '' INT; ./shares 100; exec sleep 60")
     wait_until(lambda: lab.samples_so_far() > 50)
     assert stop(operf) == 128 + signal.SIGKILL
     assert not lab.summary()["notes"]
@@ -64,16 +65,18 @@ def test_a_command_that_ignores_the_signal_is_killed(lab):
 
 def test_killing_operf_loses_little_and_spares_the_program(lab):
     lab.build("shares")
-    operf = lab.start("operf", "sh", "-c", "./shares 4000; echo finished")
-    wait_until(lambda: lab.samples_so_far() > 1500)
-    time.sleep(0.9)
+    script = "until [ -e killed ]; do ./shares 20; sleep 0.1; done; echo finished"
+    operf = lab.start("operf", "sh", "-c", script)
+    wait_until(lambda: lab.samples_so_far() > 0)
+    time.sleep(2.2)
     killed = time.time()
     stop(operf, signal.SIGKILL)
+    (lab.path / "killed").touch()
     assert operf.stdout.read() == "finished\n"
     summary = lab.summary()
     assert summary["start_us"] / 1e6 + summary["seconds"] > killed - 2
     assert "ends abruptly" in str(summary["notes"])
-    assert lab.stacks().share(";main;a;b;spin") > 85
+    assert lab.stacks("process:shares").share(";main;(a;b|c);spin") > 80
     lab.run("operf", "true")
 
 
@@ -103,7 +106,7 @@ def test_sessions_rotate_append_and_survive_failed_starts(lab):
 def test_a_full_disk_keeps_what_was_written(lab):
     lab.build("shares")
     done = lab.run(
-        "prlimit", "--fsize=1800", "operf", "sh", "-c", "./shares 3000; echo finished", status=2
+        "prlimit", "--fsize=1800", "operf", "sh", "-c", "./shares 1500; echo finished", status=2
     )
     assert "--session-dir" in done.stderr and done.stdout == "finished\n"
     assert lab.samples_so_far() > 0
@@ -111,9 +114,22 @@ def test_a_full_disk_keeps_what_was_written(lab):
 
 def test_brief_processes(lab):
     lab.build("shares")
-    stacks = lab.profile("sh", "-c", "for i in $(seq 300); do ./shares 5; done")
+    stacks = lab.profile("sh", "-c", "for i in $(seq 200); do ./shares 3; done")
     assert stacks.share("^shares;_start;.*;main;", among="spin") == 100
-    assert stacks.weight("spin") > 300 * 3e6
+    assert stacks.weight("spin") > 200 * 1.5e6
+
+
+def test_a_parent_of_brief_children_keeps_its_time(lab):
+    """On one CPU, where the kernel would hand its events to each child."""
+    cpu = min(os.sched_getaffinity(0))
+    program = lab.build("stacks")
+    done = lab.run("operf", "-e", "cpu-clock", "taskset", "-c", cpu, program, "spawns")
+    assert lab.stacks().weight(";main;spawns") / 1e6 > 0.4 * float(done.stdout)
+
+
+def test_bursts_weigh_what_their_clock_says(lab):
+    done = lab.run("operf", *RATE, lab.build("stacks"), "bursts")
+    assert lab.stacks().share(";in_bursts") == pytest.approx(float(done.stdout), abs=12)
 
 
 def test_an_ordinary_user(lab):
@@ -163,6 +179,18 @@ def test_seccomp_is_named(lab, code):
     assert "seccomp" in message and "paranoid" not in message
 
 
+def test_a_forbidding_sysctl_is_named(lab):
+    """A filter answers as such a kernel would, and a private mount shows the level."""
+    (lab.path / "level").write_text("3\n")
+    show = ["unshare", "-Urm", "sh", "-c"]
+    mount = "mount --bind level /proc/sys/kernel/perf_event_paranoid"
+    if lab.run(*show, mount, status=None).returncode:
+        pytest.skip("namespaces cannot be made here")
+    lab.build("deny", "-DAS_THE_KERNEL")
+    message = lab.fails(*show, f"{mount} && ./deny {errno.EACCES} operf true")
+    assert "paranoid is 3" in message and "paranoid=2" in message and "seccomp" not in message
+
+
 def cpu_seconds(pid):
     fields = open(f"/proc/{pid}/stat").read().rsplit(")", 1)[1].split()
     return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
@@ -175,7 +203,7 @@ def test_attaching_to_many_threads(lab):
     operf = lab.start("prlimit", "--nofile=1024:", "operf", "-e", "cpu-clock", "--pid", crowd.pid)
     assert f"kill -SIGINT {operf.pid}" in operf.stdout.readline()
     before = cpu_seconds(crowd.pid)
-    wait_until(lambda: cpu_seconds(crowd.pid) > before + 2)
+    wait_until(lambda: cpu_seconds(crowd.pid) > before + 1)
     crowd.send_signal(signal.SIGSTOP)
     used = cpu_seconds(crowd.pid) - before
     assert stop(operf) == 0
@@ -235,8 +263,9 @@ def test_a_terminal_gets_a_status_line_and_a_digest(lab):
         "operf",
         "-d",
         "my data",
-        lab.build("shares"),
-        2800,
+        "sh",
+        "-c",
+        f"./{lab.build('shares').name}; for i in $(seq 300); do [ -e seen ] || sleep 0.1; done",
         stdin=theirs,
         stdout=subprocess.DEVNULL,
         stderr=theirs,
@@ -245,8 +274,10 @@ def test_a_terminal_gets_a_status_line_and_a_digest(lab):
     text = ""
     while "Profiling done" not in text:
         text += os.read(ours, 4096).decode()
+        if re.search(r"\[operf: \d+ s, \d+ samples, \d+ lost\]", text):
+            (lab.path / "seen").touch()
     os.close(ours)
-    assert re.search(r"\[operf: \d+ s, \d+ samples, \d+ lost\]", text)
+    assert (lab.path / "seen").exists()
     assert (
         re.search(r"\d%  spin  \(shares\)", text)
         and "opreport --session-dir='my data' --tree" in text

@@ -6,10 +6,12 @@ import os
 import re
 import shutil
 import struct
+import subprocess
 import threading
 
 import pytest
-from lab import PROGRAMS, assert_shares, need, needs_kernel, needs_root
+from lab import PROGRAMS, assert_shares, need, needs_kernel, needs_root, wait_until
+from quick import RATE, quick  # noqa: F401
 
 HOT_LINE = 1 + next(
     n
@@ -60,8 +62,56 @@ def test_rewritten_debug_sections(lab, change):
     assert_inlined(lab, program)
 
 
-def test_an_absurd_compressed_size_costs_only_the_dwarf(lab):
-    program = lab.build("inlined", "-gz")
+@pytest.mark.parametrize("listed, unlisted", [("gcc", "clang"), ("clang", "gcc")])
+def test_units_of_two_compilers(lab, listed, unlisted):
+    """Only one of the units is in .debug_aranges."""
+    other = lab.build("plugin", "-c", compiler=listed)
+    assert_inlined(lab, lab.build("inlined", other, compiler=unlisted))
+
+
+@pytest.mark.parametrize("version", ["-gdwarf-4", "-gdwarf-5"])
+def test_discarded_code_lends_no_lines(lab, version):
+    """The linker leaves its DWARF at address 0, from where it reaches over the code that is kept."""
+    dead = lab.path / "dead.c"
+    dead.write_text("void dead(void) {\n" + '__asm__("nop");\n' * 6000 + "}\n")
+    flags = [version, "-ffunction-sections", "-Wl,--gc-sections", "-fPIE", "-pie"]
+    assert_inlined(lab, lab.build("inlined", *flags, dead, dead, "-Wl,-z,muldefs"))
+    program = lab.build("inlined", *flags, "-include", dead)
+    assert lab.profile(program).share(";main;outer;middle;inner") > 90
+    assert {row["file"] for row in lab.json("-d", "-i", "outer")["rows"]} == {None}
+    assert "the linker discarded" in str(lab.summary()["notes"])
+
+
+def test_link_time_optimisation_in_another_directory(lab):
+    shutil.copytree(PROGRAMS, lab.path / "part/src")
+    lab.run("gcc", "-O2", "-g", "-flto", "-c", "src/inlined.c", cwd=lab.path / "part")
+    lab.profile(lab.build(lab.path / "part/inlined.o", "-flto"))
+    assert f"{lab.path}/part/src/inlined.c:" in lab.report("-lg", "--long-filenames", "-i", "outer")
+
+
+def test_twenty_thousand_functions_with_inlined_calls(lab):
+    """Each takes one page fault, in a function that is inlined into it."""
+    numbers = range(20000)
+    (lab.path / "many.c").write_text(
+        "#include <sys/mman.h>\nstatic volatile char page[4096] __attribute__((aligned(4096)));\n"
+        "static inline __attribute__((always_inline)) void touch(void) { *page = 1; }\n"
+        + "".join(f"void f{n}(void) {{ touch(); }}\n" for n in numbers)
+        + f"void (*all[])(void) = {{{','.join(f'f{n}' for n in numbers)}, 0}};\n"
+        "int main(void) { for (int i = 0; all[i]; i++) {\n"
+        "all[i](); madvise((void *)page, 4096, MADV_DONTNEED); } }\n"
+    )
+    program = lab.build(lab.path / "many.c", "-O0", compiler="clang")
+    lab.run("operf", "-e", "page-faults:1:0:0:1", program)
+    found = [re.search(r";main;f(\d+);touch$", stack) for stack in lab.stacks() if "touch" in stack]
+    assert found and all(found)
+    assert len({match[1] for match in found}) >= len(numbers) - lab.summary()["lost"]
+
+
+@pytest.mark.parametrize("method", ["zlib", "zstd"])
+def test_an_absurd_compressed_size_costs_only_the_dwarf(lab, method):
+    program = lab.build("inlined")
+    if lab.run("objcopy", f"--compress-debug-sections={method}", program, status=None).returncode:
+        pytest.skip(f"objcopy does not know {method}")
     offset = int(
         re.search(r"\.debug_info +\w+ +\w+ +(\w+)", lab.run("readelf", "-SW", program).stdout)[1],
         16,
@@ -123,10 +173,29 @@ def test_split_dwarf(lab, version):
     assert ".dwo" in str(lab.summary()["notes"])
 
 
+@pytest.mark.parametrize(
+    "compiler, packer, version", [("gcc", "dwp", "-gdwarf-4"), ("clang", "llvm-dwp", "-gdwarf-5")]
+)
+def test_packed_split_dwarf_is_read_or_missed_aloud(lab, compiler, packer, version):
+    """Which of the two depends on the release of libdw."""
+    need(packer)
+    part = lab.build("inlined", "-c", "-gsplit-dwarf", version, name="x.o", compiler=compiler)
+    program = lab.build(part)
+    unit = next(lab.path.glob("*.dwo"))
+    lab.run(packer, "-o", f"{program}.dwp", unit)
+    unit.unlink()
+    stacks = lab.profile(program)
+    assert stacks.share(";main;outer") > 90
+    assert (stacks.share(";outer;middle;inner") > 90) != (".dwp" in str(lab.summary()["notes"]))
+    assert lab.json("-d")["rows"][0]["line"] == HOT_LINE
+
+
 def test_minidebuginfo(lab):
     need("xz")
-    program = lab.build("shares", "-g0")
+    program = lab.build("shares", "-g0", "-rdynamic")
+    # As distributions make it: without what .dynsym has.
     lab.run("objcopy", "--only-keep-debug", program, "mini")
+    lab.run("objcopy", "-N", "main", "-N", "_start", "mini")
     lab.run("xz", "mini")
     lab.run("objcopy", "--strip-all", "--add-section", ".gnu_debugdata=mini.xz", program)
     assert_shares(lab.profile(program))
@@ -168,7 +237,14 @@ def test_the_session_outlives_the_binary(lab, flags):
 @pytest.mark.parametrize("flags", ["-Wl,--build-id", "-Wl,--build-id=none"])
 def test_a_binary_overwritten_during_the_run_keeps_apart(lab, flags):
     lab.build("shares", flags, name="app"), lab.build("inlined", flags)
-    stacks = lab.profile("sh", "-c", "./app 600; sleep 1.5; cat inlined > app; ./app")
+    shutil.copy(lab.path / "app", lab.path / "later")
+    script = "./app 600; ./later 60; read go; cat inlined > app; ./app"
+    operf = lab.start(
+        "operf", *RATE, "-e", "cpu-clock:u", "sh", "-c", script, stdin=subprocess.PIPE
+    )
+    wait_until(lambda: "spin" in lab.run("opreport", "-l", "process:later", status=None).stdout)
+    operf.communicate("\n")
+    stacks = lab.stacks()
     assert stacks.share(";main;(a;b|c);spin", among="^app") == pytest.approx(80, abs=6)
     assert stacks.share(";main;outer", among="^app") == pytest.approx(20, abs=6)
 
@@ -191,9 +267,11 @@ def test_jit_maps(lab, container):
     program = lab.build("jit")
     if container:
         need_namespaces(lab, "-Urmpf")
-        lab.run("operf", "unshare", "-Urmpf", "sh", "-c", "mount -t tmpfs none /tmp && ./jit")
+        lab.run(
+            "operf", *RATE, "unshare", "-Urmpf", "sh", "-c", "mount -t tmpfs none /tmp && ./jit"
+        )
     else:
-        os.unlink(lab.run("operf", program).stdout.strip())
+        os.unlink(lab.run("operf", *RATE, program).stdout.strip())
     stacks = lab.stacks()
     assert stacks.share(";main;run;first loop", among=";run") == pytest.approx(50, abs=8)
     assert stacks.share(r';main;run;second:"<loop>\\x1b', among=";run") == pytest.approx(50, abs=8)
@@ -209,6 +287,22 @@ def test_cxx_names(lab):
     assert lab.json("-l", "-D", "none")["rows"][0]["symbol"] == "_ZN4mill5grindEd"
 
 
+def test_names_that_mislead_demanglers(lab):
+    long = "x" * 4096
+    names = {
+        "a": ("_ZN12_GLOBAL__N_14stepEi", "(anonymous namespace)::step"),
+        "b": ("_ZN4mill4turn17h0123456789abcdefE.llvm.12", "mill::turn"),
+        "c": (f"_RNvCs1_4mill4096{long}", f"mill::{long}"),
+        "spin": (f"_ZN4mill4096{long}Ed.cold", f"mill::{long}"),
+    }
+    program = lab.build("shares", "-g0")
+    lab.run("objcopy", *(f"--redefine-sym={old}={new}" for old, (new, _) in names.items()), program)
+    stacks = lab.profile(program)
+    for path, share in (("a b spin", 75), ("c spin", 25)):
+        shown = ";".join(names[name][1] for name in path.split())
+        assert stacks.share(re.escape(f";main;{shown}")) == pytest.approx(share, abs=8)
+
+
 @needs_kernel
 def test_kernel_names_are_the_same_from_the_cache(lab):
     lab.env["XDG_CACHE_HOME"] = str(lab.path / "cache")
@@ -216,7 +310,7 @@ def test_kernel_names_are_the_same_from_the_cache(lab):
     for state in ("absent", "sound", "damaged"):
         if state == "damaged":
             os.truncate(next((lab.path / "cache/oplens").iterdir()), 100000)
-        lab.run("operf", "dd", "if=/dev/zero", "of=/dev/null", "count=200000")
+        lab.run("operf", *RATE, "dd", "if=/dev/zero", "of=/dev/null", "count=100000")
         rows = lab.json("-l", "lib-image:kallsyms")["rows"]
         assert len(rows) > 2 and all(
             (int(row["address"], 16), row["symbol"]) in symbols for row in rows
