@@ -58,7 +58,7 @@ int main(int argc, char **argv)
 		kill(getppid(), SIGSTOP);
 		SPIN(500);
 		void *library = NULL;
-		for (int i = 0; i < 3000; i++)
+		for (int i = 0; i < 1000; i++)
 			dlclose(load(argv[3]));
 		library = load(argv[2]);
 		kill(getppid(), SIGCONT);

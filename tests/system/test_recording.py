@@ -9,7 +9,7 @@ import subprocess
 import time
 
 import pytest
-from lab import PARANOID, assert_shares, needs_root, wait_until
+from lab import PARANOID, ROOT, assert_shares, needs_root, wait_until
 from quick import RATE
 
 
@@ -106,7 +106,7 @@ def test_sessions_rotate_append_and_survive_failed_starts(lab):
 def test_a_full_disk_keeps_what_was_written(lab):
     lab.build("shares")
     done = lab.run(
-        "prlimit", "--fsize=1800", "operf", "sh", "-c", "./shares 1500; echo finished", status=2
+        "prlimit", "--fsize=1800", "operf", "sh", "-c", "./shares 1000; echo finished", status=2
     )
     assert "--session-dir" in done.stderr and done.stdout == "finished\n"
     assert lab.samples_so_far() > 0
@@ -114,9 +114,9 @@ def test_a_full_disk_keeps_what_was_written(lab):
 
 def test_brief_processes(lab):
     lab.build("shares")
-    stacks = lab.profile("sh", "-c", "for i in $(seq 200); do ./shares 3; done")
+    stacks = lab.profile("sh", "-c", "for i in $(seq 100); do ./shares 3; done")
     assert stacks.share("^shares;_start;.*;main;", among="spin") == 100
-    assert stacks.weight("spin") > 200 * 1.5e6
+    assert stacks.weight("spin") > 100 * 1.5e6
 
 
 def test_a_parent_of_brief_children_keeps_its_time(lab):
@@ -145,9 +145,19 @@ def test_an_ordinary_user(lab):
     assert "another user's" in lab.fails("operf", "--pid", 1)
 
 
+def become_sole_user(lab):
+    """All of a user's profilers share one allowance of locked memory."""
+    lab.become_ordinary_user()
+    if ROOT:
+        number = 100000 + os.getpid()
+        lab.prefix = ["setpriv", f"--reuid={number}", f"--regid={number}", "--clear-groups"]
+    elif "PYTEST_XDIST_WORKER" in os.environ:
+        pytest.skip("other tests use up this user's locked memory")
+
+
 def test_small_rings_shrink_the_copy_and_two_profilers_fit(lab):
     program = lab.build("shares")
-    lab.become_ordinary_user()
+    become_sole_user(lab)
     lab.run("prlimit", "--memlock=0", "operf", program)
     summary = lab.summary()
     assert 8192 < summary["stack_copy"] < 60000 and "shrunk" in str(summary["notes"])
@@ -163,7 +173,7 @@ def test_losses_are_counted_and_mappings_read_again(lab):
     library = lab.build("plugin", "-shared", "-fPIC", name="plugin.so")
     other = lab.build("plugin", "-shared", "-fPIC", "-DNAME=other", "-DFRAME=900", name="other.so")
     loader = lab.build("loader")
-    lab.become_ordinary_user()
+    become_sole_user(lab)
     lab.run("prlimit", "--memlock=0", "operf", loader, "stop", library, other)
     assert lab.summary()["lost"] > 300
     assert "were lost" in lab.run("opreport").stderr

@@ -75,7 +75,8 @@ def test_discarded_code_lends_no_lines(lab, version):
     dead = lab.path / "dead.c"
     dead.write_text("void dead(void) {\n" + '__asm__("nop");\n' * 6000 + "}\n")
     flags = [version, "-ffunction-sections", "-Wl,--gc-sections", "-fPIE", "-pie"]
-    assert_inlined(lab, lab.build("inlined", *flags, dead, dead, "-Wl,-z,muldefs"))
+    others = [lab.build(dead, *flags, "-c")] * 4  # so many that a binary search meets one
+    assert_inlined(lab, lab.build("inlined", *flags, *others, "-Wl,-z,muldefs"))
     program = lab.build("inlined", *flags, "-include", dead)
     assert lab.profile(program).share(";main;outer;middle;inner") > 90
     assert {row["file"] for row in lab.json("-d", "-i", "outer")["rows"]} == {None}
