@@ -31,3 +31,10 @@ struct error *columns_check(const struct query *query)
 				"columns can show events, or threads or CPUs, but not both; select one with event:NAME, or add --merge=all");
 	return NULL;
 }
+
+struct error *columns_check_axis(const struct reading *reading, enum axis axis)
+{
+	if (axis >= AXIS_RANK && !profile_fact(&reading->reader.profile, FACT_RANKS))
+		return error_new("the session has no ranks; record with 'mpirun operf COMMAND'");
+	return NULL;
+}

@@ -37,12 +37,13 @@ static const struct argp_option option_list[] = {
 	{"exclude-file", KEY_EXCLUDE_FILE, "GLOBS", 0, "Do not show these source files", 0},
 	{"exclude-dependent", 'x', NULL, 0, "Leave out libraries and the kernel", 0},
 	{"charge-calls", KEY_CHARGE, NULL, 0,
-	 "Charge them to the program's calls into them, as suits off-CPU time", 0},
+	 "Charge them, and system headers, to the program's own lines that call them", 0},
 	{"merge", 'm', "LIST", 0, "Sum over cpu, tid, tgid, unitmask or all", 0},
 	{"separate", KEY_SEPARATE, "WHAT", 0,
 	 "A column for each process, thread, cpu, (data) object, rank or host", 0},
 	{NULL, 0, NULL, 0, "Output:", 3},
 	{"output-dir", 'o', "DIR", 0, "Write each annotated source file to its path under DIR", 0},
+	{"context", 'C', "LINES", 0, "Show only lines with costs, and that many around them", 0},
 	{"color", KEY_COLOR, "WHEN", 0,
 	 "auto (on a terminal, unless NO_COLOR is set), always or never", 0},
 	{"demangle", 'D', "STYLE", 0, "none, normal (default), or smart for short STL names", 0},
@@ -102,6 +103,9 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 	case 'o':
 		annotation->directory = argument;
 		break;
+	case 'C':
+		annotation->context = 1 + cli_number("--context", argument, 0, 1000000);
+		break;
 	case KEY_COLOR:
 		options->colouring = cli_choice("--color", argument, "auto, always, never");
 		break;
@@ -159,6 +163,9 @@ static struct error *settle_options(struct options *options)
 	if (options->assembly && annotation->directory)
 		return error_new(
 			"--output-dir is for source files; leave out --assembly, or redirect the output");
+	if (annotation->context && (options->assembly || annotation->directory))
+		return error_new(
+			"--context shortens the listing of --source alone, without --output-dir");
 	if (annotation->directory && !*annotation->directory)
 		return error_new("--output-dir wants the name of a directory");
 	if (options->assembly &&
@@ -196,8 +203,7 @@ static struct error *annotate(struct options *options, string_vec *notes, string
 				    .whole_stacks = charges_calls};
 	TRY(settle_options(options));
 	TRY(reading_open(reading));
-	if (how.axis >= AXIS_RANK && !profile_fact(&reading->reader.profile, FACT_RANKS))
-		return error_new("the session has no ranks; record with 'mpirun operf COMMAND'");
+	TRY(columns_check_axis(reading, how.axis));
 	if (how.axis == AXIS_NONE)
 		TRY(columns_recorded_axis(reading, options->merge, &how.axis));
 	TRY(query_run(&query, &reading->reader, &reading->labels, &reading->selection, how));

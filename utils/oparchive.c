@@ -13,6 +13,7 @@
 
 #define PART "archive" PART_SUFFIX
 #define PART_IN_PROGRESS ".archive"
+#define CONTENTS SESSION_SYSTEM_DIR "/contents" // the archive's paths, each ending in NUL
 
 enum { KEY_SOURCE = 0x100, COMPRESSION_LEVEL = 3 };
 
@@ -124,6 +125,9 @@ static struct error *copy_sources(struct options *options, const struct profile 
 			continue;
 		const struct source_file *file = sources_get(&sources, location->file);
 		autoclose int fd = file->path ? file_open_regular(-1, file->path) : -1;
+		if (file->problem && !equal(file->problem, strerror(ENOENT)))
+			cli_say("%s is left out: %s", profile_string(profile, location->file),
+				file->problem);
 		if (fd >= 0)
 			TRY(copy(options, fd, file->path, profile_string(profile, location->file)));
 	}
@@ -156,6 +160,13 @@ static struct error *extract_session(struct options *options, const struct query
 		cli_say("%s", *loss);
 		profile_add_fact(&extract.profile, FACT_NOTE, *loss);
 	}
+	for (uint32_t id = 1; id < profile_count(query->profile, TABLE_FACT); id++) {
+		const struct fact *fact = intern_row(&query->profile->tables[TABLE_FACT], id);
+		if (!equal(profile_string(query->profile, fact->key), FACT_RANK) ||
+		    selection_allows_rank(query->selection,
+					  profile_string(query->profile, fact->value)))
+			extract_add_fact(&extract, id);
+	}
 	TRY(extract_finish(&extract));
 	return copy_code(options, &extract.profile);
 }
@@ -164,6 +175,7 @@ static struct error *write_session(struct options *options, const struct query *
 				   const char *name)
 {
 	autofree char *path = concat(options->output, SESSION_SYSTEM_DIR "/samples/", name, NULL);
+	autofree char *within = concat(SESSION_SYSTEM_DIR "/samples/", name, "/" PART, NULL);
 	autoclose int directory = directory_make_all(path, -1, -1);
 	autostrings string_vec there = {0};
 	if (directory < 0 || !file_list(&there, "%s", path))
@@ -172,6 +184,7 @@ static struct error *write_session(struct options *options, const struct query *
 		return error_new(
 			"%s holds a session that is no archive's; name another directory with -o",
 			path);
+	strtab_add(&options->copied, within);
 	unlinkat(directory, PART_IN_PROGRESS, 0);
 	struct part_writer *part;
 	struct ownership ownership = {.uid = -1, .gid = -1, .private = query->reader->is_private};
@@ -205,6 +218,39 @@ static struct error *archive_session(struct options *options, const char *name)
 	return extract_session(options, &query, NULL);
 }
 
+// With the directories that it leaves empty, whose names may tell something too.
+static void remove_copy(const char *root, const char *within)
+{
+	autofree char *plain = path_without_dots(within), *path = concat(root, plain, NULL);
+	if (unlink(path) < 0)
+		return;
+	for (char *slash; (slash = strrchr(path, '/')) > path + strlen(root);) {
+		*slash = 0;
+		if (rmdir(path) < 0)
+			return;
+	}
+}
+
+// Lists what this archive holds. Once it is whole, what only an earlier one held is removed.
+static struct error *settle_contents(struct options *options, bool is_whole)
+{
+	autofree char *path = concat(options->output, CONTENTS, NULL), *line = NULL;
+	autofclose FILE *earlier = fopen(path, "re");
+	size_t size = 0;
+	while (earlier && getdelim(&line, &size, 0, earlier) > 0) {
+		if (!is_whole)
+			strtab_add(&options->copied, line);
+		else if (!strtab_find(&options->copied, line))
+			remove_copy(options->output, line);
+	}
+	FILE *contents = fopen(path, "we");
+	if (!contents)
+		return error_os(errno, "write %s", path);
+	for (uint32_t id = 1; id < options->copied.strings.count; id++)
+		fprintf(contents, "%s%c", strtab_get(&options->copied, id), 0);
+	return cli_close_output(contents, path);
+}
+
 static struct error *archive(struct options *options)
 {
 	autofree char *real = options->output ? realpath(options->output, NULL) : NULL;
@@ -221,9 +267,15 @@ static struct error *archive(struct options *options)
 		if (names.count > 1 && (**name == '/' || **name == '.'))
 			return error_new(
 				"a session that is given by its path is archived alone, as `current`");
-	vec_each (name, &names)
-		TRY(archive_session(options, *name));
-	return cli_close_output(stdout, "the list");
+	struct error *error = NULL;
+	for (size_t i = 0; !error && i < names.count; i++)
+		error = archive_session(options, names.at[i]);
+	struct error *last = options->list ? cli_close_output(stdout, "the list")
+			     : options->copied.strings.count > 1 ? settle_contents(options, !error)
+								 : NULL;
+	if (error)
+		error_free(last);
+	return error ? error : last;
 }
 
 int main(int argc, char **argv)

@@ -1,8 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 /* opreport: shows a session. */
 #include <errno.h>
+#include <fcntl.h>
 
 #include "utils/columns.h"
+
+static bool has_waits(const struct profile *profile)
+{
+	uint32_t name = strtab_find(&profile->strings, METRIC_OFF_CPU);
+	for (uint32_t id = 1; name && id < profile_count(profile, TABLE_METRIC); id++)
+		if (profile_metric(profile, id)->name == name)
+			return true;
+	return false;
+}
 
 static struct error *run_query(struct report_options *options, struct query *query)
 {
@@ -19,14 +29,19 @@ static struct error *run_query(struct report_options *options, struct query *que
 		merged && equal(merged, "images") && !reading->selection.exclude_dependent;
 	how.merge_kernel = merged && options->kind != VIEW_CALLGRAPH;
 	bool has_columns = view_catalog[options->kind].oprofile_layout;
-	if (options->axis >= AXIS_RANK && !profile_fact(&reading->reader.profile, FACT_RANKS))
-		return error_new("the session has no ranks; record with 'mpirun operf COMMAND'");
+	TRY(columns_check_axis(reading, options->axis));
+	// Whoever records waits compares those, in a view that has room for one event.
+	if (reading->braces && options->kind != VIEW_SYMBOLS && has_waits(&reading->reader.profile))
+		how.series = METRIC_OFF_CPU;
 	if (has_columns && how.axis == AXIS_NONE && !reading->braces)
 		TRY(columns_recorded_axis(reading, options->merge, &how.axis));
 	TRY(query_run(query, &reading->reader, &reading->labels, &reading->selection, how));
 	bool other_event = options->kind == VIEW_DATA && reading->selection.events.count;
 	if (!other_event && !view_applies(options->kind, query))
 		return error_new("the session has no %s", view_catalog[options->kind].lacking);
+	if (options->kind == VIEW_IMBALANCE && query->any && imbalance_groups(query) < 2)
+		return error_new(
+			"there is only one of them, and so nothing to compare; select more, or another kind with --separate");
 	return has_columns && !options->exporter ? columns_check(query) : NULL;
 }
 
@@ -36,7 +51,9 @@ static struct error *write_view(struct report_options *options, const struct que
 	const struct exporter *exporter = options->exporter;
 	if (exporter && exporter->is_directory)
 		return exporter->write(view, query);
-	view->out = view->path ? fopen(view->path, "we") : stdout;
+	// An export may yet refuse, and the file is then left as it was.
+	int fd = view->path ? open(view->path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666) : -1;
+	view->out = !view->path ? stdout : fd < 0 ? NULL : fdopen(fd, "w");
 	if (!view->out)
 		return error_os(errno, "write %s", view->path);
 	if (exporter)
@@ -45,6 +62,9 @@ static struct error *write_view(struct report_options *options, const struct que
 		view_catalog[options->kind].compare(view, query);
 	else
 		view_catalog[options->kind].write(view, query);
+	if (view->path && fflush(view->out) == 0 &&
+	    ftruncate(fileno(view->out), ftello(view->out)) < 0 && errno != EINVAL)
+		return error_os(errno, "write %s", view->path);
 	return cli_close_output(view->out, view->path ? view->path : "the report");
 }
 

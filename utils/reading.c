@@ -53,8 +53,7 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 	struct time_range *times = &reading->selection.times;
 	if (key == ARGP_KEY_ARG && take_braces(reading, argument))
 		return 0;
-	if (reading->braces % 2 && (reading->braces == 1) != (reading->side == TAKES_FIRST) &&
-	    argument)
+	if (reading_is_of_other_side(reading) && argument)
 		return 0;
 	switch (key) {
 	case KEY_SESSION_DIR:
@@ -72,6 +71,10 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 	case ARGP_KEY_END:
 		if (reading->braces % 4)
 			cli_check(error_new("a brace is missing; " BRACES_USAGE));
+		vec_each (word, &reading->own)
+			selection_drop_tag(&reading->selection, *word);
+		vec_each (word, &reading->own)
+			cli_check(selection_add(&reading->selection, *word));
 		times->last_us += reading->ends_by_time_of_day && times->last_us < times->first_us
 					  ? DAY_US
 					  : 0;
@@ -89,7 +92,10 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 					       "all, debug, bfd, level1, sfile, stats, xml");
 		return 0;
 	case ARGP_KEY_ARG:
-		cli_check(selection_add(&reading->selection, argument));
+		if (reading->braces % 2)
+			strings_add(&reading->own, "%s", argument);
+		else
+			cli_check(selection_add(&reading->selection, argument));
 		return 0;
 	default:
 		return ARGP_ERR_UNKNOWN;
@@ -108,6 +114,7 @@ void reading_init(struct reading *reading)
 void reading_deinit(struct reading *reading)
 {
 	free(reading->archived);
+	strings_free(&reading->own);
 	labels_deinit(&reading->labels);
 	reader_deinit(&reading->reader);
 	selection_deinit(&reading->selection);
@@ -166,6 +173,14 @@ struct error *reading_open(struct reading *reading)
 
 struct error *reading_explain_empty(const struct query *query)
 {
+	const char *ranks = profile_fact(query->profile, FACT_RANKS),
+		   *host = profile_fact(query->profile, FACT_HOST);
+	if (query->selection->ranks.count || query->selection->hosts.count)
+		return ranks ? error_new(
+				       "no sample files found: no sample matches the profile specification; the job had %s ranks, from 0, on hosts such as %s",
+				       ranks, host ? host : "none")
+			     : error_new(
+				       "no sample files found: rank: and host: are for a session of 'mpirun operf COMMAND'");
 	if (query_counter(query, COUNTER_SAMPLES))
 		return error_new(
 			"no sample files found: no sample matches the profile specification; 'opreport --summary' shows what the session holds");

@@ -9,6 +9,7 @@ struct reading {
 	// In "COMMON { A } { B }", it is of COMMON and one of the two.
 	enum { TAKES_NO_BRACES, TAKES_FIRST, TAKES_SECOND } side;
 	unsigned braces;       // how many there were
+	string_vec own;	       // the words in its braces
 	char *archived;	       // the session directory in an archive
 	const char *directory; // NULL to look in the usual places
 	struct original_paths paths;
@@ -21,6 +22,12 @@ struct reading {
 // The options for sessions, times and binaries, and the specification. Its input is a
 // reading.
 extern const struct argp reading_argp;
+
+// While parsing: whether this is within the braces of the other profile.
+static inline bool reading_is_of_other_side(const struct reading *reading)
+{
+	return reading->braces % 2 && (reading->braces == 1) != (reading->side == TAKES_FIRST);
+}
 
 void reading_init(struct reading *reading);
 void reading_deinit(struct reading *reading);

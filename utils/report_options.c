@@ -120,6 +120,8 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 {
 	struct report_options *options = state->input;
 	struct selection *selection = &options->reading.selection;
+	if ((key == 'i' || key == 'e' || key == 'x') && reading_is_of_other_side(&options->reading))
+		return 0;
 	switch (key) {
 	case ARGP_KEY_INIT:
 		state->child_inputs[0] = &options->reading;
@@ -253,7 +255,7 @@ static struct error *check_difference(const struct report_options *options)
 				: view_catalog[options->kind].compare && !options->view.details;
 	if (!compares)
 		return error_new(
-			"a difference is shown by -l, --tree, --format=folded or --format=html; choose one");
+			"a difference is shown by -l, --tree, --format=folded or --format=html; choose one, and select with event: or object: what it is of");
 	if (options->axis && options->kind == VIEW_SYMBOLS)
 		return error_new(
 			"-l compares no columns of --separate; select one, as in { tid:1 } { tid:2 }");
@@ -280,6 +282,10 @@ static struct error *settle_options(struct report_options *options)
 		TRY(settle_export(options));
 	if (options->reading.braces)
 		TRY(check_difference(options));
+	if (options->axis && !options->exporter && view_catalog[options->kind].query.totals_only)
+		return error_new(
+			"%s keeps nothing apart; select with tid:, cpu: or rank: instead of --separate",
+			view_catalog[options->kind].option);
 	bool by_address = false;
 	for (size_t i = 0; i < view->order.count; i++)
 		by_address |= view->order.keys[i] == SORT_VMA;

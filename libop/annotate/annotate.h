@@ -14,7 +14,8 @@ struct annotation {
 	bool colour;
 	bool charges_calls; // the query has been through annotate_charge_calls
 	// Of source alone.
-	const char *directory;			   // gets a file for each source, unless NULL
+	uint32_t context;      // lines around those with costs, plus 1; 0 for all
+	const char *directory; // gets a file for each source, unless NULL
 	string_vec included_files, excluded_files; // globs
 	// Of assembly.
 	enum syntax syntax;
@@ -22,10 +23,13 @@ struct annotation {
 };
 
 /*
- * Moves the costs of libraries and the kernel to the innermost frame of the application, in stacks
- * that reach one. It takes a query whose applications are apart, and merges them.
+ * Moves the costs of libraries, system headers and the kernel to the application's own innermost
+ * frame, in stacks that reach one. It takes a query whose applications are apart, and merges them.
  */
 void annotate_charge_calls(struct query *query);
+
+// A frame's innermost location outside system headers, or 0.
+uint32_t annotate_own_location(const struct profile *profile, uint32_t frame);
 
 // Both add a warning for what they cannot show or vouch for, and fail if there is nothing to show.
 struct error *annotate_source(const struct annotation *annotation, const struct query *query,

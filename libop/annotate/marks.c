@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include "libop/annotate/marks.h"
 
+#include "libop/annotate/annotate.h"
+
 static char *tidy_path(const char *path)
 {
 	autofree char *copy = xstrdup(path);
@@ -55,8 +57,9 @@ static void add_to_file(struct marks *marks, const struct row *row, enum mark_ki
 static void add_row(struct marks *marks, const struct row *row)
 {
 	const struct profile *profile = marks->query->profile;
-	const struct location *at =
-		profile_location(profile, profile_frame_location(profile, row->key.frame));
+	uint32_t own = marks->skips_system ? annotate_own_location(profile, row->key.frame) : 0;
+	const struct location *at = profile_location(
+		profile, own ? own : profile_frame_location(profile, row->key.frame));
 	uint32_t path = at->file ? at->file : profile_function(profile, at->function)->file;
 	if (path) {
 		add_to_file(marks, row, MARK_LINE, path, at->file ? at->line : 0, 0);
@@ -110,10 +113,10 @@ static int compare_files(const void *left, const void *right, void *query)
 	return order ? order : strcmp(a->path, b->path);
 }
 
-void marks_init(struct marks *marks, const struct query *query)
+void marks_init(struct marks *marks, const struct query *query, bool skips_system)
 {
 	size_t columns = query->columns.count;
-	*marks = (struct marks){.query = query};
+	*marks = (struct marks){.query = query, .skips_system = skips_system};
 	intern_init(&marks->table, sizeof(struct mark) + columns * sizeof(struct amount),
 		    sizeof(struct mark_key));
 	strtab_init(&marks->paths);

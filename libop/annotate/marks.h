@@ -33,6 +33,7 @@ struct marked_file {
 
 struct marks {
 	const struct query *query;
+	bool skips_system; // what is inlined from system headers counts for the line that calls it
 	struct intern table;
 	struct strtab paths;
 	struct map file_of_string;
@@ -40,5 +41,5 @@ struct marks {
 	struct group unplaced;	       // by image: what has no source file
 };
 
-void marks_init(struct marks *marks, const struct query *query);
+void marks_init(struct marks *marks, const struct query *query, bool skips_system);
 void marks_deinit(struct marks *marks);

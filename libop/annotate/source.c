@@ -66,8 +66,17 @@ static void write_lines(const struct page *page, const struct marked_file *file,
 	struct pending pending = {file->marks.at, file->marks.at + file->marks.count};
 	while (pending.at < pending.end && !(*pending.at)->key.line)
 		pending.at++;
-	for (size_t i = 0; i < source->lines.count; i++)
-		write_line(page, &pending, i + 1, source->lines.at[i]);
+	uint32_t reach = page->annotation->context, marked = 0, written = 0;
+	for (uint32_t line = 1; line <= source->lines.count; line++) {
+		uint32_t next = pending.at < pending.end ? (*pending.at)->key.line : UINT32_MAX;
+		marked = next == line ? line : marked;
+		if (reach && next - line >= reach && (!marked || line - marked >= reach))
+			continue;
+		if (written + 1 != line)
+			page_line(page, TINT_COMMENT, "/* line %u */", line);
+		write_line(page, &pending, line, source->lines.at[line - 1]);
+		written = line;
+	}
 	while (pending.at < pending.end) {
 		uint32_t line = (*pending.at)->key.line;
 		autofree char *text = format_text("<line %u is past the end of the file>", line);
@@ -182,7 +191,7 @@ struct error *annotate_source(const struct annotation *annotation, const struct 
 	cleanup(sources_deinit) struct sources sources;
 	cleanup(mirror_close) struct mirror mirror = {0};
 	page_init(&page, annotation, query, warnings);
-	marks_init(&marks, query);
+	marks_init(&marks, query, annotation->charges_calls);
 	sources_init(&sources, query->profile, annotation->view.paths);
 	warn_unplaced(&page, &marks);
 	if (!marks.files.count)

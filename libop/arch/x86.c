@@ -97,7 +97,8 @@ bool arch_is_coroutine_base(const uint8_t code[4])
 {
 	bool start_context = memcmp(code + 1, "\x48\x89\xdc", 3) == 0; // glibc: mov %rbx,%rsp
 	bool goexit = memcmp(code, "\x90\xe8", 2) == 0;		       // Go: nop; call goexit1
-	return start_context || goexit;
+	bool exit_32 = memcmp(code + 1, "\x8d\x24\x9c", 3) == 0; // glibc: lea (%esp,%ebx,4),%esp
+	return start_context || goexit || exit_32;
 }
 
 size_t arch_frame_setup_length(const struct arch *arch, const uint8_t *code, size_t size)

@@ -199,10 +199,12 @@ void modules_sweep(struct modules *modules, uint64_t now_ns)
 	}
 }
 
+// `text` is where a module or the core begins, if kallsyms names it; else 0.
 static void map_kernel_code(const struct modules *modules, address_space *kernel,
-			    struct image *image, char *label, struct mapping where)
+			    struct image *image, char *label, struct mapping where, uint64_t text)
 {
 	where.module = module_create(image, label, modules->search);
+	where.module->slide = label ? text : text ? text - UINT64_C(0xffffffff81000000) : 0;
 	space_map(kernel, where);
 	module_unref(where.module);
 }
@@ -231,7 +233,8 @@ static struct error *map_vmlinux(const struct modules *modules, const char *path
 	}
 	map_kernel_code(
 		modules, kernel, image, NULL,
-		(struct mapping){.start = text, .end = text + end - linked, .bias = text - linked});
+		(struct mapping){.start = text, .end = text + end - linked, .bias = text - linked},
+		0);
 	return NULL;
 }
 
@@ -259,7 +262,7 @@ void modules_map_recorded_kernel(const struct modules *modules, const struct rec
 		image->problem = xstrdup(
 			core ? "the recorded kernel is not the one running, or its symbols are hidden"
 			     : "a recording's kernel modules are not looked for");
-	map_kernel_code(modules, kernel, image, NULL, where);
+	map_kernel_code(modules, kernel, image, NULL, where, text);
 }
 
 struct error *modules_map_kernel(const struct modules *modules, const char *vmlinux,
@@ -273,12 +276,13 @@ struct error *modules_map_kernel(const struct modules *modules, const char *vmli
 		image->problem = xstrdup(
 			"kernel addresses are hidden from this user by kernel.kptr_restrict");
 	map_kernel_code(modules, kernel, image, NULL,
-			(struct mapping){.start = UINT64_C(1) << 63, .end = UINT64_MAX});
+			(struct mapping){.start = UINT64_C(1) << 63, .end = UINT64_MAX}, text);
 	autovec kernel_modules loaded = {0};
 	kernel_modules_read("/proc", &loaded);
 	vec_each (module, &loaded)
 		map_kernel_code(modules, kernel, image_ref(image), xstrdup(module->name),
 				(struct mapping){.start = module->start,
-						 .end = module->start + module->size});
+						 .end = module->start + module->size},
+				module->start);
 	return vmlinux ? map_vmlinux(modules, vmlinux, text, kernel) : NULL;
 }

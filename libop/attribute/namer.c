@@ -83,17 +83,19 @@ static uint32_t add_file(struct profile *names, const struct image *image,
 	return id;
 }
 
-static uint32_t add_locations(struct profile *names, const struct image *image, uint32_t image_id,
-			      const struct resolved *resolved, enum frame_kind kind)
+static uint32_t add_locations(struct profile *names, const struct unnamed_frame *of,
+			      const struct resolved *resolved)
 {
+	const struct image *image = of->image;
 	static const struct source_frame unknown;
 	uint32_t caller = 0;
 	for (size_t i = MAX(resolved->frames.count, 1); i--;) {
 		const struct source_frame *frame =
 			resolved->frames.count ? &resolved->frames.at[i] : &unknown;
-		struct function function = {
-			.image = image_id, .line = frame->declared.line, .inlined = caller != 0};
-		function.start = caller ? 0 : resolved->start;
+		struct function function = {.image = of->image_id,
+					    .line = frame->declared.line,
+					    .inlined = caller != 0};
+		function.start = caller ? 0 : resolved->start - of->slide;
 		function.size = resolved->size;
 		function.name = strtab_add(&names->strings, !caller	      ? resolved->name
 							    : frame->function ? frame->function
@@ -103,7 +105,7 @@ static uint32_t add_locations(struct profile *names, const struct image *image, 
 					    .function =
 						    profile_add(names, TABLE_FUNCTION, &function),
 					    .line = frame->at.line};
-		if (kind == FRAME_VARIABLE || kind == FRAME_FUNCTION)
+		if (of->kind == FRAME_VARIABLE || of->kind == FRAME_FUNCTION)
 			return profile_add(names, TABLE_LOCATION,
 					   &(struct location){.function = location.function});
 		location.file = resolved->field ? strtab_add(&names->strings, resolved->field)
@@ -132,15 +134,13 @@ static void name_frames(struct namer *namer, const struct unnamed_frame *frames,
 		const struct resolved *resolved =
 			(is_data ? resolver_lookup_data : resolver_lookup)(resolver,
 									   frame->address);
-		uint32_t location = resolved->name
-					    ? add_locations(&namer->names, image, frame->image_id,
-							    resolved, frame->kind)
-					    : frame->location;
+		uint32_t location = resolved->name ? add_locations(&namer->names, frame, resolved)
+						   : frame->location;
 		if (location != frame->location)
 			vec_push(&found, {frame->frame, location});
 		if (image->kind == IMAGE_ANONYMOUS && image->jit_pid && !last)
 			vec_push(&namer->awaited, {frame->address, image_ref(image), frame->frame,
-						   frame->image_id, location, frame->kind});
+						   frame->image_id, location, frame->kind, 0});
 	}
 	if (image_changed(image)) {
 		add_note(namer, image,

@@ -14,6 +14,7 @@ struct unnamed_frame {
 	uint32_t frame, image_id;
 	uint32_t location; // that it has been given so far
 	enum frame_kind kind;
+	uint64_t slide; // what the frame's address is less than this one
 };
 
 typedef VEC(struct unnamed_frame) unnamed_frames;

@@ -84,8 +84,7 @@ static void note_coverage(struct objects *objects, const struct memory_map *memo
 	// A forked process joins only once it allocates.
 	if (coverage != HEAP_SEEN && process && memory->sampled &&
 	    (memory->ran_exec || coverage != HEAP_UNSEEN))
-		sink_note(objects->sink,
-			  "The heap of %s is not known by its allocation sites%s: %s.",
+		sink_note(objects->sink, "%s: its heap is not known by its allocation sites%s: %s.",
 			  process->name,
 			  objects->watches && coverage != HEAP_BYPASSED
 				  ? ", nor are its wasted accesses"

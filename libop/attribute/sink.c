@@ -95,12 +95,12 @@ uint32_t sink_marker(struct sink *sink, uint32_t parent, enum image_kind kind, c
 uint32_t sink_frame(struct sink *sink, struct module *module, uint64_t address,
 		    enum frame_kind kind)
 {
-	struct frame frame = {address, sink_image(sink, module), kind};
+	struct frame frame = {address - module->slide, sink_image(sink, module), kind};
 	uint32_t known = profile_count(&sink->profile, TABLE_FRAME);
 	uint32_t id = profile_add(&sink->profile, TABLE_FRAME, &frame);
 	if (id == known)
-		vec_push(&sink->unnamed,
-			 {address, image_ref(module->image), id, frame.image, 0, kind});
+		vec_push(&sink->unnamed, {address, image_ref(module->image), id, frame.image, 0,
+					  kind, module->slide});
 	return id;
 }
 

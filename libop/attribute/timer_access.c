@@ -52,7 +52,7 @@ bool timer_access_of(const address_space *space, const struct record *record,
 	const struct sample *sample = &record->sample;
 	const struct mapping *mapping = space_find(space, sample->ip);
 	struct registers registers;
-	if (!mapping ||
+	if (!mapping || mapping->module->is_agent ||
 	    arch_read_registers(sample->register_abi, record->event->attr.sample_regs_user,
 				sample->registers, &registers) != &arch_64)
 		return false;

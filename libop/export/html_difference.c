@@ -8,12 +8,19 @@ struct function_change {
 	uint32_t open; // how often it is on the path that the walk has reached
 };
 
-static void write_change(struct table *table, const char *name, struct change change)
+// Bit 0 is for the share, and bit 1 for the amount.
+static unsigned noise_bits(struct change change)
+{
+	return change.is_noise | change.is_growth_noise << 1;
+}
+
+static void write_change(struct table *table, const char *name, const struct difference *difference,
+			 const struct amount part[SIDES])
 {
 	table_open_object(table, name);
-	table_real(table, "before", change.before);
-	table_real(table, "after", change.after);
-	table_flag(table, "noise", change.is_noise);
+	table_number(table, "before", part[BEFORE].weight);
+	table_number(table, "after", part[AFTER].weight);
+	table_number(table, "noise", noise_bits(difference_change(difference, part)));
 	table_close(table);
 }
 
@@ -39,8 +46,8 @@ static void write_functions(struct table *table, const struct difference *differ
 			continue;
 		table_open_object(table, NULL);
 		table_number(table, "label", name);
-		write_change(table, "self", difference_change(difference, functions[name].self));
-		write_change(table, "total", difference_change(difference, functions[name].total));
+		write_change(table, "self", difference, functions[name].self);
+		write_change(table, "total", difference, functions[name].total);
 		table_close(table);
 	}
 	table_close(table);
@@ -66,7 +73,7 @@ static void write_nodes(struct table *table, const struct difference *difference
 		copies[id] = kept++;
 		html_column_add(&parents, copies[node->parent]);
 		html_column_add(&labels, node->name);
-		html_column_add(&noise, difference_change(difference, node->total).is_noise);
+		html_column_add(&noise, noise_bits(difference_change(difference, node->total)));
 		for (enum side side = 0; side < SIDES; side++)
 			html_column_add(&weights[side], node->total[side].weight);
 	}

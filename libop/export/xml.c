@@ -2,12 +2,10 @@
 /* OProfile's XML, schema 3.1. */
 #include <inttypes.h>
 
+#include "libop/annotate/binary.h"
 #include "libop/base/text.h"
 #include "libop/export/export.h"
 #include "libop/export/xml_items.h"
-#include "libop/image/elf_symbols.h"
-
-enum { CODE_LIMIT = 1 << 24 };
 
 struct writer {
 	const struct view *view;
@@ -286,25 +284,23 @@ static void write_details(const struct writer *writer)
 static void write_bytes_of(const struct writer *writer, uint32_t image_id)
 {
 	const struct profile *profile = writer->query->profile;
-	struct image *image = original_binary(profile, image_id, writer->view->paths);
-	struct elf_file *file = elf_file_open(image->fd, false);
-	for (size_t id = 0; file && id < writer->functions.count; id++) {
+	cleanup(binary_deinit) struct binary binary;
+	binary_init(&binary, profile, image_id, writer->view->paths, DEMANGLE_NONE);
+	autovec byte_vec code = {0};
+	for (size_t id = 0; !binary.problem && id < writer->functions.count; id++) {
 		const struct function *function =
 			profile_function(profile, writer->functions.at[id]);
-		if (function->image != image_id || !function->size || function->size > CODE_LIMIT)
+		if (function->image != image_id || !function->name)
 			continue;
-		autofree uint8_t *code = xmalloc(function->size);
-		if (!elf_file_read(file, function->start, 0, code, function->size))
-			continue;
+		binary_read(&binary, function->start,
+			    binary_function_size(&binary, function->start), &code);
 		fprintf(writer->out, "<bytes id=\"%zu\">\n", id);
-		for (size_t i = 0; i < function->size; i++) {
-			fputc_unlocked("0123456789ABCDEF"[code[i] >> 4], writer -> out);
-			fputc_unlocked("0123456789ABCDEF"[code[i] & 15], writer -> out);
+		vec_each (byte, &code) {
+			fputc_unlocked("0123456789ABCDEF"[*byte >> 4], writer -> out);
+			fputc_unlocked("0123456789ABCDEF"[*byte & 15], writer -> out);
 		}
 		fputs("</bytes>\n", writer->out);
 	}
-	elf_file_close(file);
-	image_unref(image);
 }
 
 static void write_bytes(const struct writer *writer)

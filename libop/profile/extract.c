@@ -16,6 +16,7 @@ void extract_deinit(struct extract *extract)
 	for (enum table_id table = 0; table < TABLES; table++)
 		vec_free(&extract->ids[table]);
 	vec_free(&extract->entries);
+	strtab_deinit(&extract->left_out);
 	profile_deinit(&extract->profile);
 	error_free(extract->failure);
 }
@@ -90,25 +91,58 @@ void extract_add(void *context, const struct entry *entry)
 		extract->failure = flush(extract);
 }
 
-// A source's fingerprint, or a note about an image, goes with the rows that name the file.
-static bool is_about_another(const struct extract *extract, const struct fact *fact)
+static void leave_out(struct extract *extract, uint32_t string)
 {
+	if (!extract->ids[TABLE_STRING].at[string])
+		strtab_add(&extract->left_out, profile_string(extract->from, string));
+}
+
+static void list_left_out(struct extract *extract)
+{
+	const struct profile *from = extract->from;
+	strtab_init(&extract->left_out);
+	for (uint32_t id = 1; id < profile_count(from, TABLE_IMAGE); id++)
+		leave_out(extract, profile_image(from, id)->path);
+	for (uint32_t id = 1; id < profile_count(from, TABLE_TASK); id++) {
+		leave_out(extract, profile_task(from, id)->process_name);
+		leave_out(extract, profile_task(from, id)->host);
+	}
+}
+
+// A note that is about something begins with its name.
+static bool begins_with_one(const struct strtab *names, const char *text)
+{
+	autofree char *start = xstrdup(text);
+	for (size_t end = strlen(start); end; end--) {
+		if (start[end] && start[end] != ' ' && start[end] != ':')
+			continue;
+		start[end] = 0;
+		if (strtab_find(names, start))
+			return true;
+	}
+	return false;
+}
+
+void extract_add_fact(struct extract *extract, uint32_t id)
+{
+	const struct fact *fact = intern_row(&extract->from->tables[TABLE_FACT], id);
 	const char *key = profile_string(extract->from, fact->key),
 		   *value = profile_string(extract->from, fact->value);
-	const struct strtab *kept = &extract->profile.strings;
-	if (equal(key, FACT_SOURCE))
-		return !strtab_find(kept, value + MIN(strcspn(value, " >") + 1, strlen(value)));
-	autofree char *path = xstrndup(value, strcspn(value, ":"));
-	return equal(key, FACT_NOTE) && strtab_find(&extract->from->strings, path) &&
-	       !strtab_find(kept, path);
+	if (!extract->left_out.storage)
+		list_left_out(extract);
+	bool is_about_another =
+		equal(key, FACT_SOURCE)
+			? !strtab_find(&extract->profile.strings,
+				       value + MIN(strcspn(value, " >") + 1, strlen(value)))
+		: equal(key, FACT_NOTE) ? begins_with_one(&extract->left_out, value)
+					: (equal(key, FACT_COMMAND) || equal(key, FACT_HOST)) &&
+						  strtab_find(&extract->left_out, lbasename(value));
+	if (!is_about_another)
+		copy_id(extract, TABLE_FACT, id);
 }
 
 struct error *extract_finish(struct extract *extract)
 {
-	const struct profile *from = extract->from;
-	for (uint32_t id = 1; id < profile_count(from, TABLE_FACT); id++)
-		if (!is_about_another(extract, intern_row(&from->tables[TABLE_FACT], id)))
-			copy_id(extract, TABLE_FACT, id);
 	if (extract->failure || !extract->part)
 		return take(extract->failure);
 	TRY(flush(extract));

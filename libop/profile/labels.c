@@ -50,6 +50,12 @@ char *label_across_builds(const char *label)
 {
 	static const char *const clones[] = {".llvm.", ".lto_priv.", ".constprop.", ".isra.",
 					     ".part.", ".cold.",     ".__uniq."};
+	static const char thread[] = "[thread ";
+	if (starts_with(label, thread))
+		return concat(thread,
+			      label + strlen(thread) +
+				      strspn(label + strlen(thread), "0123456789 "),
+			      NULL);
 	char *name = xstrdup(label);
 	for (size_t i = 0; strchr(name, '.') && i < ARRAY_SIZE(clones); i++) {
 		for (char *at = name; (at = strstr(at, clones[i]));) {
@@ -60,6 +66,13 @@ char *label_across_builds(const char *label)
 		}
 	}
 	return name;
+}
+
+bool is_system_source(const char *path)
+{
+	return starts_with(path, "/usr/include/") || starts_with(path, "/usr/lib/") ||
+	       starts_with(path, "/rustc/") || starts_with(path, "/rust/deps/") ||
+	       starts_with(path, "/usr/src/rustc-") || strstr(path, "/include/c++/");
 }
 
 const char *label_path(const struct labels *labels, uint32_t path)

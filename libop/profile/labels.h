@@ -21,8 +21,10 @@ void labels_deinit(struct labels *labels);
 const char *label_symbol(struct labels *labels, uint32_t function);
 // For a context: without parameters. Code without a name goes by "[image]".
 const char *label_plain(struct labels *labels, uint32_t function);
-// A label without the numbers that compilers give a function's clones, which vary between builds.
+// A label without the numbers that vary from run to run: of compilers' clones, and of threads.
 char *label_across_builds(const char *label);
+// Whether a source file is of the C, C++ or Rust standard library, or another installed header.
+bool is_system_source(const char *path);
 // The last part of a path, unless long file names were asked for.
 const char *label_path(const struct labels *labels, uint32_t path);
 const char *label_image(const struct labels *labels, uint32_t image);

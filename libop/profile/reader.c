@@ -39,6 +39,7 @@ void reader_deinit(struct reader *reader)
 	vec_free(&reader->parts);
 	strings_free(&reader->damage);
 	map_free(&reader->builds);
+	free(reader->unfinished);
 	ZSTD_freeDCtx(reader->zstd);
 	profile_deinit(&reader->profile);
 }
@@ -50,6 +51,12 @@ static void note_damage(struct reader *reader, const struct reader_part *part, u
 		format_text("%s is damaged at byte %" PRIu64 "; %s.", part->path, offset, loss);
 	if (!strings_contain(&reader->damage, text))
 		vec_push(&reader->damage, take(text));
+}
+
+static void note_unfinished(struct reader *reader, const char *path)
+{
+	if (!reader->unfinished)
+		reader->unfinished = xstrdup(lbasename(path));
 }
 
 static bool decode_chunk(struct reader *reader, struct reader_part *part,
@@ -100,7 +107,8 @@ static void load_part(struct reader *reader, struct reader_part *part)
 				note_damage(reader, part, chunk.offset, "some names are missing");
 		}
 	}
-	reader->unfinished |= !growing;
+	if (!growing)
+		note_unfinished(reader, part->path);
 }
 
 struct error *reader_add_part(struct reader *reader, const char *path)
@@ -114,7 +122,8 @@ struct error *reader_add_part(struct reader *reader, const char *path)
 		return errno == ENOENT ? NULL : error_os(errno, "open %s", path);
 	// A writer may have been killed before it wrote anything.
 	if (lseek(fd, 0, SEEK_END) == 0) {
-		reader->unfinished |= !part_has_writer(fd);
+		if (!part_has_writer(fd))
+			note_unfinished(reader, path);
 		return NULL;
 	}
 	TRY(part_check_header(fd, path));
@@ -165,7 +174,8 @@ void reader_list_losses(const struct reader *reader, string_vec *notes)
 	if (reader->unfinished)
 		strings_add(
 			notes,
-			"The session ends abruptly: its writer was killed, or a file is cut short. Its last samples and names are missing.");
+			"The session ends abruptly, first in %s: its writer was killed, or the file is cut short. Its last samples and names are missing.",
+			reader->unfinished);
 }
 
 static void keep_times(entry_vec *entries, struct time_range times)

@@ -14,7 +14,7 @@ struct reader {
 	struct time_range times; // entries at other times are left out
 	VEC(struct reader_part *) parts;
 	string_vec damage; // what could not be read, as sentences
-	bool unfinished;   // some part has no end, and no writer
+	char *unfinished;  // the first part that has no end, and no writer; or NULL
 	bool is_private;   // some part is for its owner alone
 	struct map builds; // of the ranks' parts: see struct translation
 	ZSTD_DCtx *zstd;

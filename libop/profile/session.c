@@ -2,6 +2,7 @@
 #include "libop/profile/session.h"
 
 #include <errno.h>
+#include <glob.h>
 #include <inttypes.h>
 #include <sys/file.h>
 #include <sys/stat.h>
@@ -13,6 +14,7 @@
 
 #define PENDING ".new"
 #define LOCK ".lock"
+#define REGISTER ".job-"
 #define TURNING ".turning" // is there while one rank begins the session for all
 #define PATIENCE_NS (60 * NS_PER_S)
 
@@ -121,6 +123,7 @@ struct error *session_open(const char *directory, enum session_mode mode,
 		.samples = -1,
 		.directory = -1,
 		.lock = -1,
+		.signature = -1,
 		.ownership = ownership,
 		.job = mode == SESSION_DAEMON ? (struct job){0} : job_of_process(),
 	};
@@ -142,6 +145,9 @@ void session_close(struct session *session)
 	if (session->pending && session->lock >= 0)
 		directory_remove(session->samples, PENDING);
 	drop_lock(session);
+	if (session->signature >= 0)
+		file_write_at(session->signature, "\n", 1, 0);
+	close_indirect(&session->signature);
 	close_indirect(&session->directory);
 	close_indirect(&session->samples);
 	close_indirect(&session->top);
@@ -150,14 +156,31 @@ void session_close(struct session *session)
 	free(session);
 }
 
+// A session that some rank may still be writing is saved under a name, and not deleted.
+static bool clear_previous(const struct session *session)
+{
+	autofree char *pattern =
+		format_text("/proc/self/fd/%d/previous/" REGISTER "*/*", session->samples);
+	cleanup(globfree) glob_t signatures = {0};
+	glob(pattern, GLOB_NOSORT, NULL, &signatures);
+	for (size_t i = 0; i < signatures.gl_pathc; i++) {
+		struct stat status;
+		if (lstat(signatures.gl_pathv[i], &status) < 0 || status.st_size)
+			continue;
+		autofree char *name =
+			format_text("job-%" PRIu64, clock_ns(CLOCK_REALTIME) / NS_PER_US);
+		return renameat(session->samples, "previous", session->samples, name) == 0;
+	}
+	return directory_remove(session->samples, "previous");
+}
+
 static struct error *rotate(struct session *session)
 {
 	int samples = session->samples;
 	// From here on the new session is kept, whatever becomes of its name.
 	session->pending = false;
 	if (faccessat(samples, "current", F_OK, AT_SYMLINK_NOFOLLOW) == 0 &&
-	    (!directory_remove(samples, "previous") ||
-	     renameat(samples, "current", samples, "previous") < 0))
+	    (!clear_previous(session) || renameat(samples, "current", samples, "previous") < 0))
 		return error_append(error_os(errno, "replace %s/previous", session->samples_path),
 				    "; the new profile is in " PENDING " beside it");
 	if (renameat(samples, PENDING, samples, "current") < 0)
@@ -168,7 +191,7 @@ static struct error *rotate(struct session *session)
 // A job's session has a directory named after the job, in which each rank signs once.
 static char *register_name(const struct job *job)
 {
-	return format_text(".job-%" PRIx64, job->token);
+	return format_text(REGISTER "%" PRIx64, job->token);
 }
 
 // Fails for a session of another job, or of an earlier one that had the same token.
@@ -183,6 +206,7 @@ static bool join(struct session *session, const char *name)
 		return false;
 	close_indirect(&session->directory);
 	session->directory = take_fd(&directory);
+	session->signature = take_fd(&signature);
 	session->pending = false;
 	return true;
 }
@@ -199,10 +223,10 @@ static struct error *begin_for_job(struct session *session)
 	return NULL;
 }
 
-// Another job may have begun since this one did.
+// Another job, or this one's next command, may have begun meanwhile.
 static bool join_either(struct session *session)
 {
-	return join(session, "current") || join(session, "previous");
+	return join(session, "previous") || join(session, "current");
 }
 
 // Hosts share no locks, but on any file system one mkdir alone succeeds.

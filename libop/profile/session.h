@@ -16,6 +16,7 @@ struct session {
 	char *samples_path, *path;   // DIR/samples, and the session that is being written
 	int top, samples, directory; // DIR, DIR/samples, and the session
 	int lock;
+	int signature; // a rank's file in the session, which is empty until the rank is done
 	struct ownership ownership;
 	struct job job; // whose ranks all write in the session
 	bool pending;	// it is not `current` yet

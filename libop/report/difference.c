@@ -21,7 +21,24 @@ struct change change_between(const struct amount part[SIDES], const struct amoun
 	change.is_noise =
 		!exact && fabs(change.after - change.before) / 100 - spread / 2 <=
 				  CRITICAL_Z * sqrt(fmax(pooled * (1 - pooled), 0) * spread);
+	double old = (double)part[BEFORE].weight, new = (double)part[AFTER].weight;
+	change.growth =
+		100 * (new - old) / (double)MAX(MAX(whole[BEFORE].weight, whole[AFTER].weight), 1);
+	// The test of two Poisson counts, each in units of its own mean period.
+	double periods =
+		(double)whole[BEFORE].weight / before + (double)whole[AFTER].weight / after;
+	change.is_growth_noise = !exact && fabs(new - old) - periods / 2 <=
+						   CRITICAL_Z * sqrt((old + new) / 2 * periods);
 	return change;
+}
+
+void describe_ratio(char text[16], const struct amount part[SIDES])
+{
+	double ratio = percent_of(part[AFTER].weight, part[BEFORE].weight) / 100;
+	if (ratio)
+		snprintf(text, 16, ratio >= 0.1 && ratio < 1000 ? "%.2fx" : "%.2gx", ratio);
+	else
+		strcpy(text, part[AFTER].weight ? "new" : part[BEFORE].weight ? "gone" : "");
 }
 
 bool queries_are_exact(const struct query *before, const struct query *after)
@@ -37,8 +54,11 @@ void difference_table(struct table *table, const char *prefix, const struct amou
 		autofree char *own = concat(prefix, side == BEFORE ? "before_" : "after_", NULL);
 		table_amount(table, own, "", part[side], whole[side].weight);
 	}
-	autofree char *name = concat(prefix, "within_noise", NULL);
-	table_flag(table, name, change_between(part, whole, exact).is_noise);
+	autofree char *share = concat(prefix, "share_within_noise", NULL),
+		      *amount = concat(prefix, "amount_within_noise", NULL);
+	struct change change = change_between(part, whole, exact);
+	table_flag(table, share, change.is_noise);
+	table_flag(table, amount, change.is_growth_noise);
 }
 
 // The one process that a tree has, or 0.

@@ -12,15 +12,19 @@ enum side { BEFORE, AFTER, SIDES };
 struct change {
 	double before, after; // shares of their profiles, in percent
 	bool is_noise;	      // two samplings of one run would often differ by as much
+	double growth;	      // of the amount itself, in percent of the larger whole
+	bool is_growth_noise;
 };
 
 // How a part's share of the whole has changed. Counts that are exact have no noise.
 struct change change_between(const struct amount part[SIDES], const struct amount whole[SIDES],
 			     bool exact);
+// "0.42x", "new" or "gone".
+void describe_ratio(char text[16], const struct amount part[SIDES]);
 // Whether both counted, and neither sampled.
 bool queries_are_exact(const struct query *before, const struct query *after);
 
-// The samples, weight and percent of each side, and within_noise, as fields with a prefix.
+// The samples, weight and percent of each side, and what is within noise, as fields with a prefix.
 void difference_table(struct table *table, const char *prefix, const struct amount part[SIDES],
 		      const struct amount whole[SIDES], bool exact);
 

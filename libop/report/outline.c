@@ -7,7 +7,7 @@ struct line {
 	const struct outline_item *item;
 	uint32_t children; // that are shown
 	uint32_t elided;   // frames that this line stands for, if it is no node
-	bool has_sibling_below, only_child;
+	bool has_sibling_below, only_child, enters_image;
 };
 
 typedef VEC(struct line) lines;
@@ -29,14 +29,20 @@ static void list_items(const struct outline *outline, struct pruning pruning, li
 		vec_push(&path, shown->count);
 		vec_push(shown, {.item = item});
 	}
-	for (size_t i = 1; i < shown->count; i++)
+	for (size_t i = 1; i < shown->count; i++) {
+		const struct outline_item *item = shown->at[i].item;
 		shown->at[i].only_child = shown->at[i - 1].children == 1;
+		// The way from a program's start to main is the same everywhere.
+		shown->at[i].enters_image =
+			item->depth > 3 && item->image != shown->at[i - 1].item->image;
+	}
 }
 
 static bool only_passes_on(const struct line *line, double percent)
 {
 	return line->only_child && line->children == 1 && line->item->own_percent < percent / 2 &&
-	       !equal(line->item->name, "main") && !equal(line->item->name, INCOMPLETE_LABEL);
+	       !line->enters_image && !equal(line->item->name, "main") &&
+	       !equal(line->item->name, INCOMPLETE_LABEL);
 }
 
 static void elide_runs(double percent, lines *shown)

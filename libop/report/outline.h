@@ -11,6 +11,7 @@ struct outline_item {
 	double percent;	    // what it is pruned by; no less than any child's
 	double own_percent; // unless this is small too, it is no mere link in a chain
 	const char *name;
+	uint32_t image; // a call into another one is worth a line
 };
 
 struct outline {
@@ -37,5 +38,11 @@ static inline double outline_least_percent(const struct view *view)
 
 // Frees the items, and says how it pruned them.
 struct pruning outline_write(const struct view *view, struct outline *outline);
+// The image of a node's function.
+static inline uint32_t outline_image(const struct tree *tree, uint32_t id)
+{
+	return profile_function(tree->query->profile, tree_function(tree, id))->image;
+}
+
 // " (inlined)" and the like, for a node of a tree.
 char *outline_marks(const struct view *view, const struct tree *tree, uint32_t id);

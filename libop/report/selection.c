@@ -104,13 +104,30 @@ static void add_path(string_vec *list, const char *path)
 		strings_add(list, "%s/%s", real_directory, lbasename(path));
 }
 
+static const struct tag *tag_of(const char *word)
+{
+	for (size_t i = 1; i < ARRAY_SIZE(tags); i++)
+		if (strncasecmp(word, tags[i].name, strlen(tags[i].name)) == 0)
+			return &tags[i];
+	return tags;
+}
+
+void selection_drop_tag(struct selection *selection, const char *word)
+{
+	strings_free(tag_list(selection, tag_of(word)));
+}
+
+bool selection_allows_rank(const struct selection *selection, const char *fact)
+{
+	char *host;
+	return numbers_allow(&selection->ranks, strtoull(fact, &host, 10)) &&
+	       hosts_allow(&selection->hosts, host + (*host != 0));
+}
+
 struct error *selection_add(struct selection *selection, const char *word)
 {
 	strings_add(&selection->words, "%s", word);
-	const struct tag *tag = tags;
-	for (size_t i = 1; i < ARRAY_SIZE(tags); i++)
-		if (strncasecmp(word, tags[i].name, strlen(tags[i].name)) == 0)
-			tag = &tags[i];
+	const struct tag *tag = tag_of(word);
 	string_vec *list = tag_list(selection, tag);
 	const char *text = word + strlen(tag->name);
 	autostrings string_vec values = {0};
@@ -157,6 +174,13 @@ struct error *selection_read_session(const char *directory, const char *name, st
 	if (!error || error->errnum != ENOENT)
 		return error;
 	error_free(error);
+	autostrings string_vec others = {0};
+	file_list(&others, "%s/samples", directory);
+	vec_each (other, &others)
+		if (!ends_with(*other, ".log") && !equal(*other, name))
+			return error_new(
+				"no sample files found: there is no session %s; name one that is there, such as session:%s",
+				path, *other);
 	return error_new(
 		"no sample files found: there is no session %s; record one with 'operf COMMAND', or name its place with --session-dir",
 		path);

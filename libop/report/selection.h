@@ -25,6 +25,10 @@ void selection_init(struct selection *selection);
 void selection_deinit(struct selection *selection);
 // Adds one word of a specification, such as "tid:12,13" or a path.
 struct error *selection_add(struct selection *selection, const char *word);
+// Forgets all that was added with that word's tag.
+void selection_drop_tag(struct selection *selection, const char *word);
+// Whether a FACT_RANK is of a rank and host that it allows.
+bool selection_allows_rank(const struct selection *selection, const char *fact);
 void selection_list_sessions(const struct selection *selection, string_vec *names);
 struct error *selection_read_session(const char *directory, const char *name,
 				     struct reader *reader);

@@ -100,13 +100,16 @@ void view_write_header(const struct view *view, const struct query *query)
 	}
 }
 
-void view_write_total(const struct view *view, const struct series *series)
+void view_write_total(const struct view *view, const struct query *query, size_t position)
 {
+	const struct series *series = query_shown(query, position);
 	view_put(view, series->name);
 	if (series->metric.flags & METRIC_BYTES)
 		fprintf(view->out, ": %" PRIu64 " bytes", series->total.weight);
 	else
-		fprintf(view->out, ": %" PRIu64 " samples", series->total.samples);
+		fprintf(view->out, ": %" PRIu64 "%s", series->total.samples,
+			profile_fact(query->profile, FACT_EXACT) ? ", counted exactly"
+								 : " samples");
 	if (series->metric.flags & METRIC_NANOSECONDS)
 		fprintf(view->out, ", %.2f s", (double)series->total.weight / 1e9);
 	fputs(series->metric.flags & METRIC_USER_ONLY ? ", user mode only\n" : "\n", view->out);

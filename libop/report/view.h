@@ -52,6 +52,8 @@ void view_schedule(const struct view *view, const struct query *query);
 void view_redundancy(const struct view *view, const struct query *query);
 void view_reuse(const struct view *view, const struct query *query);
 void view_imbalance(const struct view *view, const struct query *query);
+// How many ranks, threads or the like that compares.
+size_t imbalance_groups(const struct query *query);
 void view_ibs(const struct view *view, const struct query *query);
 
 // These compare the query with view->baseline, which shows the same events.
@@ -66,7 +68,7 @@ void view_notes(const struct query *query, string_vec *notes);
 // The CPU and the events, as OProfile begins its reports.
 void view_write_header(const struct view *view, const struct query *query);
 // An event and how much there was of it, on a line.
-void view_write_total(const struct view *view, const struct series *series);
+void view_write_total(const struct view *view, const struct query *query, size_t position);
 // Whether memory accesses are from the timer or an exact run, and so have no level or latency.
 bool view_lacks_levels(const struct query *query);
 // "timer", "exact" or "hardware".

@@ -65,19 +65,17 @@ static void measure(struct imbalance *imbalance, const struct tree *tree)
 }
 
 // A rank that took no sample at all counts too.
-static size_t count_groups(const struct query *query, const struct spread *whole)
+size_t imbalance_groups(const struct query *query)
 {
-	const struct selection *selection = query->selection;
-	size_t count = 0;
+	size_t ranks = 0, sampled = 0;
 	const char *rank;
 	for (uint32_t position = 0;
 	     query->options.axis == AXIS_RANK &&
-	     (rank = profile_next_fact(query->profile, FACT_RANK, &position));) {
-		char *host;
-		count += numbers_allow(&selection->ranks, strtoull(rank, &host, 10)) &&
-			 hosts_allow(&selection->hosts, host + (*host != 0));
-	}
-	return MAX(count, whole->groups);
+	     (rank = profile_next_fact(query->profile, FACT_RANK, &position));)
+		ranks += selection_allows_rank(query->selection, rank);
+	vec_each (column, &query->columns)
+		sampled += column->of.series == 0;
+	return MAX(ranks, sampled);
 }
 
 struct figures {
@@ -97,7 +95,7 @@ static void write_spread(const struct view *view, const struct imbalance *imbala
 	struct figures figures = figures_of(imbalance, spread);
 	bool is_time = query_shown(imbalance->query, 0)->metric.flags & METRIC_NANOSECONDS;
 	if (is_time)
-		fprintf(view->out, "%10.3f %10.3f %10.3f", figures.least / 1e9, figures.mean / 1e9,
+		fprintf(view->out, "%10.4f %10.4f %10.4f", figures.least / 1e9, figures.mean / 1e9,
 			figures.most / 1e9);
 	else
 		fprintf(view->out, "%10.4g %10.4g %10.4g", figures.least, figures.mean,
@@ -119,7 +117,7 @@ static void write_text(const struct view *view, const struct imbalance *imbalanc
 {
 	const struct query *query = imbalance->query;
 	if (!view->no_header) {
-		view_write_total(view, query_shown(query, 0));
+		view_write_total(view, query, 0);
 		view_write_notes(view);
 		fprintf(view->out,
 			"\n%s %s of %zu, by how far the most is above the mean:\n%10s %10s %10s %8s  %-12s function\n",
@@ -179,12 +177,13 @@ void view_imbalance(const struct view *view, const struct query *query)
 	cleanup(tree_deinit) struct tree tree;
 	tree_build(&tree, query, (struct tree_options){.by_group = true});
 	measure(&imbalance, &tree);
-	imbalance.groups = count_groups(query, &functions->total);
+	imbalance.groups = MAX(imbalance_groups(query), 1);
 	autovec ranking rows = {0};
 	for (uint32_t function = 1; function < count; function++) {
 		const struct spread *spread =
 			view->inclusive ? &functions[function].total : &functions[function].self;
-		if (spread->sum && percent_of(spread->sum, functions->total.sum) >= view->threshold)
+		if (spread->sum &&
+		    percent_of(spread->most, functions->total.most) >= view->threshold)
 			vec_push(&rows, {~(spread->most - spread->sum / imbalance.groups), function,
 					 spread});
 	}

@@ -116,7 +116,8 @@ static void write_text(const struct view *view, const struct query *query, const
 		autofree char *text = format_moment(query->times.first_us);
 		fprintf(out, "Time:       %.2f s from %s\n", duration_s(query), text);
 	}
-	fprintf(out, "Samples:    %" PRIu64 "\n", query_counter(query, COUNTER_SAMPLES));
+	fprintf(out, "Samples:    %" PRIu64 "%s\n", query_counter(query, COUNTER_SAMPLES),
+		query->selection->words.count ? " recorded, selected or not" : "");
 	fprintf(out, "Lost:       %" PRIu64 "\n", query_counter(query, COUNTER_LOST));
 	fprintf(out, "Throttled:  %" PRIu64 " times\n", query_counter(query, COUNTER_THROTTLED));
 	if (query_counter(query, COUNTER_INVALID))

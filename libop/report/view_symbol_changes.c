@@ -46,7 +46,9 @@ static char *name_of(const struct query *query, struct row_key key, bool alone)
 		label_across_builds(profile_function(query->profile, key.function)->name
 					    ? label_symbol(query->labels, key.function)
 					    : "");
-	return concat(application, "/", image, "/", symbol, NULL);
+	autofree char *outer = label_across_builds(application),
+		      *inner = label_across_builds(image);
+	return concat(outer, "/", inner, "/", symbol, NULL);
 }
 
 static void add_side(struct pairing *pairing, enum side side, bool alone)
@@ -142,15 +144,25 @@ static void write_text(const struct view *view, const struct pairing *pairing,
 	gone.show_image = layout.show_image |= gone.show_image;
 	gone.show_application = layout.show_application |= gone.show_application;
 	gone.wide_addresses = layout.wide_addresses |= gone.wide_addresses;
+	for (enum side side = 0; side < SIDES && !view->no_header; side++) {
+		fputs(side == BEFORE ? "before: " : "after:  ", stderr);
+		view_write_total(&(struct view){.out = stderr}, pairing->queries[side], 0);
+	}
 	layout_write_titles(&layout);
 	autofree struct amount *running = xcalloc(pairing->columns, sizeof(*running));
 	autofree struct change *changes = xcalloc(pairing->columns, sizeof(*changes));
 	vec_each (symbol, symbols) {
-		bool is_noise = true;
+		bool is_noise = true, is_growth_noise = true;
 		for (size_t i = 0; i < pairing->columns; i++) {
 			changes[i] = change_of(pairing, *symbol, i);
 			is_noise &= changes[i].is_noise;
+			is_growth_noise &= changes[i].is_growth_noise;
 		}
+		char ratio[16];
+		describe_ratio(ratio, sides_of(pairing, *symbol, 0).part);
+		autofree char *mark =
+			is_growth_noise ? xstrdup(" (within noise)")
+					: format_text(" (share within noise; amount %s)", ratio);
 		const struct symbol_layout *own = symbol->side == AFTER ? &layout : &gone;
 		layout_write_line(
 			own, (struct layout_line){.key = symbol->row->key,
@@ -158,7 +170,7 @@ static void write_text(const struct view *view, const struct pairing *pairing,
 						  .whole = own->totals,
 						  .running = symbol->side == AFTER ? running : NULL,
 						  .changes = changes,
-						  .suffix = is_noise ? " (within noise)" : NULL});
+						  .suffix = is_noise ? mark : NULL});
 	}
 }
 

@@ -30,7 +30,7 @@ static void write_heading(const struct view *view, const struct tree *tree)
 {
 	const struct query *query = tree->query;
 	for (size_t i = 0; i < query->shown.count; i++)
-		view_write_total(view, query_shown(query, i));
+		view_write_total(view, query, i);
 	view_write_notes(view);
 	fputc('\n', view->out);
 	for (size_t i = 0; query->shown.count > 1 && i < query->shown.count; i++) {
@@ -58,7 +58,7 @@ static void write_text(const struct view *view, const struct tree *tree)
 			vec_push(&outline.items, {*id, tree_node(tree, *id)->depth, percent,
 						  percent_of(tree_self(tree, *id)->weight,
 							     tree_node(tree, 0)->amounts->weight),
-						  tree_label(tree, *id)});
+						  tree_label(tree, *id), outline_image(tree, *id)});
 	}
 	if (!view->no_header)
 		write_heading(view, tree);

@@ -28,7 +28,7 @@ static const struct amount *amounts_of(const struct comparison *comparison, uint
 static double size_of(const struct comparison *comparison, const struct amount part[SIDES])
 {
 	struct change change = difference_change(&comparison->difference, part);
-	return fabs(change.after - change.before);
+	return fmax(fabs(change.growth), fabs(change.after - change.before));
 }
 
 static void write_figures(const struct view *view, const void *tree, uint32_t id)
@@ -38,14 +38,9 @@ static void write_figures(const struct view *view, const void *tree, uint32_t id
 	struct change change = difference_change(&comparison->difference, part);
 	fprintf(view->out, "%6.1f%%%6.1f%% %+6.1f%c", change.before, change.after,
 		change.after - change.before, change.is_noise ? '~' : ' ');
-	if (part[BEFORE].weight && part[AFTER].weight)
-		fprintf(view->out, "%7.2fx  ",
-			(double)part[AFTER].weight / (double)part[BEFORE].weight);
-	else
-		fprintf(view->out, "%8s  ",
-			part[AFTER].weight    ? "new"
-			: part[BEFORE].weight ? "gone"
-					      : "");
+	char ratio[16];
+	describe_ratio(ratio, part);
+	fprintf(view->out, "%8s%c ", ratio, change.is_growth_noise ? '~' : ' ');
 }
 
 static char *marks(const struct view *view, const void *tree, uint32_t id)
@@ -60,7 +55,7 @@ static void write_heading(const struct view *view, const struct comparison *comp
 {
 	for (enum side side = 0; side < SIDES; side++) {
 		fputs(side == BEFORE ? "before: " : "after:  ", view->out);
-		view_write_total(view, query_shown(comparison->trees[side].query, 0));
+		view_write_total(view, comparison->trees[side].query, 0);
 	}
 	view_write_notes(view);
 	fprintf(view->out, "\n before  after change   amount  function, and below it %s\n",
@@ -94,7 +89,10 @@ static void write_text(const struct view *view, const struct comparison *compari
 						  node->total[AFTER].weight
 				  ? 100
 				  : fmax(largest[*id], 1e-300),
-			  size_of(comparison, node->self), difference_label(difference, *id)});
+			  size_of(comparison, node->self), difference_label(difference, *id),
+			  node->source[AFTER]
+				  ? outline_image(&comparison->trees[AFTER], node->source[AFTER])
+				  : 0});
 	}
 	if (!view->no_header)
 		write_heading(view, comparison);
@@ -102,10 +100,11 @@ static void write_text(const struct view *view, const struct comparison *compari
 	if (view->no_header)
 		return;
 	fprintf(view->out,
-		"\nThe change is of the share, in points%s.\nThe amount is what it cost after, over what it cost before.\n",
-		difference->exact ? "" : "; ~ marks one within sampling noise");
+		"\nThe change is of the share, in points. The amount is the cost after, over the cost before.\n%s",
+		difference->exact ? "" : "~ marks what is within sampling noise.\n");
 	if (pruning.lines < difference->order.count && pruning.percent)
-		fprintf(view->out, "Changes below %g points are hidden; -t POINTS shows more.\n",
+		fprintf(view->out,
+			"Changes below %g%% of the whole are hidden; -t PERCENT shows more.\n",
 			pruning.percent);
 }
 

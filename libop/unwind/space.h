@@ -15,6 +15,7 @@ struct module {
 	uint32_t mappings;     // from mappings alone
 	uint64_t used_ns;      // for the cache that holds it
 	uint32_t id, id_epoch; // for the profile that is being written
+	uint64_t slide; // of the kernel's code in this boot; sessions hold addresses without it
 	bool is_agent;
 	struct map decoded; // what is known of its instructions; each value is one allocation
 };

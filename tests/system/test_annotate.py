@@ -348,3 +348,14 @@ def test_exact_counts(lab):
     listing = annotate(lab, "-a", "-x", "event:instructions")
     assert sum(n for n, _, _ in instructions(listing)) == sum(totals(listing)) > 10**5
     assert len({line.index(":") for line in listing.splitlines() if INSTRUCTION.match(line)}) == 1
+
+
+def test_own_lines_are_charged_for_the_standard_library(lab):
+    lines = ["#include <algorithm>", "#include <vector>", *["// far away"] * 9, "int main() {"]
+    lines += ["std::vector<unsigned> v(400000);", "for (auto &x : v) x = rand();"]
+    lines += ["std::sort(v.begin(), v.end());", "return v[0] > v[1]; }"]
+    (lab.path / "sorts.cc").write_text("\n".join(lines))
+    lab.run("operf", "-F", 4000, lab.build(lab.path / "sorts.cc", compiler="g++"))
+    text = lab.run("opannotate", "-s", "--charge-calls", "-C", 1, "-t", 20).stdout
+    assert float(re.search(r"\d+ +([\d.]+) :std::sort", text)[1]) > 50
+    assert "/include/" not in text and text.count("far away") <= 1 and "/* line 1" in text

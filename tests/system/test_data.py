@@ -160,7 +160,7 @@ def test_contended_lines_are_found_and_named(lab):
 def test_static_program_gets_all_but_its_heap(lab):
     record(lab, "arrays", "-static")
     assert_near(shares(lab, "-i", "gather"), unknown=80, table=20)
-    assert "The heap of data is not known" in lab.report("--data")
+    assert "data: its heap is not known" in lab.report("--data")
 
 
 @by_timer

@@ -50,10 +50,11 @@ class TestTwoBuilds:
         rows = {row["symbol"]: row for row in rows if view == "--tree" or len(row["context"]) == 1}
         assert rows["improved"]["before_percent"] == pytest.approx(37.5, abs=5)
         assert rows["improved"]["after_percent"] == pytest.approx(12.5, abs=5)
-        assert not rows["improved"]["within_noise"] and rows["steady"]["within_noise"]
+        for kind in "share_within_noise", "amount_within_noise":
+            assert not rows["improved"][kind] and rows["steady"][kind]
         text = lab.report(view, "-t", 0, *BOTH)
         assert re.search(r" -2\d\.\d +0\.[234]\dx .*improved$", text, re.M)
-        assert re.search(r"~ +[01]\.\d\dx .*steady$", text, re.M)
+        assert re.search(r"~ +[01]\.\d\dx~ .*steady$", text, re.M)
         assert re.search(r" new .*added$", text, re.M) and re.search(r"gone .*dropped$", text, re.M)
 
     def test_folded_stacks_have_both_weights(self, lab):
@@ -64,11 +65,16 @@ class TestTwoBuilds:
 
     def test_a_profile_does_not_differ_from_itself(self, lab):
         rows = lab.json("-l", "{", "session:current", "}", "{}")["rows"]
-        assert all(r["within_noise"] and r["before_weight"] == r["after_weight"] for r in rows)
+        assert all(
+            r["share_within_noise"] and r["before_weight"] == r["after_weight"] for r in rows
+        )
 
     def test_options_may_stand_in_braces(self, lab):
         shutil.copytree(lab.path / "oprofile_data/samples/previous", lab.path / "x/samples/current")
         assert lab.json("-l", "{", "--session-dir=x", "}", "{}") == lab.json("-l", *BOTH)
+        rows = by_symbol(lab.json("-l", *"{ -i added } { -i steady }".split()))
+        assert rows["added"]["after_weight"] == rows["steady"]["before_weight"] == 0
+        assert lab.json("-l", "session:current", *BOTH) == lab.json("-l", *BOTH)
 
     @pytest.mark.parametrize(
         "words, message",
@@ -86,6 +92,22 @@ class TestTwoBuilds:
     )
     def test_mistakes(self, lab, words, message):
         assert message in lab.fails("opreport", *words.split())
+
+
+def test_a_speed_up_that_moves_no_share_is_no_noise(lab):
+    for ms in 160, 40:
+        lab.run(*RECORD, lab.build("shares"), ms)
+    assert re.search(r"spin \(share within noise; amount 0\.[23]\dx\)", lab.report("-l", *BOTH))
+    assert re.search(r"~ +0\.[23]\dx .*\ba$", lab.report("--tree", *BOTH), re.M)
+
+
+def test_waits_are_what_is_compared(lab):
+    lab.become_ordinary_user()
+    for seconds in 0.2, 0.02:
+        lab.run("operf", "--off-cpu", "sleep", seconds)
+    report = lab.json("--tree", *BOTH)
+    assert report["event"] == "off-cpu"
+    assert report["rows"][0]["before_weight"] > 0 < report["rows"][0]["after_weight"]
 
 
 def test_different_events_are_not_compared(lab):
@@ -129,6 +151,8 @@ class TestArchive:
         assert not list((lab.path / "copies").rglob("*.c"))
 
     def test_nothing_is_kept_of_what_is_not_selected(self, lab):
+        lab.run("oparchive", "-o", "some", "--with-source")
+        assert list((lab.path / "some").rglob("secret"))
         lab.run("oparchive", "-o", "some", "--with-source", "process:wanted")
         assert lab.stacks("archive:some") == lab.stacks("process:wanted")
         assert [path.name for path in (lab.path / "some").rglob("[sv]*.c")].count("shares.c") == 1
@@ -151,6 +175,14 @@ class TestArchive:
         assert "oparchive -o" in lab.fails("opreport", "archive:nowhere")
         lab.run("operf", "-d", "root/var/lib/oprofile", "true")
         assert "no archive's" in lab.fails("oparchive", "-o", "root")
+
+
+def test_notes_about_other_programs_stay_behind(lab):
+    lab.build("shares", "-static", name="secret")
+    lab.run("operf", "--memory", "sh", "-c", f"'{lab.build('shares')}' 20; ./secret 20")
+    assert "secret" in lab.report("--summary")
+    lab.run("oparchive", "-o", "a", "process:shares")
+    assert "secret" not in lab.report("--summary", "archive:a")
 
 
 def test_a_changed_binary_is_not_archived(lab):

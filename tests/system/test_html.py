@@ -289,6 +289,11 @@ def test_difference_marks_what_is_within_noise(lab, page):
     page.choose("widths", "Before")
     page.find("#graph").send_keys(Keys.DOWN * 3)
     assert page.texts("#flame-detail *") == ["50.0% → 20.0%", "a", "−30.00"]
+    import_accesses(lab, counts(100, 298, 102))
+    page.open(lab, "{", "session:previous", "}", "{", "}")
+    assert page.rows()[0]["Self change"] == "−29.70"
+    page.choose("compare", "Shares")
+    assert all(row["Self change"].endswith("(noise)") for row in page.rows()[:3])
 
 
 def test_a_wait_is_spread_over_the_time_that_it_took(lab, page):

@@ -1,11 +1,13 @@
 """Parallel jobs: every rank writes its part of one session."""
 
 import os
+import re
 import shutil
 import socket
+import subprocess
 
 import pytest
-from lab import need, needs_root, needs_tracer
+from lab import need, needs_root, needs_tracer, wait_until
 
 RECORD = ["operf", "-e", "cpu-clock:u", "-F", 2000]
 
@@ -64,6 +66,11 @@ class TestOpenMpi:
         rows = {row["symbol"]: row for row in lab.json("--imbalance=total", "rank:1-3")["rows"]}
         assert rows["main"]["min"] == lab.stacks("rank:1").weight(";main")
 
+    def test_an_archive_of_some_ranks_knows_no_others(self, lab):
+        lab.run("oparchive", "-o", "a", "rank:1,3")
+        there, here = lab.json("--imbalance", "archive:a"), lab.json("--imbalance", "rank:1,3")
+        assert (there["groups"], there["min"]) == (2, here["min"]) and "Only 2" in there["notes"][0]
+
     def test_a_command_that_cannot_start_costs_no_session(self, lab):
         assert mpirun(lab, 2, "operf", "./absent", status=None).returncode
         assert ranks_of(lab, "current") == [0, 1, 2, 3] and ranks_of(lab, "previous") == [0, 1]
@@ -94,7 +101,29 @@ def test_a_launcher_that_does_not_tell_jobs_apart(lab):
 def test_a_batch_script_is_no_rank(lab):
     lab.run("env", "SLURM_PROCID=0", "SLURM_NTASKS=4", *RECORD, lab.build("shares"), 20)
     assert "mpirun operf" in lab.fails("opreport", "--imbalance")
-    assert lab.json("--imbalance", "--separate=thread")["groups"] == 1
+    assert "nothing to compare" in lab.fails("opreport", "--imbalance", "--separate=thread")
+
+
+def test_a_running_job_is_never_deleted(lab):
+    command = "sh", "-c", "echo; read line; exec ./ranks"
+    lab.build("ranks")
+    rank = lab.start(*as_srun(0, 2), *RECORD, *command, stdin=subprocess.PIPE)
+    rank.stdout.readline()
+    wait_until((lab.path / "oprofile_data/samples/current").exists)
+    for _ in range(2):
+        wait_until(lambda: lab.run(*RECORD, "true", status=None).returncode == 0)
+    rank.communicate("\n")
+    (kept,) = (lab.path / "oprofile_data/samples").glob("job-*")
+    assert lab.stacks(f"session:{kept.name}").weight(";work")
+
+
+def test_a_rank_that_is_a_whole_command_late(lab):
+    for rank, program in (0, "true"), (0, "echo"), (1, "true"), (1, "echo"):
+        lab.run(*as_srun(rank, 2), *RECORD, program)
+    for session, program in ("previous", "true"), ("current", "echo"):
+        assert re.findall(r"Command: +(\w+)", lab.report("--summary", f"session:{session}")) == [
+            program
+        ]
 
 
 def test_a_rank_without_samples_is_the_least(lab):

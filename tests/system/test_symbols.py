@@ -8,6 +8,7 @@ import shutil
 import struct
 import subprocess
 import threading
+from pathlib import Path
 
 import pytest
 from lab import PROGRAMS, assert_shares, need, needs_kernel, needs_root, wait_until
@@ -321,3 +322,17 @@ def test_kernel_names_are_the_same_from_the_cache(lab):
 @needs_root
 def test_another_kernel_is_refused(lab):
     assert "not the running kernel" in lab.fails("operf", "-k", lab.build("shares"), "true")
+
+
+@needs_kernel
+def test_kernel_addresses_are_the_same_in_every_boot(lab):
+    lab.run("operf", "-F", 4000, "dd", "if=/dev/zero", "of=/dev/null", "bs=64", "count=200000")
+    lines = (line.split() for line in Path("/proc/kallsyms").read_text().splitlines())
+    running = {words[2]: int(words[0], 16) for words in lines}
+    if not running["_text"]:
+        pytest.skip("kernel addresses are hidden")
+    rows = [row for row in lab.json("-c")["rows"] if row["callee_symbol"] == "vfs_read"]
+    starts = re.findall(r"^(\w{16}) .* vfs_read$", lab.report("-c", "-w"), re.M)
+    assert (
+        rows and int(starts[0], 16) == running["vfs_read"] - running["_text"] + 0xFFFFFFFF81000000
+    )

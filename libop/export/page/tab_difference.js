@@ -14,7 +14,7 @@ function changeCell(change) {
 }
 
 /**
- * A change is at full strength where a share has doubled or halved.
+ * A change is at full strength where a cost has doubled or halved.
  * @param {Change} change
  */
 function changeColour({before, after, noise}) {
@@ -24,15 +24,18 @@ function changeColour({before, after, noise}) {
 	return tint(after > before ? HUES.more : HUES.less, 0.3 + 0.7 * size);
 }
 
-/** @param {DifferenceBlock} block @param {boolean[] | null} matches @param {GridOrder} order */
-function changeGrid({names, functions}, matches, order) {
+/**
+ * @param {DifferenceBlock} block @param {(weights: Weights) => Change} scale
+ * @param {boolean[] | null} matches @param {GridOrder} order
+ */
+function changeGrid({names, functions}, scale, matches, order) {
 	/** @type {Column<DifferenceBlock["functions"][0]>[]} */
 	const columns = [];
 	for (const [title, part] of /** @type {const} */ ([["Self", "self"], ["Total", "total"]]))
-		columns.push(numberColumn(`${title} before`, row => row[part].before, formatPercent),
-			numberColumn(`${title} after`, row => row[part].after, formatPercent),
-			{title: `${title} change`, value: row => Math.abs(row[part].after - row[part].before),
-				cell: row => changeCell(row[part])});
+		columns.push(numberColumn(`${title} before`, row => scale(row[part]).before, formatPercent),
+			numberColumn(`${title} after`, row => scale(row[part]).after, formatPercent),
+			{title: `${title} change`, value: row => Math.abs(scale(row[part]).after - scale(row[part]).before),
+				cell: row => changeCell(scale(row[part]))});
 	columns.push({title: "Function", text: true, value: row => names[row.label],
 		cell: row => make("code", {}, names[row.label])});
 	return grid(columns, functions.filter(row => !matches || matches[row.label]), order);
@@ -58,13 +61,15 @@ async function differenceTab(report) {
 		{title: "After", weights: after},
 		{title: "Before", weights: before},
 	];
-	let width = 0;
-	/** @param {Branch} branch */
-	const changeOf = ({nodes: [node]}) => ({
-		before: percentOf(before[node], before[0]),
-		after: percentOf(after[node], after[0]),
-		noise: node > 0 && noise[node] > 0,
+	let width = 0, byShare = 0;
+	/** @param {Weights} weights @returns {Change} */
+	const scale = weights => ({
+		before: percentOf(weights.before, before[0]),
+		after: percentOf(weights.after, byShare ? after[0] : before[0]),
+		noise: (weights.noise & (byShare ? 1 : 2)) > 0,
 	});
+	/** @param {Branch} branch */
+	const changeOf = ({nodes: [node]}) => scale({before: before[node], after: after[node], noise: noise[node]});
 	/** @param {Branch} branch */
 	const name = branch => branch.parent ? block.names[branch.label] : "all";
 	/** @param {Branch} branch */
@@ -77,14 +82,15 @@ async function differenceTab(report) {
 		const flame = new Flame(tree.topDown(weights), zoom, {name, describe, colour: branch =>
 			matches ? tint(HUES.match, +matches[branch.label]) : changeColour(changeOf(branch))});
 		const key = matches ? matchNote(percentOf(tree.matchedTotal(weights, matches), weights[0]), "the width")
-			: legend([[tint(HUES.more, 1), "larger share"], [tint(HUES.less, 1), "smaller share"],
+			: legend([[tint(HUES.more, 1), "more"], [tint(HUES.less, 1), "less"],
 				[tint(0, 0), block.exact ? "unchanged" : "within sampling noise"]]);
 		return [make("div", {class: "tiles"},
 			sideTile("Before", block.before, block.exact), sideTile("After", block.after, block.exact)),
-		aside("Changes are in percentage points of each profile's own total. The other tabs show the profile after."),
+		aside(`Percentages are of ${byShare ? "each profile's own total" : "the total before"}. The other tabs show the profile after.`),
 		make("div", {class: "tools"},
+			menu("Compare", ["Amounts", "Shares"], byShare, i => report.redraw(() => byShare = i)),
 			menu("Widths", widths.map(({title}) => title), width, i => report.redraw(() => width = i)), key),
-		flame.element, prunedNote(block.pruned_below_percent, "are not drawn"), changeGrid(block, matches, order)];
+		flame.element, prunedNote(block.pruned_below_percent, "are not drawn"), changeGrid(block, scale, matches, order)];
 	};
 	return {id: "difference", title: "Difference", searches: true, render};
 }

@@ -50,6 +50,7 @@ interface ProfileBlock extends Record<ProfileColumn, Packed> {
 }
 
 interface Change { before: number; after: number; noise: boolean }
+interface Weights { before: number; after: number; noise: number }
 interface Side { command: string | null; event: string; unit: Unit; samples: number; weight: number }
 type DifferenceColumn = `node_${"parent" | "label" | "noise" | "before" | "after"}`;
 
@@ -59,7 +60,7 @@ interface DifferenceBlock extends Record<DifferenceColumn, Packed> {
 	exact: boolean;
 	names: string[];
 	pruned_below_percent: string | null;
-	functions: { label: number; self: Change; total: Change }[];
+	functions: { label: number; self: Weights; total: Weights }[];
 }
 
 interface SummaryEvent {
