@@ -282,7 +282,8 @@ static struct error *settle_options(struct report_options *options)
 		TRY(settle_export(options));
 	if (options->reading.braces)
 		TRY(check_difference(options));
-	if (options->axis && !options->exporter && view_catalog[options->kind].query.totals_only)
+	if (options->axis && !options->exporter && options->kind != VIEW_REUSE &&
+	    view_catalog[options->kind].query.totals_only)
 		return error_new(
 			"%s keeps nothing apart; select with tid:, cpu: or rank: instead of --separate",
 			view_catalog[options->kind].option);

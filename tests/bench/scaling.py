@@ -37,9 +37,9 @@ def with_dwarf(megabytes: int) -> Path:
 def workloads() -> Iterator[tuple[str, Command]]:
     yield "20 ms", [program("shares"), 20]
     for count in 200, 2000:
-        yield f"{count} threads", [program("crowd"), "threads", count, 2]
+        yield f"{count} threads", [program("swarm"), "threads", count, 2]
     for count in 1000, 10000:
-        yield f"{count} processes", [program("crowd"), "processes", count, 1]
+        yield f"{count} processes", [program("swarm"), "processes", count, 1]
     for megabytes in 50, 500:
         yield f"{megabytes} MB of DWARF", [with_dwarf(megabytes), 500]
 

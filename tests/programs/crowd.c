@@ -1,48 +1,45 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-// crowd threads|processes COUNT MS: that many, each busy for that long.
+// crowd IDLE: that many idle threads, one that spins, and one that keeps starting brief ones.
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "spin.h"
 
-static double ms;
-static pthread_barrier_t all_alive;
-
-KEEP static void *work(void *unused)
+static void *idle(void *unused)
 {
-	pthread_barrier_wait(&all_alive);
-	SPIN(ms);
+	pause();
+	return unused;
+}
+
+KEEP static void *brief(void *unused)
+{
+	SPIN(20);
+	return unused;
+}
+
+KEEP static void *steady(void *unused)
+{
+	SPIN(60000);
 	return unused;
 }
 
 int main(int argc, char **argv)
 {
-	if (argc != 4)
-		return 2;
-	long count = strtol(argv[2], NULL, 10);
-	ms = strtod(argv[3], NULL);
-	if (strcmp(argv[1], "processes") == 0) {
-		for (long i = 0; i < count; i++) {
-			if (vfork() == 0) { // NOLINT
-				execl(argv[0], argv[0], "threads", "1", argv[3], NULL);
-				_exit(1);
-			}
-			if (i)
-				wait(NULL);
-		}
-		return wait(NULL) < 0;
+	pthread_t thread;
+	pthread_attr_t small;
+	pthread_attr_init(&small);
+	pthread_attr_setstacksize(&small, 1 << 16);
+	for (long i = argc > 1 ? strtol(argv[1], NULL, 10) : 0; i > 0; i--)
+		if (pthread_create(&thread, &small, idle, NULL))
+			return 1;
+	pthread_create(&thread, NULL, steady, NULL);
+	puts("ready");
+	fflush(stdout);
+	for (int i = 0; i < 3000; i++) {
+		pthread_create(&thread, NULL, brief, NULL);
+		pthread_join(thread, NULL);
 	}
-	pthread_t *threads = calloc(count, sizeof(*threads));
-	pthread_barrier_init(&all_alive, NULL, count);
-	for (long i = 1; i < count; i++)
-		if (pthread_create(&threads[i], NULL, work, NULL))
-			exit(1);
-	work(NULL);
-	for (long i = 1; i < count; i++)
-		pthread_join(threads[i], NULL);
-	free(threads);
 	return 0;
 }
