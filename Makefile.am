@@ -96,7 +96,7 @@ dist_manual_DATA = $(wildcard $(srcdir)/doc/*.md) doc/report.png
 examplesdir = $(manualdir)/examples
 dist_examples_DATA = doc/examples/lines.c doc/examples/lookup.c
 EXTRA_DIST = debian tests/fetch-readers utils/completion.bash daemon/agent daemon/tracer libop/trace/oplens.map \
-	libop/trace/oplens.pc.in bootstrap daemon/oprofiled.service.in doc/man tests/bench tests/programs tests/system tests/tools
+	libop/trace/oplens.pc.in bootstrap daemon/oprofiled.service.in doc/man tests/bench tests/programs tests/sessions tests/system tests/tools
 CLEANFILES = $(man1_MANS) $(nodist_agent_DATA) $(nodist_unit_DATA) $(nodist_manual_DATA) \
 	oplens-tracer oplens.pc liboplens.so.0
 
@@ -118,10 +118,10 @@ tests_unit_run_LDADD = $(LDADD) $(UNIT_LIBS)
 
 # `make check TESTS_MATCHING=words` runs some.
 check-local: $(check_PROGRAMS)
-	$(pytest) -k '$(TESTS_MATCHING)' $(srcdir)/tests/system
+	$(pytest) -n auto --maxprocesses 4 --dist loadscope -k '$(TESTS_MATCHING)' $(srcdir)/tests/system
 else
 check-local:
-	@echo 'The tests need pkg-config, Check, libunwind and pytest; install them and configure again.'
+	@echo 'The tests need pkg-config, Check, libunwind, pytest and its xdist; install them and configure again.'
 	@false
 endif
 

@@ -61,7 +61,7 @@ dnl Only `make check` needs these.
 UNIT_LIBS=$($PKG_CONFIG --libs check libunwind 2>/dev/null)
 AC_SUBST([UNIT_LIBS])
 AC_PATH_PROGS_FEATURE_CHECK([PYTHON], [python3],
-  [$ac_path_PYTHON -c 'import pytest' 2>/dev/null &&
+  [$ac_path_PYTHON -c 'import pytest, xdist' 2>/dev/null &&
      ac_cv_path_PYTHON=$ac_path_PYTHON ac_path_PYTHON_found=:],
   [ac_cv_path_PYTHON=python3])
 AC_SUBST([PYTHON], [$ac_cv_path_PYTHON])

@@ -34,7 +34,7 @@ struct collector {
 	struct recorder *recorder;
 	struct feed *feed;
 	order queue;
-	struct map chosen; // for each thread, CPU and event, the one id whose samples count
+	struct map chosen;  // for each thread, CPU and event, the one id whose samples count
 	struct map forks;   // by thread: how many tasks it has started since one first ended
 	struct map anchors; // by thread: 1 more than the descriptor of an event that it alone has
 	bool saw_exit;
