@@ -53,7 +53,7 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 	struct time_range *times = &reading->selection.times;
 	if (key == ARGP_KEY_ARG && take_braces(reading, argument))
 		return 0;
-	if (reading_is_of_other_side(reading) && argument)
+	if (reading_is_of_other_side(reading) && key != ARGP_KEY_END)
 		return 0;
 	switch (key) {
 	case KEY_SESSION_DIR:

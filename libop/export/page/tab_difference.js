@@ -69,7 +69,8 @@ async function differenceTab(report) {
 		noise: (weights.noise & (byShare ? 1 : 2)) > 0,
 	});
 	/** @param {Branch} branch */
-	const changeOf = ({nodes: [node]}) => scale({before: before[node], after: after[node], noise: noise[node]});
+	const changeOf = ({nodes: [node]}) =>
+		scale({before: before[node], after: after[node], noise: noise[node]});
 	/** @param {Branch} branch */
 	const name = branch => branch.parent ? block.names[branch.label] : "all";
 	/** @param {Branch} branch */
@@ -86,7 +87,8 @@ async function differenceTab(report) {
 				[tint(0, 0), block.exact ? "unchanged" : "within sampling noise"]]);
 		return [make("div", {class: "tiles"},
 			sideTile("Before", block.before, block.exact), sideTile("After", block.after, block.exact)),
-		aside(`Percentages are of ${byShare ? "each profile's own total" : "the total before"}. The other tabs show the profile after.`),
+		aside(`Percentages are of ${byShare ? "each profile's own total" : "the total before"}.`
+			+ " The other tabs show the profile after."),
 		make("div", {class: "tools"},
 			menu("Compare", ["Amounts", "Shares"], byShare, i => report.redraw(() => byShare = i)),
 			menu("Widths", widths.map(({title}) => title), width, i => report.redraw(() => width = i)), key),
