@@ -2,6 +2,7 @@
 #include "libop/image/jit_map.h"
 
 #include <ctype.h>
+#include <errno.h>
 #include <sys/stat.h>
 
 #include "libop/base/clock.h"
@@ -10,6 +11,8 @@
 #include "libop/base/text.h"
 
 enum { MAP_LIMIT = 1 << 30, READ_STEP = 16 << 20 };
+
+#define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 void jit_map_init(struct jit_map *map)
 {
@@ -26,9 +29,10 @@ void jit_map_deinit(struct jit_map *map)
 
 static bool parse_hex(char **text, uint64_t *ret)
 {
-	char *start = *text;
+	char *start = *text + strspn(*text, " \t");
+	errno = 0;
 	*ret = strtoull(start, text, 16);
-	return *text > start && isblank((unsigned char)**text);
+	return isxdigit((unsigned char)*start) && !errno && isblank((unsigned char)**text);
 }
 
 #define OR " [or "
@@ -69,9 +73,11 @@ static void drop_replaced(struct jit_map *map)
 void jit_map_parse(struct jit_map *map, char *text)
 {
 	uint32_t rank = 0;
-	for (char *line; (line = strsep(&text, "\n"));) {
+	for (char *line; (line = strsep(&text, "\r\n"));) {
 		uint64_t start, size;
-		if (!parse_hex(&line, &start) || !parse_hex(&line, &size) || !size)
+		line += starts_with(line, BYTE_ORDER_MARK) ? strlen(BYTE_ORDER_MARK) : 0;
+		if (!parse_hex(&line, &start) || !parse_hex(&line, &size) || !size ||
+		    size > UINT64_MAX - start)
 			continue;
 		uint32_t name = strtab_add(&map->names, text_trim(line));
 		if (name)
@@ -98,21 +104,28 @@ void jit_map_refresh(struct jit_map *map, const struct image *image, bool end)
 	if (map->fd < 0)
 		map->fd = open_map(image);
 	struct stat status;
-	if (map->fd < 0 || fstat(map->fd, &status) < 0 || status.st_size > MAP_LIMIT)
+	if (map->fd < 0 || fstat(map->fd, &status) < 0)
 		return;
+	if (status.st_size > MAP_LIMIT) {
+		map->shortfall = "its JIT map is larger than 1 GiB, and is read no further";
+		return;
+	}
 	while (map->consumed < (uint64_t)status.st_size) {
 		size_t left = status.st_size - map->consumed, size = MIN(left, READ_STEP);
 		autofree char *text = xmalloc(size + 1);
 		if (!file_read_at(map->fd, text, size, map->consumed))
 			return;
-		if (!end || size < left) {
-			const char *newline = memrchr(text, '\n', size);
-			if (!newline)
-				return;
+		// A file that was truncated under its writer has a hole.
+		for (size_t i = 0; i < size; i++)
+			text[i] = text[i] ? text[i] : '\n';
+		const char *newline = memrchr(text, '\n', size);
+		if (newline && (!end || size < left))
 			size = newline + 1 - text;
-		}
+		else if (!end && size < READ_STEP)
+			return;
 		text[size] = 0;
-		jit_map_parse(map, text);
+		jit_map_parse(map, map->is_in_line ? strchrnul(text, '\n') : text);
+		map->is_in_line = !newline;
 		map->consumed += size;
 	}
 }

@@ -9,8 +9,10 @@
 struct jit_map {
 	symtab symbols; // sorted, and no two overlap
 	struct strtab names;
-	int fd;		   // kept, since a container's /tmp goes with its last process
-	uint64_t consumed; // bytes of the file
+	int fd;		       // kept, since a container's /tmp goes with its last process
+	uint64_t consumed;     // bytes of the file
+	bool is_in_line;       // one that is too long to be read whole
+	const char *shortfall; // why names are missing, or NULL
 };
 
 void jit_map_init(struct jit_map *map);

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
+#include "libop/base/file.h"
 #include "libop/image/demangle.h"
 #include "libop/image/jit_map.h"
+#include "libop/image/resolver.h"
 #include "tests/unit/suites.h"
 
 START_TEST(names_demangle)
@@ -74,8 +76,62 @@ START_TEST(jit_maps_read_as_they_are_typed)
 	ck_assert_str_eq(name_at(&map.symbols, 0x1000), "");
 }
 
+static void append_to_map(struct jit_map *map, const char *text, size_t size, uint64_t gap)
+{
+	ck_assert(file_write_at(map->fd, text, size, lseek(map->fd, 0, SEEK_END) + gap));
+	jit_map_refresh(map, NULL, false);
+}
+
+#define APPEND(map, text, gap) append_to_map(map, text, sizeof(text) - 1, gap)
+
+START_TEST(a_bad_line_of_a_jit_map_costs_no_other)
+{
+	cleanup(jit_map_deinit) struct jit_map map;
+	jit_map_init(&map);
+	map.fd = file_from_memory(NULL, 0);
+	APPEND(&map,
+	       "\xef\xbb\xbf"
+	       "1000 10 marked\r2000 10 next\n0 -1 negative\n8 fffffffffffffffff huge\n"
+	       "fffffffffffffff0 2000 wraps\n",
+	       0);
+	APPEND(&map, "3000 10 after a hole\n4000 10 ", 100);
+	enum { LONG = 17 << 20 };
+	autofree char *name = memset(xmalloc(LONG), 'f', LONG);
+	append_to_map(&map, name, LONG, 0);
+	APPEND(&map, " 10 is still that name\n5000 10 last\n", 0);
+	ck_assert_str_eq(name_at(&map.symbols, 0x1000), "marked");
+	ck_assert_str_eq(name_at(&map.symbols, 0x2000), "next");
+	ck_assert_str_eq(name_at(&map.symbols, 0x3000), "after a hole");
+	ck_assert(starts_with(name_at(&map.symbols, 0x4000), "ffff"));
+	ck_assert_str_eq(name_at(&map.symbols, 0x5000), "last");
+	ck_assert_uint_eq(map.symbols.count, 5);
+
+	ck_assert_ptr_null(map.shortfall);
+	APPEND(&map, "6000 10 past the limit\n", 1 << 30);
+	ck_assert_uint_eq(map.symbols.count, 5);
+	ck_assert(strstr(map.shortfall, "larger than 1 GiB"));
+}
+
+START_TEST(long_names_are_cut_at_the_limit)
+{
+	autofree char *path = format_text("/tmp/perf-%d.map", getpid());
+	autofclose FILE *file = fopen(path, "we");
+	fprintf(file, "1000 10 %0100000d\n", 0);
+	fflush(file);
+	struct image *image = image_create(IMAGE_ANONYMOUS, "anon");
+	image->jit_pid = getpid();
+	image->owner = geteuid();
+	struct resolver *resolver = resolver_create(image, &(struct debug_search){0}, NULL);
+	resolver_refresh(resolver, true);
+	unlink(path);
+	ck_assert_uint_eq(strlen(resolver_lookup(resolver, 0x1000)->name), 64 << 10);
+	resolver_destroy(resolver);
+	image_unref(image);
+}
+
 Suite *names_suite(void)
 {
 	return SUITE("names", names_demangle, long_names_demangle,
-		     symbols_do_not_reach_past_their_size, jit_maps_read_as_they_are_typed);
+		     symbols_do_not_reach_past_their_size, jit_maps_read_as_they_are_typed,
+		     a_bad_line_of_a_jit_map_costs_no_other, long_names_are_cut_at_the_limit);
 }
