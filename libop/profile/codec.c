@@ -3,7 +3,10 @@
 
 #include "libop/profile/schema.h"
 
-enum { ROWS_IN_SECTION = 1 << 16 };
+enum {
+	ROWS_IN_SECTION = 1 << 16,
+	CHAIN_LIMIT = 1024, // inlined calls at one address, or metrics of one entry
+};
 
 /*
  * A column is stored as planes: the lowest byte of every value, then the next, for as many as any
@@ -170,6 +173,15 @@ static void take_first_path(struct map *builds, struct image_row *image)
 	image->path = map_get(builds, image->build_id);
 }
 
+// Queries walk these chains once for each use.
+static bool is_chain_too_long(const struct intern *rows, const struct column *link, uint32_t id)
+{
+	size_t length = 0;
+	for (; id && length < CHAIN_LIMIT; length++)
+		id = column_get(intern_row(rows, id), link);
+	return length == CHAIN_LIMIT;
+}
+
 static bool add_row(struct profile *profile, enum table_id table, struct translation *translation,
 		    char *row)
 {
@@ -177,7 +189,8 @@ static bool add_row(struct profile *profile, enum table_id table, struct transla
 	uint64_t id = column_get(row, first);
 	// Only a table's first column refers to the same table.
 	if (first->refers_to == table) {
-		if (!translate(&translation->ids[table], &id))
+		if (!translate(&translation->ids[table], &id) ||
+		    (table != TABLE_NODE && is_chain_too_long(&profile->tables[table], first, id)))
 			return false;
 		column_set(row, first, id);
 	}

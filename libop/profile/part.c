@@ -94,8 +94,8 @@ static struct error *append_locked(struct part_writer *part, struct chunk_header
 	return NULL;
 }
 
-static struct error *append(struct part_writer *part, enum chunk_kind kind, struct time_range times,
-			    const byte_vec *contents)
+struct error *part_write_chunk(struct part_writer *part, enum chunk_kind kind,
+			       struct time_range times, const byte_vec *contents)
 {
 	if (contents->count > CHUNK_LIMIT)
 		return error_new("write %s: a chunk would hold more than 1 GiB", part->path);
@@ -112,7 +112,7 @@ struct error *part_write_tables(struct part_writer *part, enum chunk_kind kind,
 	autovec byte_vec contents = {0};
 	struct written after = *written;
 	if (codec_encode_tables(profile, &after, &contents))
-		TRY(append(part, kind, (struct time_range){0}, &contents));
+		TRY(part_write_chunk(part, kind, (struct time_range){0}, &contents));
 	*written = after;
 	return NULL;
 }
@@ -131,7 +131,7 @@ struct error *part_write_entries(struct part_writer *part, entry_vec *entries)
 		}
 		contents.count = 0;
 		codec_encode_entries(entries->at + done, count, &contents);
-		error = append(part, CHUNK_ENTRIES, times, &contents);
+		error = part_write_chunk(part, CHUNK_ENTRIES, times, &contents);
 		if (error)
 			break;
 		part->times.first_us = MIN(part->times.first_us, times.first_us);
@@ -154,7 +154,7 @@ uint64_t part_size(struct part_writer *part)
 
 struct error *part_write_end(struct part_writer *part, enum chunk_kind kind)
 {
-	return append(part, kind, part->times, &(byte_vec){0});
+	return part_write_chunk(part, kind, part->times, &(byte_vec){0});
 }
 
 struct error *part_check_header(int fd, const char *path)
@@ -185,7 +185,8 @@ bool part_read_contents(int fd, uint64_t offset, const struct chunk_header *head
 {
 	autofree char *packed = xmalloc(header->packed_size);
 	if (!file_read_at(fd, packed, header->packed_size, offset + sizeof(*header)) ||
-	    hash_bytes(packed, header->packed_size) != header->packed_checksum)
+	    hash_bytes(packed, header->packed_size) != header->packed_checksum ||
+	    (header->size && ZSTD_getFrameContentSize(packed, header->packed_size) != header->size))
 		return false;
 	vec_reserve(ret, header->size);
 	ret->count = header->size;

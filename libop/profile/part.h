@@ -67,6 +67,8 @@ struct part_writer {
 struct error *part_create(int directory, const char *directory_path, const char *name,
 			  const struct ownership *ownership, int level, struct part_writer **ret);
 void part_destroy(struct part_writer *part);
+struct error *part_write_chunk(struct part_writer *part, enum chunk_kind kind,
+			       struct time_range times, const byte_vec *contents);
 struct error *part_write_tables(struct part_writer *part, enum chunk_kind kind,
 				const struct profile *profile, struct written *written);
 // Removes from `entries` those that were written.

@@ -25,6 +25,8 @@ enum { WINDOW_SIZE = 256 << 10, PIPE_HEADER_SIZE = 16, SECTION_LIMIT = 256 << 20
 
 // Without the ends of rounds, every record has to wait for the end of the file.
 #define QUEUE_LIMIT (UINT64_C(200) * 1000 * 1000)
+// What the records of one round may unpack to. Real ones differ at least in their times.
+enum { ROUND_ALLOWANCE = 256 << 20, ROUND_RATIO_LIMIT = 4096 };
 
 struct section {
 	uint64_t offset, size;
@@ -105,10 +107,11 @@ static struct error *spool(struct perf_data *data)
 {
 	data->spooled = tmpfile();
 	ssize_t got = (ssize_t)data->input.end;
-	for (; data->spooled && got > 0;
-	     got = TEMP_FAILURE_RETRY(read(data->fd, data->input.bytes, WINDOW_SIZE))) {
-		if (!file_write_at(fileno(data->spooled), data->input.bytes, got, data->size))
-			return error_os(errno, "store %s in a temporary file", data->name);
+	for (; got > 0; got = TEMP_FAILURE_RETRY(read(data->fd, data->input.bytes, WINDOW_SIZE))) {
+		if (!data->spooled ||
+		    !file_write_at(fileno(data->spooled), data->input.bytes, got, data->size))
+			return error_append(error_os(errno, "store %s in " P_tmpdir, data->name),
+					    "; import it from a file, which needs no copy");
 		data->size += got;
 	}
 	if (got)
@@ -231,7 +234,9 @@ static struct error *queue_record(struct perf_data *data, const uint8_t *record)
 			"%s has over %" PRIu64
 			" records that all wait to be sorted; sort it first: perf inject -i FILE -o sorted.data",
 			data->name, QUEUE_LIMIT);
-	order_add(&data->queue, &data->pool, &data->block, record, event, SIZE_MAX);
+	data->round_bytes +=
+		sizeof(struct pending) +
+		order_add(&data->queue, &data->pool, &data->block, record, event, SIZE_MAX);
 	data->latest_ns = MAX(data->latest_ns, data->queue.at[data->queue.count - 1].time_ns);
 	return NULL;
 }
@@ -250,8 +255,15 @@ static struct error *unpack(struct perf_data *data, struct cursor payload)
 	for (bool filled = true; in.pos < in.size || filled;) {
 		make_room(window);
 		ZSTD_outBuffer out = {window->bytes, WINDOW_SIZE, window->end};
+		size_t before = in.pos;
 		if (ZSTD_isError(ZSTD_decompressStream(data->zstd, &out, &in)))
 			return damaged(data, "its compressed data cannot be unpacked");
+		data->round_packed_bytes += in.pos - before;
+		if (data->round_bytes >
+		    ROUND_ALLOWANCE + ROUND_RATIO_LIMIT * data->round_packed_bytes)
+			return damaged(
+				data,
+				"a round of its records unpacks to over 256 MiB and over 4096 times its size");
 		window->end = out.pos;
 		filled = out.pos == out.size;
 		TRY(read_window(data, window));
@@ -281,6 +293,7 @@ static struct error *take_own_record(struct perf_data *data, struct window *wind
 	case RECORD_FINISHED_ROUND: // each CPU has by now caught up with the round before this one
 		order_release(&data->queue, data->round_ns, data->deliver, data->context);
 		data->round_ns = data->latest_ns;
+		data->round_bytes = data->round_packed_bytes = 0;
 		break;
 	case RECORD_EVENT_UPDATE:
 		sound = perf_header_update_event(&data->header, body);

@@ -32,6 +32,7 @@ struct perf_data {
 	struct record_block *block;
 	order queue;
 	uint64_t latest_ns, round_ns;
+	uint64_t round_bytes, round_packed_bytes; // queued in this round, and unpacked for that
 	record_fn deliver;
 	void *context;
 };
