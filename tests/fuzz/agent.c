@@ -1,0 +1,75 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/*
+ * Input: turns of a program with the agent. Each is a byte for the slot and its process, the
+ * position in the lane (4 bytes), a size (2 bytes), and that much of daemon/agent/protocol.h.
+ */
+#include "daemon/feed.h"
+#include "tests/fuzz/fuzz.h"
+
+enum { LANES = 4, FIRST_PID = 4242, CODE_START = 0x400000, RETIRES = 0x80 };
+
+// Stacks are unwound through the agent's own file, which is small.
+static void map_code(struct recorder *recorder, const struct feed *feed)
+{
+	static const struct stream_event event;
+	autofree char *path = format_text("/proc/self/fd/%d", feed->agent_fd);
+	recorder->tasks.modules.has_code = true;
+	recorder_take(recorder, &(struct record){.type = PERF_RECORD_MMAP,
+						 .misc = PERF_RECORD_MISC_USER,
+						 .event = &event,
+						 .pid = FIRST_PID,
+						 .tid = FIRST_PID,
+						 .mmap = {.start = CODE_START,
+							  .size = 1 << 16,
+							  .path = path,
+							  .executable = true}});
+}
+
+static void take_turn(struct feed *feed, struct recorder *recorder, struct cursor *input)
+{
+	uint8_t who = cursor_uint(input, 1);
+	uint32_t index = who % LANES, pid = FIRST_PID + who / LANES % 2;
+	struct agent_slot *slot = &feed->header->slots[index];
+	uint8_t *lane = feed_slot(feed, index);
+	slot->head = slot->tail = cursor_u32(input);
+	for (size_t size = cursor_uint(input, 2); size && cursor_left(input); size--)
+		lane[slot->head++ % AGENT_SLOT_SIZE] = cursor_uint(input, 1);
+	slot->pid = pid;
+	slot->state = SLOT_LANE;
+	feed_refresh(feed);
+	// The records of every other turn wait, and are merged with the next.
+	if (index % 2 == 0)
+		feed_advance(feed, recorder, UINT64_MAX);
+	if (who & RETIRES)
+		feed_retire(feed, pid, 0);
+}
+
+void fuzz_agent(struct cursor input)
+{
+	struct session *session = fuzz_open_session();
+	struct debug_search search = {0};
+	struct search_paths paths = {0};
+	struct recorder *recorder;
+	struct feed *feed;
+	REQUIRE(fuzz_accepts(feed_create(false, true, &feed)));
+	REQUIRE(fuzz_accepts(recorder_create(
+		session, &(struct recorder_options){.search = &search, .paths = &paths},
+		&recorder)));
+	recorder_add_event(recorder,
+			   &(struct event_declaration){.name = "synthetic", .has_addresses = true});
+	recorder->objects->retire = feed_retire;
+	recorder->objects->retire_context = feed;
+	feed_start_watching(feed, recorder, &(struct waste_options){.kinds = 7}, 1000, false);
+	map_code(recorder, feed);
+	feed->header->slots[LANES].pid = FIRST_PID;
+	feed->header->slots[LANES].state = SLOT_RULES;
+	feed->header->slots_in_use = LANES + 1;
+
+	while (cursor_left(&input))
+		take_turn(feed, recorder, &input);
+	REQUIRE(fuzz_accepts(recorder_finish(recorder)));
+	fuzz_read_back(session);
+	recorder_destroy(recorder);
+	feed_destroy(feed);
+	session_close(session);
+}
