@@ -64,6 +64,8 @@ START_TEST(moments_are_local_and_past)
 		ck_assert_int_eq((int64_t)time_us / 1000000 - noon, cases[i].seconds);
 	}
 	assert_error(parse_moment("01/02/2003", noon * 1000000, &time_us), "is no time");
+	assert_error(parse_moment("2001-02-29 10:00", noon * 1000000, &time_us), "is no time");
+	assert_ok(parse_moment("2000-02-29 10:00", noon * 1000000, &time_us));
 }
 
 Suite *settings_suite(void)
