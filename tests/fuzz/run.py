@@ -36,7 +36,7 @@ def fuzz(fuzzer, name, seconds):
     log = Path(f"{name}.log")
     with tempfile.TemporaryDirectory() as directory, log.open("wb") as file:
         lab = Lab(Path(directory))
-        command = [fuzzer, f"--target={name}", "-timeout=60", f"-artifact_prefix={name}-"]
+        command = [fuzzer, f"--target={name}", "-timeout=60", f"-artifact_prefix={Path.cwd()}/{name}-"]
         command += prepare(name, lab, seconds)
         environment = {**lab.env, "TMPDIR": directory}
         status = subprocess.run(command, env=environment, stdout=file, stderr=file).returncode
