@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include "utils/supervise.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <poll.h>
 #include <signal.h>
@@ -8,6 +9,7 @@
 #include <sys/wait.h>
 
 #include "libop/base/clock.h"
+#include "libop/profile/job.h"
 #include "utils/cli.h"
 #include "utils/terminal.h"
 
@@ -84,13 +86,20 @@ struct error *supervise(const struct supervised *job, struct workload *workload,
 			read_signals(&run, signals);
 		TRY(job->step(job->context));
 		uint64_t running_ns = monotonic_ns() - started_ns;
-		if (running_ns <= QUIET_NS)
+		if (running_ns <= QUIET_NS || !job->progress)
 			continue;
 		autofree char *progress = job->progress(job->context);
-		status_line_show(&status, "[operf: %" PRIu64 " s, %s]", running_ns / NS_PER_S,
-				 progress);
+		status_line_show(&status, "[%s: %" PRIu64 " s, %s]", program_invocation_short_name,
+				 running_ns / NS_PER_S, progress);
 	}
 	return NULL;
+}
+
+// In a parallel job, the first rank speaks for all.
+void supervise_tell_start(void)
+{
+	if (!job_of_process().rank)
+		cli_say("Profiler started");
 }
 
 void supervise_tell_outcome(const struct workload *workload, const char *directory)
@@ -102,6 +111,9 @@ void supervise_tell_outcome(const struct workload *workload, const char *directo
 	else if (status)
 		fprintf(stderr, "profiled app exited with the following status: %d\n",
 			WEXITSTATUS(status));
-	terminal_digest(directory);
-	fputs("\nProfiling done.\n", stderr);
+	struct job job = job_of_process();
+	if (!job.ranks)
+		terminal_digest(directory);
+	if (!job.rank)
+		fputs("\nProfiling done.\n", stderr);
 }

@@ -33,11 +33,18 @@ struct series {
 	struct amount total;  // of the entries that pass the filter
 };
 
-enum axis { AXIS_NONE, AXIS_PROCESS, AXIS_THREAD, AXIS_CPU, AXIS_OBJECT };
+// Events for each sample. Sampled by frequency, that is whatever the kernel made it on average.
+static inline uint64_t series_period(const struct series *series)
+{
+	return series->metric.count ? series->metric.count
+				    : series->total.weight / MAX(series->total.samples, 1);
+}
+
+enum axis { AXIS_NONE, AXIS_PROCESS, AXIS_THREAD, AXIS_CPU, AXIS_OBJECT, AXIS_RANK, AXIS_HOST };
 
 struct column_of {
 	uint32_t series; // its position among those shown
-	uint32_t group;	 // the process, thread, CPU or data object
+	uint32_t group;	 // the process, thread, CPU, data object, rank or host
 };
 
 struct query_column {
@@ -99,6 +106,12 @@ void query_visit(const struct query *query, entry_fn visit, void *context);
 // The same for the entries of a metric that need not be shown.
 void query_visit_series(const struct query *query, const char *name, entry_fn visit, void *context);
 
+// And for all that the selection allows, in any metric unless it names some, with the counters.
+void query_visit_all(const struct query *query, entry_fn visit, void *context);
+
+// Whether that covers the metric.
+bool query_keeps_metric(const struct query *query, uint32_t metric);
+
 static inline const struct series *query_shown(const struct query *query, size_t position)
 {
 	return &query->series.at[query->shown.at[position]];
@@ -109,6 +122,10 @@ static inline const struct cell *query_cell(const struct query *query, uint32_t 
 	return intern_row(&query->cells, id);
 }
 
+// A metric's position among the series that are shown, plus 1; or 0.
+uint32_t query_shown_position(const struct query *query, uint32_t metric);
+// An entry's place on the axis.
+uint32_t query_group_of(const struct query *query, const struct entry *entry);
 // Whether the selection's lists of symbols let a function be shown.
 bool query_allows_function(const struct query *query, uint32_t function);
 // The series of that name, or NULL.

@@ -6,9 +6,9 @@
 
 #include "libop/base/file.h"
 #include "libop/base/text.h"
-#include "libop/report/labels.h"
+#include "libop/profile/labels.h"
 
-enum value_kind { VALUE_TEXT, VALUE_PATH, VALUE_NUMBER, VALUE_LEVEL };
+enum value_kind { VALUE_TEXT, VALUE_PATH, VALUE_NUMBER, VALUE_LEVEL, VALUE_WHOLE };
 
 static const struct tag {
 	const char *name;
@@ -20,6 +20,7 @@ static const struct tag {
 	{"lib-image:", offsetof(struct selection, libraries), VALUE_PATH},
 	{"image-exclude:", offsetof(struct selection, excluded_images), VALUE_PATH},
 	{"lib-image-exclude:", offsetof(struct selection, excluded_libraries), VALUE_PATH},
+	{"archive:", offsetof(struct selection, archives), VALUE_WHOLE},
 	{"session:", offsetof(struct selection, sessions), VALUE_TEXT},
 	{"session-exclude:", offsetof(struct selection, excluded_sessions), VALUE_TEXT},
 	{"event:", offsetof(struct selection, events), VALUE_TEXT},
@@ -28,6 +29,8 @@ static const struct tag {
 	{"tgid:", offsetof(struct selection, tgids), VALUE_NUMBER},
 	{"tid:", offsetof(struct selection, tids), VALUE_NUMBER},
 	{"cpu:", offsetof(struct selection, cpus), VALUE_NUMBER},
+	{"rank:", offsetof(struct selection, ranks), VALUE_NUMBER},
+	{"host:", offsetof(struct selection, hosts), VALUE_TEXT},
 	{"process:", offsetof(struct selection, processes), VALUE_TEXT},
 	{"cgroup:", offsetof(struct selection, cgroups), VALUE_TEXT},
 	{"object:", offsetof(struct selection, objects), VALUE_TEXT},
@@ -48,6 +51,7 @@ void selection_deinit(struct selection *selection)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(tags); i++)
 		strings_free(tag_list(selection, &tags[i]));
+	strings_free(&selection->words);
 	strings_free(&selection->symbols);
 	strings_free(&selection->excluded_symbols);
 }
@@ -77,6 +81,12 @@ bool globs_match(const string_vec *globs, const char *text)
 	return false;
 }
 
+bool hosts_allow(const string_vec *globs, const char *host)
+{
+	autofree char *brief = xstrndup(host, strcspn(host, "."));
+	return !globs->count || globs_match(globs, host) || globs_match(globs, brief);
+}
+
 bool globs_match_path(const string_vec *globs, const char *path)
 {
 	return globs_match(globs, path) || globs_match(globs, lbasename(path));
@@ -96,10 +106,7 @@ static void add_path(string_vec *list, const char *path)
 
 struct error *selection_add(struct selection *selection, const char *word)
 {
-	if (equal(word, "{") || equal(word, "}") || equal(word, "{}") ||
-	    starts_with(word, "archive:"))
-		return error_new(
-			"this oplens has neither differential profiles nor archives; a session needs no archive, since it holds its own names");
+	strings_add(&selection->words, "%s", word);
 	const struct tag *tag = tags;
 	for (size_t i = 1; i < ARRAY_SIZE(tags); i++)
 		if (strncasecmp(word, tags[i].name, strlen(tags[i].name)) == 0)
@@ -107,7 +114,7 @@ struct error *selection_add(struct selection *selection, const char *word)
 	string_vec *list = tag_list(selection, tag);
 	const char *text = word + strlen(tag->name);
 	autostrings string_vec values = {0};
-	strings_split(&values, text, ",");
+	strings_split(&values, text, tag->kind == VALUE_WHOLE ? "" : ",");
 	if (!values.count)
 		return error_new("'%s' in the profile specification has no value", word);
 	// The name of an event or a file may itself hold commas.
@@ -130,29 +137,38 @@ struct error *selection_add(struct selection *selection, const char *word)
 	return NULL;
 }
 
-struct error *selection_read(const struct selection *selection, const char *directory,
-			     struct reader *reader)
+void selection_list_sessions(const struct selection *selection, string_vec *names)
 {
-	autostrings string_vec read = {0};
 	for (size_t i = 0; i < MAX(selection->sessions.count, 1); i++) {
 		const char *name =
 			selection->sessions.count ? selection->sessions.at[i] : "current";
-		if (strings_contain(&selection->excluded_sessions, name) ||
-		    strings_contain(&read, name))
-			continue;
-		strings_add(&read, "%s", name);
-		autofree char *path = *name == '/' || *name == '.'
-					      ? xstrdup(name)
-					      : format_text("%s/samples/%s", directory, name);
-		struct error *error = reader_add_session(reader, path);
-		if (error && error->errnum == ENOENT) {
-			error_free(error);
-			return error_new(
-				"no sample files found: there is no session %s; record one with 'operf COMMAND', or name its place with --session-dir",
-				path);
-		}
-		TRY(error);
+		if (!strings_contain(&selection->excluded_sessions, name) &&
+		    !strings_contain(names, name))
+			strings_add(names, "%s", name);
 	}
+}
+
+struct error *selection_read_session(const char *directory, const char *name, struct reader *reader)
+{
+	autofree char *path = *name == '/' || *name == '.'
+				      ? xstrdup(name)
+				      : format_text("%s/samples/%s", directory, name);
+	struct error *error = reader_add_session(reader, path);
+	if (!error || error->errnum != ENOENT)
+		return error;
+	error_free(error);
+	return error_new(
+		"no sample files found: there is no session %s; record one with 'operf COMMAND', or name its place with --session-dir",
+		path);
+}
+
+struct error *selection_read(const struct selection *selection, const char *directory,
+			     struct reader *reader)
+{
+	autostrings string_vec names = {0};
+	selection_list_sessions(selection, &names);
+	vec_each (name, &names)
+		TRY(selection_read_session(directory, *name, reader));
 	profile_index(&reader->profile);
 	return NULL;
 }
