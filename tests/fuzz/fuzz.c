@@ -46,7 +46,7 @@ void fuzz_remove(const char *path)
 struct session *fuzz_open_session(void)
 {
 	struct session *session;
-	REQUIRE(fuzz_accepts(session_open(".", false, FUZZ_OWNER, &session)));
+	REQUIRE(fuzz_accepts(session_open(".", SESSION_NEW, FUZZ_OWNER, &session)));
 	return session;
 }
 

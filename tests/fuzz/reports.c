@@ -5,6 +5,7 @@
 #include "libop/profile/compact.h"
 #include "libop/report/catalog.h"
 #include "tests/fuzz/fuzz.h"
+#include "utils/columns.h"
 
 static const struct exporter *const exporters[] = {
 	&export_folded,	   &export_xml,	       &export_html, &export_pprof,
@@ -41,12 +42,59 @@ static struct view view_of(struct choices choices)
 	};
 }
 
-// As opreport decides it.
-static bool can_show(enum view_kind kind, const struct query *query)
+// One side of a report.
+struct side {
+	struct reader reader;
+	struct labels labels;
+	struct query query;
+};
+
+static void side_deinit(struct side *side)
 {
-	if (view_catalog[kind].oprofile_layout && query->options.axis && query->shown.count > 1)
+	query_deinit(&side->query);
+	labels_deinit(&side->labels);
+	reader_deinit(&side->reader);
+}
+
+static const struct exporter *exporter_of(struct choices choices)
+{
+	return choices.view < VIEW_KINDS ? NULL : exporters[choices.view - VIEW_KINDS];
+}
+
+static enum view_kind kind_of(struct choices choices)
+{
+	const struct exporter *exporter = exporter_of(choices);
+	return !exporter		? choices.view
+	       : !exporter->has_columns ? VIEW_TREE
+	       : choices.format % 2	? VIEW_CALLGRAPH
+					: VIEW_SYMBOLS;
+}
+
+// False where opreport would show nothing.
+static bool side_read(struct side *side, const char *path, const struct selection *selection,
+		      struct choices choices)
+{
+	side->labels = (struct labels){.profile = &side->reader.profile,
+				       .style = choices.style % 3,
+				       .long_filenames = choices.flags & 128};
+	reader_init(&side->reader, selection->times);
+	if (!fuzz_accepts(reader_add_session(&side->reader, path)))
 		return false;
-	return view_applies(kind, query) &&
+	profile_index(&side->reader.profile);
+	const struct exporter *exporter = exporter_of(choices);
+	enum view_kind kind = kind_of(choices);
+	bool has_columns = view_catalog[kind].oprofile_layout;
+	struct query_options how =
+		exporter && !has_columns ? exporter->query : view_catalog[kind].query;
+	how.axis =
+		choices.axis % (exporter && has_columns ? AXIS_OBJECT : AXIS_HOST + 1) ?: how.axis;
+	how.merge_unit_masks = choices.more_flags & 8;
+	how.merge_applications = choices.more_flags & 16;
+	how.merge_kernel = choices.more_flags & 32 && kind != VIEW_CALLGRAPH;
+	struct query *query = &side->query;
+	return fuzz_accepts(query_run(query, &side->reader, &side->labels, selection, how)) &&
+	       (!has_columns || exporter || fuzz_accepts(columns_check(query))) &&
+	       view_applies(kind, query) &&
 	       (query->any || kind == VIEW_SUMMARY || kind == VIEW_REDUNDANCY);
 }
 
@@ -54,35 +102,25 @@ static void report(const struct session *session, const struct selection *select
 		   struct choices choices)
 {
 	autofree char *path = format_text("/proc/self/fd/%d", session->directory);
-	cleanup(reader_deinit) struct reader reader;
-	reader_init(&reader, selection->times);
-	if (!fuzz_accepts(reader_add_session(&reader, path)))
+	cleanup(side_deinit) struct side side = {0}, baseline = {0};
+	if (!side_read(&side, path, selection, choices))
 		return;
-	profile_index(&reader.profile);
-	const struct exporter *exporter =
-		choices.view < VIEW_KINDS ? NULL : exporters[choices.view - VIEW_KINDS];
-	enum view_kind kind = exporter ? VIEW_TREE : choices.view;
-	struct query_options how = exporter ? exporter->query : view_catalog[kind].query;
-	how.axis = choices.axis % (AXIS_OBJECT + 1);
-	how.merge_unit_masks = choices.more_flags & 8;
-	how.merge_applications = choices.more_flags & 16;
-	how.merge_kernel = choices.more_flags & 32 && kind != VIEW_CALLGRAPH;
-	cleanup(labels_deinit) struct labels labels = {.profile = &reader.profile,
-						       .style = choices.style % 3,
-						       .long_filenames = choices.flags & 128};
-	cleanup(query_deinit) struct query query = {0};
-	if (!fuzz_accepts(query_run(&query, &reader, &labels, selection, how)) ||
-	    !can_show(kind, &query))
-		return;
+	const struct exporter *exporter = exporter_of(choices);
+	const struct view_entry *entry = &view_catalog[kind_of(choices)];
 	autofclose FILE *out = fopen("/dev/null", "we");
 	struct view view = view_of(choices);
 	view.out = out;
 	view.path = "exported";
-	view_notes(&query, &view.notes);
+	view.callgraph = exporter && kind_of(choices) == VIEW_CALLGRAPH;
+	bool compares = exporter ? exporter->compares : entry->compare && !view.details;
+	if (choices.more_flags & 64 && compares && !side.query.options.axis &&
+	    side_read(&baseline, path, selection, choices))
+		view.baseline = &baseline.query;
+	view_notes(&side.query, &view.notes);
 	if (exporter)
-		fuzz_accepts(exporter->write(&view, &query));
+		fuzz_accepts(exporter->write(&view, &side.query));
 	else
-		view_catalog[kind].write(&view, &query);
+		(view.baseline ? entry->compare : entry->write)(&view, &side.query);
 	fuzz_remove(view.path);
 	strings_free(&view.notes);
 }

@@ -14,7 +14,7 @@ import synthetic
 from lab import BUILD, SOURCE
 from test_traces import synthetic as synthetic_trace
 
-VIEWS = 22  # the choices of reports.c
+VIEWS = 23  # the choices of reports.c
 LARGEST_OUTSIDE_FILE = 100_000
 
 

@@ -10,7 +10,7 @@ enum { FEW_CONTEXTS = 20 }; // so that a small input gets folded
 // Takes the trace.
 static void analyse(struct oplens_trace *trace, const struct analysis_options *options)
 {
-	REQUIRE(fuzz_accepts(trace_open_session(trace, ".", false, FUZZ_OWNER)));
+	REQUIRE(fuzz_accepts(trace_open_session(trace, ".", SESSION_NEW, FUZZ_OWNER)));
 	if (fuzz_accepts(analysis_run(trace, options)))
 		fuzz_read_back(trace->session);
 	oplens_close(trace);
