@@ -155,6 +155,8 @@ def recorded_sessions(lab):
     yield "opimport", "made.trace"
     yield "operf", "-e", "cpu-clock:u,faults:u", "-F", 200, lab.build("inlined")
     yield "operf", "-e", "faults:20:0:0:1", "--memory", "--off-cpu", lab.build("waits")
+    rank = "env", "PMI_RANK=1", "PMI_SIZE=2"
+    yield *rank, "operf", "--redundancy", "-F", 2000, lab.build("shares"), 20
     if (BUILD / "oplens-tracer").exists():
         yield "operf", "--exact", "--memory", "--reuse", "--redundancy=loads,dead-stores", bare(lab)
 
@@ -165,7 +167,7 @@ def session(lab):
         said = lab.run(*command, status=None).stderr
         chunks = b"".join(
             struct.pack("<BI", kind, len(contents)) + contents
-            for part in sorted(lab.path.glob("oprofile_data/samples/current/*"))
+            for part in sorted(lab.path.glob("oprofile_data/samples/current/*.oplens"))
             for kind, contents in parts.read(part)
         )
         if not chunks:
