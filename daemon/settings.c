@@ -116,13 +116,19 @@ static struct error *parse_value(enum setting key, const char *text, uint64_t *n
 	}
 }
 
+static struct error *check_storable(const char *text)
+{
+	if (strpbrk(text, "\r\n") || (strchr(text, '"') && strchr(text, '\'')))
+		return error_new(
+			"daemonrc cannot hold a line break, or both kinds of quotation mark");
+	return NULL;
+}
+
 struct error *settings_set(struct settings *settings, enum setting key, const char *text)
 {
 	uint64_t number;
 	text = *text ? text : keys[key].usual;
-	if (strpbrk(text, "\r\n") || (strchr(text, '"') && strchr(text, '\'')))
-		return error_new(
-			"daemonrc cannot hold a line break, or both kinds of quotation mark");
+	TRY(check_storable(text));
 	TRY(parse_value(key, text, &number));
 	free(settings->texts[key]);
 	settings->texts[key] = xstrdup(text);
@@ -202,6 +208,7 @@ static struct error *parse_line(struct settings *settings, const char *line)
 	if (!name || strcasecmp(name, EVENT_COUNT_KEY) == 0)
 		return NULL;
 	if (is_about_events(name)) {
+		TRY(check_storable(value));
 		if (*value)
 			strings_add(&settings->events, "%s", value);
 		return NULL;
@@ -253,7 +260,7 @@ struct error *settings_load(struct settings *settings)
 
 static void write_setting(FILE *file, const char *name, const char *value)
 {
-	const char *quote = !strpbrk(value, " \t#\"'") ? "" : strchr(value, '"') ? "'" : "\"";
+	const char *quote = !strpbrk(value, " \t\v\f#\"'") ? "" : strchr(value, '"') ? "'" : "\"";
 	fprintf(file, "%s=%s%s%s\n", name, quote, value, quote);
 }
 

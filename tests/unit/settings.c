@@ -31,6 +31,7 @@ START_TEST(mistakes_are_named_with_their_line)
 		{"rm -rf /", "KEY=value"},
 		{"SESSION_DIR=~/x", "no absolute path"},
 		{"MEMORY=maybe", "neither 1 nor 0"},
+		{"CHOSEN_EVENTS_0=a'b\"c", "both kinds of quotation mark"},
 		{"FREQUENCY=1,000", "no number"},
 	};
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
