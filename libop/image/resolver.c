@@ -74,7 +74,8 @@ void resolver_refresh(struct resolver *resolver, bool end)
 
 const char *resolver_shortfall(const struct resolver *resolver)
 {
-	const char *met = resolver->source ? source_shortfall(resolver->source) : NULL;
+	const char *met =
+		resolver->source ? source_shortfall(resolver->source) : resolver->jit.shortfall;
 	return met ? met : resolver->shortfall;
 }
 
