@@ -247,6 +247,8 @@ bool blocks_define(struct blocks *blocks, struct code_map *code, const uint64_t 
 		address += length;
 		for (; end < piece_count && pieces[end].instruction == i; end++)
 			if (!pieces[end].size ||
+			    (pieces[end].address_at == WIRE_ABSENT &&
+			     (code->trace->wants & OPLENS_ADDRESSES)) ||
 			    !fits(pieces[end].address_at, sizeof(uint64_t), size) ||
 			    !fits(pieces[end].value_at, pieces[end].size, size) ||
 			    !fits(pieces[end].old_at, pieces[end].size, size))

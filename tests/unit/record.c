@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include "libop/stream/order.h"
+#include "libop/trace/stream.h"
 #include "tests/unit/suites.h"
 
 static const struct stream_event event = {
@@ -75,8 +76,49 @@ START_TEST(records_wait_for_their_time)
 	ck_assert_uint_eq(times, 1345);
 }
 
+static void keep_driver(struct trace_driver *driver)
+{
+	(void)driver;
+}
+
+// The tracer's definition of a block of one load. Returns the stream's failure.
+static struct error *define_load(unsigned wants, uint32_t address_at)
+{
+	struct {
+		struct wire_control head;
+		uint64_t arguments[4];
+		struct wire_access access;
+		uint8_t length, code[3];
+	} record = {{WIRE_CONTROL + WIRE_DEFINE, 4, sizeof(struct wire_access) + 4},
+		    {0x1000, 1, 1, 8},
+		    {address_at, WIRE_ABSENT, WIRE_ABSENT, .size = 8},
+		    3,
+		    {0x48, 0x8b, 0x07}};
+	struct trace_driver driver = {.destroy = keep_driver};
+	struct source_of_records source = {.name = "synthetic"};
+	struct oplens_trace *trace;
+	assert_ok(trace_create(&driver, wants, &trace));
+	struct oplens_stream *stream = stream_create(trace);
+	stream->source = &source;
+	stream->input = cursor_over(&record, sizeof(record));
+	stream_take_control(stream);
+	struct error *failure = take(stream->failure);
+	stream_destroy(stream);
+	oplens_close(trace);
+	return failure;
+}
+
+START_TEST(a_traced_access_has_the_address_that_was_asked_for)
+{
+	assert_ok(define_load(OPLENS_ADDRESSES, 0));
+	assert_ok(define_load(0, WIRE_ABSENT));
+	assert_error(define_load(OPLENS_ADDRESSES, WIRE_ABSENT), "malformed record");
+	assert_error(define_load(OPLENS_ADDRESSES, 1), "malformed record");
+}
+
 Suite *record_suite(void)
 {
-	return SUITE("record", compaction_keeps_every_field, short_records_are_malformed,
+	return SUITE("record", a_traced_access_has_the_address_that_was_asked_for,
+		     compaction_keeps_every_field, short_records_are_malformed,
 		     records_wait_for_their_time);
 }
