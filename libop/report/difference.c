@@ -118,7 +118,7 @@ void difference_build(struct difference *difference, const struct tree *before,
 		const struct difference_node *node = difference_node(difference, id);
 		struct change change =
 			difference_change(difference, after->inverted ? node->self : node->total);
-		weights[id] = (uint64_t)(MAX(change.before, change.after) * 1e9);
+		weights[id] = percent_key(MAX(change.before, change.after));
 	}
 	nodes_in_order(&difference->nodes, weights, &difference->order);
 }

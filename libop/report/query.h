@@ -25,6 +25,12 @@ static inline double percent_of(uint64_t part, uint64_t whole)
 	return whole ? 100 * (double)part / (double)whole : 0;
 }
 
+// A percentage as a key to sort by. It is bounded, since a damaged weight can make a sum wrap.
+static inline uint64_t percent_key(double percent)
+{
+	return percent > 0 ? (uint64_t)(MIN(percent, 1e9) * 1e9) : 0;
+}
+
 // The metrics of one name and unit mask, from however many runs.
 struct series {
 	const char *name;

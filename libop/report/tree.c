@@ -159,7 +159,7 @@ double tree_percent(const struct tree *tree, uint32_t id)
 uint64_t tree_weight(const struct tree *tree, uint32_t id)
 {
 	if (tree->width > 1)
-		return (uint64_t)(tree_percent(tree, id) * 1e9);
+		return percent_key(tree_percent(tree, id));
 	return tree->inverted ? tree_self(tree, id)->weight : tree_node(tree, id)->amounts->weight;
 }
 

@@ -174,7 +174,7 @@ static double time_share(const struct waste *waste, const struct pair *pair)
 static void rank_by_time(struct waste *waste)
 {
 	vec_each (item, &waste->pairs.ranked)
-		item->lightness = ~(uint64_t)(time_share(waste, item->pair) * 1e9);
+		item->lightness = ~percent_key(time_share(waste, item->pair));
 	vec_sort_by_key(&waste->pairs.ranked);
 }
 

@@ -118,7 +118,7 @@ static void write_table(const struct view *view, const struct comparison *compar
 		double size = size_of(comparison, amounts_of(comparison, *id));
 		if ((inverted || difference_node(difference, *id)->parent) &&
 		    size >= view->threshold)
-			vec_push(&rows, {~(uint64_t)(size * 1e9), *id});
+			vec_push(&rows, {~percent_key(size), *id});
 	}
 	vec_sort_by_key(&rows);
 	struct table table;

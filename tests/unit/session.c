@@ -101,8 +101,18 @@ START_TEST(a_session_has_one_writer)
 	session_close(first);
 }
 
+START_TEST(shares_of_a_sum_that_wrapped_still_sort)
+{
+	uint64_t huge = percent_key(percent_of(UINT64_MAX, 1));
+	ck_assert_uint_gt(huge, percent_key(100));
+	ck_assert_uint_eq(huge, percent_key(percent_of(UINT64_MAX, 2)));
+	ck_assert_uint_gt(percent_key(0.002), percent_key(0.001));
+	ck_assert_uint_eq(percent_key(-1), 0);
+}
+
 Suite *session_suite(void)
 {
-	return SUITE("session", large_profiles_roll_over_and_add_up,
-		     every_cut_and_flipped_bit_is_noticed, a_session_has_one_writer);
+	return SUITE("session", shares_of_a_sum_that_wrapped_still_sort,
+		     large_profiles_roll_over_and_add_up, every_cut_and_flipped_bit_is_noticed,
+		     a_session_has_one_writer);
 }
