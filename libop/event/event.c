@@ -80,9 +80,7 @@ static struct error *parse_fields(struct event *event, char *fields, bool counts
 	if (fields)
 		return error_new("it has too many fields; the form is name%s:unitmask:kernel:user",
 				 counts ? ":count" : "");
-	return event->kernel || event->user
-		       ? NULL
-		       : error_new("it leaves out both the kernel and user mode");
+	return NULL;
 }
 
 // A name may hold colons. It ends before the first field that is a number or empty.
@@ -135,6 +133,8 @@ static struct error *parse_event(const struct machine *machine, const char *spec
 			*suffix = 0;
 		TRY(event_encode_name(machine, event, text));
 	}
+	if (!event->kernel && !event->user) // by its fields, or by libpfm4's modifiers
+		return error_new("it leaves out both the kernel and user mode");
 	TRY(hardware_recognise(machine, event));
 	if (event->count && event->count < event->minimum_count)
 		return error_new("the count must be at least %" PRIu64, event->minimum_count);

@@ -103,6 +103,7 @@ def test_libpfm4_names(lab):
     assert lab.run("ophelp", "skl::MEM_LOAD_RETIRED:L3_MISS:1000").stdout == f"{0xd1}\n"
     assert lab.run("ophelp", "-u", "MEM_LOAD_RETIRED:1000:L3_MISS").stdout == "L3_MISS\n"
     assert "libpfm4 says" in lab.fails("ophelp", "MEM_LOAD_RETIRED:1000:WRONG")
+    assert "leaves out both" in lab.fails("ophelp", "MEM_LOAD_RETIRED:u:L3_MISS:1000::1:0")
 
 
 def test_ophelp_for_another_cpu(lab):
