@@ -3,6 +3,7 @@
 #include <pub_tool_aspacemgr.h>
 #include <pub_tool_libcassert.h>
 #include <pub_tool_libcprint.h>
+#include <pub_tool_mallocfree.h>
 
 #include "daemon/tracer/tracer.h"
 
