@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <inttypes.h>
+#include <signal.h>
 #include <stdarg.h>
 #include <sys/ioctl.h>
 
@@ -20,12 +21,25 @@ static error_t parse_version(int key, char *argument, struct argp_state *state)
 	exit(0);
 }
 
+static void do_nothing(int number)
+{
+	(void)number;
+}
+
+// A write past 'ulimit -f' then fails with an error. Unlike SIG_IGN, a handler is not inherited.
+static void survive_file_size_limit(void)
+{
+	if (signal(SIGXFSZ, do_nothing) == SIG_IGN)
+		signal(SIGXFSZ, SIG_IGN);
+}
+
 void cli_parse(const struct argp *argp, int argc, char **argv, unsigned flags, void *options)
 {
 	static const struct argp_option version[] = {
 		{"version", 'v', NULL, 0, "Print the version", -1}, {0}};
 	const struct argp_child children[] = {{.argp = argp}, {0}};
 	xmalloc_set_program_name(program_invocation_short_name);
+	survive_file_size_limit();
 	argp_err_exit_status = 1;
 	argp_parse(
 		&(struct argp){.options = version, .parser = parse_version, .children = children},
