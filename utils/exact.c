@@ -48,8 +48,9 @@ int exact_record(const struct exact_run *run)
 	machine_add_facts(&machine, &trace->sink.profile);
 	if (run->separate_thread)
 		trace_fact(trace, FACT_SEPARATE, "thread");
-	struct error *error =
-		trace_open_session(trace, run->directory, run->append, ownership_of_invoker());
+	struct error *error = trace_open_session(trace, run->directory,
+						 run->append ? SESSION_APPEND : SESSION_NEW,
+						 ownership_of_invoker());
 	if (!error)
 		error = analysis_run(trace, run->analyses);
 	say_notes(trace);

@@ -2,6 +2,7 @@
 /* opimport: makes a session of a recording. */
 #include <errno.h>
 #include <inttypes.h>
+#include <signal.h>
 #include <sys/stat.h>
 
 #include "libop/attribute/import.h"
@@ -16,7 +17,8 @@ struct options {
 	const char *input, *directory;
 	struct search_paths paths;
 	unsigned logs;
-	bool append, verbose, no_reuse;
+	enum session_mode mode;
+	bool verbose, no_reuse;
 	struct analysis_options analyses;
 };
 
@@ -52,7 +54,7 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 		options->directory = argument;
 		break;
 	case KEY_APPEND:
-		options->append = true;
+		options->mode = SESSION_ADD;
 		break;
 	case 'R':
 		options->paths.root = argument;
@@ -122,7 +124,7 @@ static struct error *import_trace(struct options *options)
 	trace->search.log = options->verbose ? stderr : NULL;
 	options->analyses.census = options->analyses.reuse_options.unified = true;
 	options->analyses.reuse = !options->no_reuse;
-	struct error *error = trace_open_session(trace, options->directory, options->append,
+	struct error *error = trace_open_session(trace, options->directory, options->mode,
 						 ownership_like(&status));
 	if (!error)
 		error = analysis_run(trace, &options->analyses);
@@ -150,7 +152,7 @@ static struct error *import_file(const struct options *options)
 		&import, fd, equal(options->input, "-") ? "standard input" : options->input);
 	import.search.log = options->verbose ? stderr : NULL;
 	if (!error)
-		error = session_open(options->directory, options->append, ownership_like(&status),
+		error = session_open(options->directory, options->mode, ownership_like(&status),
 				     &session);
 	if (!error)
 		error = import_start(&import, session, &options->paths, options->logs);
@@ -179,6 +181,7 @@ int main(int argc, char **argv)
 	};
 	struct options options = {.directory = SESSION_LOCAL_DIR, .analyses = ANALYSIS_DEFAULTS};
 	cli_parse(&argp, argc, argv, 0, &options);
+	signal(SIGPIPE, SIG_IGN); // it prints only messages, and the import matters more
 	access_raise_limits();
 	int status = cli_report(is_drmemtrace(options.input) ? import_trace(&options)
 							     : import_file(&options));

@@ -129,8 +129,9 @@ struct error *session_open(const char *directory, enum session_mode mode,
 	};
 	struct error *error = session_prepare(session, directory);
 	session->pending = session->job.ranks && mode == SESSION_NEW;
+	session->adds = !session->job.ranks && mode == SESSION_ADD;
 	if (!error && !session->pending)
-		error = session_begin(session, mode != SESSION_NEW);
+		error = session_begin(session, mode != SESSION_NEW && !session->adds);
 	if (error)
 		session_close(session);
 	else
@@ -250,10 +251,22 @@ static struct error *commit_rank(struct session *session)
 	return NULL;
 }
 
+static struct error *add_to_current(struct session *session)
+{
+	autoclose int current = make_own_directory(session, session->samples, "current");
+	autostrings string_vec parts = {0};
+	session_list_parts(session, &parts);
+	vec_each (name, &parts)
+		if (current < 0 || renameat(session->directory, *name, current, *name) < 0)
+			return unwritable(session->path);
+	return NULL;
+}
+
 struct error *session_commit(struct session *session)
 {
 	return !session->pending    ? NULL
 	       : session->job.ranks ? commit_rank(session)
+	       : session->adds	    ? add_to_current(session)
 				    : rotate(session);
 }
 

@@ -20,6 +20,7 @@ struct session {
 	struct ownership ownership;
 	struct job job; // whose ranks all write in the session
 	bool pending;	// it is not `current` yet
+	bool adds;	// to `current`, and does not replace it
 };
 
 // The user who ran sudo, if one did.
@@ -28,6 +29,7 @@ struct ownership ownership_of_invoker(void);
 enum session_mode {
 	SESSION_NEW, // is begun out of sight: earlier ones are untouched until session_commit
 	SESSION_APPEND,
+	SESSION_ADD,	// appends all or nothing, at session_commit; a rank of a job simply appends
 	SESSION_DAEMON, // appends, and is never shared with the other ranks of a job
 };
 

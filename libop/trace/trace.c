@@ -46,12 +46,12 @@ void oplens_close(struct oplens_trace *trace)
 	free(trace);
 }
 
-struct error *trace_open_session(struct oplens_trace *trace, const char *directory, bool append,
-				 struct ownership ownership)
+struct error *trace_open_session(struct oplens_trace *trace, const char *directory,
+				 enum session_mode mode, struct ownership ownership)
 {
 	if (trace->session)
 		return error_new("the trace is recorded to %s already", trace->session->path);
-	TRY(session_open(directory, append, ownership, &trace->session));
+	TRY(session_open(directory, mode, ownership, &trace->session));
 	trace->sink.session = trace->session;
 	profile_add_fact(&trace->sink.profile, FACT_EXACT, "yes");
 	return NULL;
@@ -232,7 +232,7 @@ void trace_add_figure(struct oplens_trace *trace, const struct trace_task *task,
 char *oplens_record_to(struct oplens_trace *trace, const char *directory)
 {
 	return error_to_message(
-		trace_open_session(trace, directory, false, ownership_of_invoker()));
+		trace_open_session(trace, directory, SESSION_NEW, ownership_of_invoker()));
 }
 
 char *oplens_read(struct oplens_trace *trace, oplens_reader *read, void *argument)

@@ -75,8 +75,8 @@ static inline void trace_unlock(struct oplens_trace **trace)
 
 // Takes the driver, even on failure.
 struct error *trace_create(struct trace_driver *driver, unsigned wants, struct oplens_trace **ret);
-struct error *trace_open_session(struct oplens_trace *trace, const char *directory, bool append,
-				 struct ownership ownership);
+struct error *trace_open_session(struct oplens_trace *trace, const char *directory,
+				 enum session_mode mode, struct ownership ownership);
 // Reads all streams, without ending the session.
 struct error *trace_read(struct oplens_trace *trace, oplens_reader *read, void *argument);
 // Ends the session, if there is one, and makes it current.
