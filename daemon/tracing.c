@@ -256,7 +256,7 @@ static struct error *prepare(struct tracing *tracing, char *const *command, unsi
 		"--tool=oplens --command-line-only=yes -q --trace-children=yes --vgdb=no --num-callers=1 "
 		"--fair-sched=try --sigill-diagnostics=no --run-libc-freeres=no --run-cxx-freeres=no",
 		" ");
-	strings_add(arguments, "--max-threads=%d", MOST_THREADS);
+	strings_add(arguments, "--max-threads=%d", MOST_THREADS + 2); // one is none, and one warns
 	strings_add(arguments, "--main-stacksize=%ju",
 		    (uintmax_t)MIN(stack.rlim_cur, LARGEST_STACK));
 	strings_add(arguments, "--socket=%s", tracing->socket_path);

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 /* Which thread runs, and the signals that it gets. */
+#include <pub_tool_libcassert.h>
 #include <pub_tool_libcprint.h>
 #include <pub_tool_libcproc.h>
 #include <pub_tool_mallocfree.h>
@@ -108,6 +109,13 @@ static void before_creation(ThreadId parent, ThreadId child)
 {
 	if (parent == VG_INVALID_THREADID)
 		return;
+	// Valgrind would crash at the next one.
+	if (child == VG_N_THREADS - 1) {
+		VG_(printf)
+		("operf: exact mode cannot follow more than %u threads at once, and ends the process; use fewer, or sample it without --exact\n",
+		 child - 1);
+		VG_(exit)(1);
+	}
 	threads_select(parent);
 	EMIT(WIRE_SPAWN, child);
 }

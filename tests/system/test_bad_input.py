@@ -165,6 +165,28 @@ def test_thousands_of_live_threads_in_a_trace_fit(capped):
     assert figures(capped)["threads"] == figures(capped)["instructions"] == 2000
 
 
+@needs_tracer
+def test_exact_mode_names_its_limit_on_threads(lab):
+    # Valgrind needs many seconds to start 4000, so the tracer beside this operf gets 3990 fewer.
+    shutil.copy(BUILD / "operf", lab.path)
+    tracer = lab.path / "oplens-tracer"
+    tracer.write_text(f'#!/bin/bash\nexec "{BUILD}/oplens-tracer" "${{@/threads=4002/threads=12}}"')
+    tracer.chmod(0o755)
+    (lab.path / "idle.c").write_text(
+        """#include <pthread.h>
+        #include <unistd.h>
+        static void *idle(void *unused) { pause(); return unused; }
+        int main(int count, char **words) {
+            for (pthread_t thread; --count;) pthread_create(&thread, 0, idle, 0);
+        }"""
+    )
+    command = "./operf", "--exact", lab.build(lab.path / "idle.c", "-static")
+    lab.run(*command, *range(9))
+    said = lab.fails(*command, *range(20))
+    assert "more than 10 threads at once" in said and "valgrind" not in said
+    assert lab.stacks().weight(";main;") > 0
+
+
 def test_too_many_events_are_refused(capped):
     events = ",".join(f"software/config=2,config1={n}/" for n in range(25))
     assert "more than 24 events" in capped.fails("operf", "-e", events, "true")
