@@ -13,8 +13,8 @@ import machines
 from lab import Lab
 from seeds import TARGETS
 
-# For the short run: about a second of each.
-RUNS = dict(daemonrc=1000, events=1000, expression=20_000, jit_map=3000, selection=1000)
+# For the short run, which takes about 10 s of CPU time.
+RUNS = dict(daemonrc=300, events=1000, expression=20_000, jit_map=3000, selection=1000)
 RUNS_THROUGH_A_SESSION = 200
 
 
@@ -36,7 +36,12 @@ def fuzz(fuzzer, name, seconds):
     log = Path(f"{name}.log")
     with tempfile.TemporaryDirectory() as directory, log.open("wb") as file:
         lab = Lab(Path(directory))
-        command = [fuzzer, f"--target={name}", "-timeout=60", f"-artifact_prefix={Path.cwd()}/{name}-"]
+        command = [
+            fuzzer,
+            f"--target={name}",
+            "-timeout=60",
+            f"-artifact_prefix={Path.cwd()}/{name}-",
+        ]
         command += prepare(name, lab, seconds)
         environment = {**lab.env, "TMPDIR": directory}
         status = subprocess.run(command, env=environment, stdout=file, stderr=file).returncode
