@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 // Like shares.c, with c in a thread, and the loop in an inlined method of a generic type.
-use std::hint::black_box;
+#[inline(always)]
+fn black_box<T>(value: T) -> T {
+    let value = std::mem::ManuallyDrop::new(value);
+    unsafe { std::ptr::read_volatile(&*value) }
+}
 
 extern "C" {
     fn clock() -> i64;

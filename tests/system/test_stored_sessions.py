@@ -30,5 +30,5 @@ def test_reports_are_as_they_were(lab, session):
 
 
 def test_there_is_one_of_each_kind():
-    kinds = "daemon exact ibs imported memory off-cpu ranks sampled trace watched".split()
-    assert sorted(path.name for path in (SESSIONS / "1").iterdir()) == kinds
+    kinds = "compacted exact job memory off-cpu sampled synthetic-ibs synthetic-pebs trace watched"
+    assert sorted(path.name for path in (SESSIONS / "1").iterdir()) == kinds.split()

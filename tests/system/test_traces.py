@@ -2,6 +2,7 @@
 
 import gzip
 import re
+import shlex
 import shutil
 import struct
 import subprocess
@@ -265,7 +266,7 @@ def test_example_builds_against_the_installed_library(lab):
     (config,) = (BUILD / "staged").rglob("oplens.pc")
     lab.env.update(PKG_CONFIG_PATH=config.parent, PKG_CONFIG_SYSROOT_DIR=BUILD / "staged")
     lab.env["LD_LIBRARY_PATH"] = config.parents[1]
-    flags = lab.run("pkg-config", "--cflags", "--libs", "oplens").stdout.split()
+    flags = shlex.split(lab.run("pkg-config", "--cflags", "--libs", "oplens").stdout)
     example = lab.build(SOURCE / "doc/examples/lines.c", "-Wall", "-Werror", *flags)
     assert "instruction " in lab.run(example, lab.build("waste", "-O1")).stdout
     assert lab.stacks("event:straddles", "object:straddled").weight(";integers$") == 100_000
