@@ -74,15 +74,9 @@ uint32_t sink_image(struct sink *sink, struct module *module)
 
 uint32_t sink_child(struct sink *sink, uint32_t parent, uint32_t frame)
 {
-	// Most nodes have one child, which is then found without the table's index.
-	struct intern *nodes = &sink->profile.tables[TABLE_NODE];
 	vec_extend(&sink->first_children, parent + 1);
-	uint32_t *first = &sink->first_children.at[parent];
-	if (!*first)
-		*first = intern_append(nodes, &(struct node){parent, frame});
-	return profile_node(&sink->profile, *first)->frame == frame
-		       ? *first
-		       : intern_add(nodes, &(struct node){parent, frame});
+	return intern_add_under(&sink->profile.tables[TABLE_NODE], &sink->first_children.at[parent],
+				&(struct node){parent, frame});
 }
 
 uint32_t sink_marker(struct sink *sink, uint32_t parent, enum image_kind kind, const char *text)

@@ -135,6 +135,15 @@ uint32_t intern_add(struct intern *table, const void *key)
 	}
 }
 
+uint32_t intern_add_under(struct intern *table, uint32_t *first, const void *key)
+{
+	if (*first)
+		return same_row(table, *first, key, table->key_size) ? *first
+								     : intern_add(table, key);
+	*first = table->count;
+	return add_row(table, key, table->key_size);
+}
+
 uint32_t intern_find(const struct intern *table, const void *key)
 {
 	uint32_t hash = key_hash(key, table->key_size);

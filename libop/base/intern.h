@@ -23,6 +23,12 @@ void intern_init(struct intern *table, size_t row_size, size_t key_size);
 void intern_deinit(struct intern *table);
 // The id of the row with this key; a new row is zero after its key. Rows may move.
 uint32_t intern_add(struct intern *table, const void *key);
+/*
+ * The same for a key that belongs to something, such as a parent, that mostly has only one. The
+ * first goes in *first, which is 0 until then, and not in the index: always look it up this way.
+ * `first` may point into the table.
+ */
+uint32_t intern_add_under(struct intern *table, uint32_t *first, const void *key);
 // 0 if there is no such row.
 uint32_t intern_find(const struct intern *table, const void *key);
 // Adds a whole row that look-ups will not find.

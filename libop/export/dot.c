@@ -119,7 +119,7 @@ static void write_nodes(struct drawing *drawing)
 		const struct tree_node *node = tree_node(tree, *id);
 		if (node->depth >= drawing->path.count)
 			continue; // it is under a hidden one
-		while (drawing->path.count > node->depth + 1)
+		while (drawing->path.count > (size_t)node->depth + 1)
 			close_node(drawing);
 		if (tree_percent(tree, *id) >= drawing->threshold) {
 			write_node(drawing, *id);

@@ -36,8 +36,8 @@ static void translate_row(struct extract *extract, enum table_id table, void *ro
 
 static void copy_row(struct extract *extract, enum table_id table, uint32_t id)
 {
-	autofree void *row = xmemdup(intern_row(&extract->from->tables[table], id),
-				     schemas[table].row_size, schemas[table].row_size);
+	uint64_t row[sizeof(struct entry) / sizeof(uint64_t)]; // no other is as long
+	memcpy(row, intern_row(&extract->from->tables[table], id), schemas[table].row_size);
 	translate_row(extract, table, row);
 	extract->ids[table].at[id] = profile_add(&extract->profile, table, row);
 }

@@ -94,8 +94,10 @@ static void add_side(struct difference *difference, enum side side, const struct
 		// A root without a name would have the key of node 0.
 		uint32_t name =
 			names[function] ? names[function] : strtab_add(&difference->names, "?");
-		placed[id] =
-			intern_add(&difference->nodes, (uint32_t[]){placed[from->parent], name});
+		placed[id] = intern_add_under(
+			&difference->nodes,
+			&difference_node(difference, placed[from->parent])->first_child,
+			(uint32_t[]){placed[from->parent], name});
 		struct difference_node *node = difference_node(difference, placed[id]);
 		node->depth = from->depth;
 		node->source[side] = node->source[side] ? node->source[side] : id;
@@ -104,23 +106,27 @@ static void add_side(struct difference *difference, enum side side, const struct
 	}
 }
 
+static uint64_t larger_share(const void *context, uint32_t id)
+{
+	const struct difference *difference = context;
+	const struct difference_node *node = difference_node(difference, id);
+	const struct amount *part = difference->inverted ? node->self : node->total,
+			    *whole = difference_node(difference, 0)->total;
+	return percent_key(MAX(percent_of(part[BEFORE].weight, whole[BEFORE].weight),
+			       percent_of(part[AFTER].weight, whole[AFTER].weight)));
+}
+
 void difference_build(struct difference *difference, const struct tree *before,
 		      const struct tree *after)
 {
-	*difference = (struct difference){.exact = queries_are_exact(before->query, after->query)};
+	*difference = (struct difference){.exact = queries_are_exact(before->query, after->query),
+					  .inverted = after->inverted};
 	strtab_init(&difference->names);
 	intern_init(&difference->nodes, sizeof(struct difference_node), 2 * sizeof(uint32_t));
 	uint32_t process = only_process(before) ? only_process(after) : 0;
 	add_side(difference, BEFORE, before, process ? tree_label(after, process) : NULL);
 	add_side(difference, AFTER, after, NULL);
-	autofree uint64_t *weights = xcalloc(difference->nodes.count, sizeof(*weights));
-	for (uint32_t id = 1; id < difference->nodes.count; id++) {
-		const struct difference_node *node = difference_node(difference, id);
-		struct change change =
-			difference_change(difference, after->inverted ? node->self : node->total);
-		weights[id] = percent_key(MAX(change.before, change.after));
-	}
-	nodes_in_order(&difference->nodes, weights, &difference->order);
+	nodes_in_order(&difference->nodes, larger_share, difference, &difference->order);
 }
 
 void difference_deinit(struct difference *difference)

@@ -31,7 +31,7 @@ void difference_table(struct table *table, const char *prefix, const struct amou
 struct difference_node {
 	uint32_t parent; // 0 for a root
 	uint32_t name;
-	uint32_t depth;
+	uint32_t depth, first_child;
 	uint32_t source[SIDES]; // a node of each tree that it stands for, or 0
 	struct amount total[SIDES], self[SIDES];
 };
@@ -40,7 +40,7 @@ struct difference {
 	struct strtab names;
 	struct intern nodes; // node 0 is the parent of the roots, and has the totals
 	id_vec order;	     // depth first, heaviest first
-	bool exact;
+	bool exact, inverted;
 };
 
 // Both trees are top-down, or both inverted. If each has one process, those are matched.

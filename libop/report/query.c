@@ -19,6 +19,7 @@ struct scan {
 	id_vec shown_at;      // by series: its position among those shown plus 1, or 0
 	struct shape_plan *plans;
 	byte_vec node_is_cut;
+	uint32_t *first_cells; // by node
 	bool every_sample;
 	entry_fn visit;
 	void *context;
@@ -198,7 +199,8 @@ static void add_to_cell(struct query *query, const struct entry *entry, uint32_t
 			       merged ? 0 : entry_application(query->profile, entry),
 			       profile_task(profile, entry->task)->process_name,
 			       {series, query_group_of(query, entry)}};
-	struct cell *cell = intern_row(&query->cells, intern_add(&query->cells, &key));
+	uint32_t id = intern_add_under(&query->cells, &query->scan->first_cells[entry->node], &key);
+	struct cell *cell = intern_row(&query->cells, id);
 	amounts_add(&cell->amount, &amount, 1);
 }
 
@@ -368,6 +370,8 @@ struct error *query_run(struct query *query, struct reader *reader, struct label
 	filter_init(&scan->filter, selection, labels, options.whole_stacks);
 	query->things = &scan->filter.things;
 	mark_cut_nodes(query->profile, &scan->node_is_cut);
+	autofree uint32_t *first_cells = scan->first_cells =
+		options.totals_only ? NULL : xcalloc(scan->node_is_cut.count, sizeof(uint32_t));
 	reader_scan(reader, take_entries, scan);
 	sum_series(scan);
 	find_columns(query);

@@ -14,6 +14,7 @@ struct tree_builder {
 		uint32_t root, node;
 	} * seen; // by node of the profile
 	id_vec path, functions;
+	id_vec frames; // where each one's list begins in `functions`, plus 1
 };
 
 static void tree_init(struct tree *tree, const struct query *query, size_t width)
@@ -31,6 +32,7 @@ void tree_deinit(struct tree *tree)
 		vec_free(&builder->canonical);
 		vec_free(&builder->named);
 		vec_free(&builder->path);
+		vec_free(&builder->frames);
 		vec_free(&builder->functions);
 		strtab_deinit(&builder->names);
 	}
@@ -41,7 +43,8 @@ void tree_deinit(struct tree *tree)
 
 static uint32_t tree_child(struct tree *tree, uint32_t parent, uint32_t label)
 {
-	uint32_t id = intern_add(&tree->nodes, (uint32_t[]){parent, label});
+	uint32_t id = intern_add_under(&tree->nodes, &tree_node(tree, parent)->first_child,
+				       (uint32_t[]){parent, label});
 	tree_node(tree, id)->depth = parent ? tree_node(tree, parent)->depth + 1 : 0;
 	return id;
 }
@@ -78,19 +81,36 @@ static bool same_function(const struct profile *profile, uint32_t a, uint32_t b)
 	return length == strcspn(other, ".") && memcmp(one, other, length) == 0;
 }
 
+// A frame's functions, outermost first and ending in 0.
+static const uint32_t *functions_of(struct tree_builder *builder, uint32_t frame)
+{
+	const struct profile *profile = builder->tree->query->profile;
+	id_vec *functions = &builder->functions;
+	uint32_t *start = &builder->frames.at[frame];
+	if (*start)
+		return functions->at + *start - 1;
+	*start = functions->count + 1;
+	for (uint32_t id = profile_frame_location(profile, frame); id;
+	     id = profile_location(profile, id)->caller)
+		if (builder->options.inlined || !profile_location(profile, id)->caller)
+			vec_push(functions,
+				 canonical_function(builder,
+						    profile_location(profile, id)->function));
+	for (size_t low = *start - 1, high = functions->count; low + 1 < high; low++, high--) {
+		uint32_t inner = functions->at[low];
+		functions->at[low] = functions->at[high - 1];
+		functions->at[high - 1] = inner;
+	}
+	vec_push(functions, 0);
+	return functions->at + *start - 1;
+}
+
 static uint32_t add_frame(struct tree_builder *builder, uint32_t parent, uint32_t frame)
 {
 	struct tree *tree = builder->tree;
 	const struct profile *profile = tree->query->profile;
-	builder->functions.count = 0;
-	for (uint32_t id = profile_frame_location(profile, frame); id;
-	     id = profile_location(profile, id)->caller)
-		if (builder->options.inlined || !profile_location(profile, id)->caller)
-			vec_push(&builder->functions,
-				 canonical_function(builder,
-						    profile_location(profile, id)->function));
-	while (builder->functions.count) {
-		uint32_t function = builder->functions.at[--builder->functions.count];
+	for (const uint32_t *next = functions_of(builder, frame); *next; next++) {
+		uint32_t function = *next;
 		// Compilers split a function and inline one half in the other; that is no
 		// recursion.
 		const struct function *row = profile_function(profile, function);
@@ -136,8 +156,7 @@ static uint32_t root_label(const struct tree_builder *builder, struct map *known
 	const struct query *query = builder->tree->query;
 	if (builder->options.by_application)
 		return cell->key.application;
-	if (builder->options.by_group)
-		return cell->key.of.group + 1;
+
 	uint64_t key = map_key(cell->key.process_name, cell->key.of.group);
 	if (!map_get(known, key))
 		map_put(known, key,
@@ -168,15 +187,26 @@ struct keyed {
 	uint32_t id, unused;
 };
 
-void nodes_in_order(const struct intern *nodes, const uint64_t *weights, id_vec *order)
+void nodes_in_order(const struct intern *nodes,
+		    uint64_t (*weight)(const void *context, uint32_t id), const void *context,
+		    id_vec *order)
 {
 	size_t count = nodes->count;
-	autovec VEC(struct keyed) lightest = {0};
-	for (uint32_t id = count - 1; id; id--)
-		vec_push(&lightest, {.key = weights[id], .id = id});
-	vec_sort_by_key(&lightest);
 	autofree uint32_t *first_child = xcalloc(count, sizeof(uint32_t)),
 			  *next = xcalloc(count, sizeof(uint32_t));
+	// Most are only children, which need no sorting.
+	autofree uint8_t *children = xcalloc(count, 1);
+	for (uint32_t id = 1; id < count; id++) {
+		const uint32_t *parent = intern_row(nodes, id);
+		children[*parent] += children[*parent] < 2;
+		first_child[*parent] = children[*parent] < 2 ? id : 0;
+	}
+	autovec VEC(struct keyed) lightest = {0};
+	for (uint32_t id = count - 1; id; id--)
+		if (children[*(const uint32_t *)intern_row(nodes, id)] > 1)
+			vec_push(&lightest, {.key = weight(context, id), .id = id});
+	vec_sort_by_key(&lightest);
+	vec_reserve(order, count);
 	vec_each (item, &lightest) {
 		const uint32_t *parent = intern_row(nodes, item->id);
 		next[item->id] = first_child[*parent];
@@ -194,12 +224,14 @@ void nodes_in_order(const struct intern *nodes, const uint64_t *weights, id_vec 
 	}
 }
 
+static uint64_t weight_in_tree(const void *tree, uint32_t id)
+{
+	return tree_weight(tree, id);
+}
+
 static void find_order(struct tree *tree)
 {
-	autofree uint64_t *weights = xcalloc(tree->nodes.count, sizeof(*weights));
-	for (uint32_t id = 1; id < tree->nodes.count; id++)
-		weights[id] = tree_weight(tree, id);
-	nodes_in_order(&tree->nodes, weights, &tree->order);
+	nodes_in_order(&tree->nodes, weight_in_tree, tree, &tree->order);
 }
 
 void tree_open(struct tree *tree, const struct query *query, struct tree_options options)
@@ -210,6 +242,7 @@ void tree_open(struct tree *tree, const struct query *query, struct tree_options
 	*builder = (struct tree_builder){.tree = tree, .options = options};
 	builder->seen = xcalloc(profile_count(query->profile, TABLE_NODE), sizeof(*builder->seen));
 	vec_extend(&builder->canonical, profile_count(query->profile, TABLE_FUNCTION));
+	vec_extend(&builder->frames, profile_count(query->profile, TABLE_FRAME));
 	strtab_init(&builder->names);
 }
 

@@ -7,7 +7,7 @@
 struct tree_options {
 	bool inlined;	     // inlined functions have nodes
 	bool fold_recursion; // a function that calls itself has one node
-	bool by_group;	     // roots are the groups of the query's axis, each plus 1
+
 	bool by_name;	     // functions of one plain name share nodes
 	bool by_application; // roots are applications and amounts go by column; else processes and
 			     // series
@@ -16,8 +16,8 @@ struct tree_options {
 struct tree_node {
 	uint32_t parent; // 0 for a root
 	uint32_t label;	 // a function; in a root of a top-down tree, a string or an image, plus 1
-	uint32_t depth;
-	bool recursive;
+	uint32_t first_child;
+	uint32_t depth : 31, recursive : 1;
 	struct amount amounts[]; // inclusive, and then its own: `width` of each
 };
 
@@ -39,7 +39,9 @@ void tree_build(struct tree *tree, const struct query *query, struct tree_option
 void tree_invert(struct tree *tree, const struct tree *from, double least_percent);
 void tree_deinit(struct tree *tree);
 // Lists any nodes whose rows begin with their parent's id: depth first, heaviest first.
-void nodes_in_order(const struct intern *nodes, const uint64_t *weights, id_vec *order);
+void nodes_in_order(const struct intern *nodes,
+		    uint64_t (*weight)(const void *context, uint32_t id), const void *context,
+		    id_vec *order);
 
 // An empty tree, for a view that only needs to tell contexts apart by their functions.
 void tree_open(struct tree *tree, const struct query *query, struct tree_options options);

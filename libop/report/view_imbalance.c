@@ -7,60 +7,60 @@ struct spread {
 	uint64_t sum, least, most;
 	uint32_t groups; // that have any of it
 	uint32_t heaviest;
-};
-
-struct function_spread {
-	struct spread self, total;
-	uint64_t self_so_far, total_so_far; // in the present group
+	uint32_t last_cell; // that was added, so that recursion counts once
+	uint64_t so_far;    // in the present group
 };
 
 struct imbalance {
 	const struct query *query;
-	struct function_spread *functions; // function 0 is the whole
+	struct spread *functions; // function 0 is the whole
 	size_t groups;
 };
 
-static void spread_add(struct spread *spread, uint32_t group, uint64_t *so_far)
+static void end_group(struct spread *spread, uint32_t group)
 {
-	uint64_t weight = *so_far;
-	*so_far = 0;
-	if (!weight)
-		return;
+	uint64_t weight = spread->so_far;
+	spread->so_far = 0;
 	spread->sum += weight;
 	spread->least = spread->groups++ ? MIN(spread->least, weight) : weight;
 	spread->heaviest = weight > spread->most ? group : spread->heaviest;
 	spread->most = MAX(spread->most, weight);
 }
 
-static void measure(struct imbalance *imbalance, const struct tree *tree)
+static void add_cell(struct imbalance *imbalance, uint32_t function, uint32_t id, id_vec *touched)
 {
-	size_t count = profile_count(tree->query->profile, TABLE_FUNCTION);
-	autofree uint32_t *keys = xcalloc(tree->nodes.count, sizeof(*keys));
-	for (uint32_t id = 1; id < tree->nodes.count; id++)
-		keys[id] = tree_function(tree, id);
-	autovec id_vec outermost = {0}, touched = {0};
-	tree_outermost(tree, keys, count, &outermost);
-	uint32_t group = 0;
-	for (size_t i = 0, next = 0; i <= tree->order.count; i++) {
-		uint32_t id = i < tree->order.count ? tree->order.at[i] : 0;
-		if (!keys[id]) {
-			vec_each (function, &touched) {
-				struct function_spread *own = &imbalance->functions[*function];
-				spread_add(&own->self, group, &own->self_so_far);
-				spread_add(&own->total, group, &own->total_so_far);
-			}
-			touched.count = 0;
-			group = tree_node(tree, id)->label - 2;
-		}
-		struct function_spread *own = &imbalance->functions[keys[id]];
-		bool is_outermost = next < outermost.count && outermost.at[next] == id;
-		next += is_outermost;
-		own->self_so_far +=
-			(keys[id] ? tree_self(tree, id) : tree_node(tree, id)->amounts)->weight;
-		if (is_outermost || !keys[id]) {
-			own->total_so_far += tree_node(tree, id)->amounts->weight;
-			vec_push(&touched, keys[id]);
-		}
+	struct spread *spread = &imbalance->functions[function];
+	if (spread->last_cell == id)
+		return;
+	if (!spread->so_far)
+		vec_push(touched, function);
+	spread->last_cell = id;
+	spread->so_far += query_cell(imbalance->query, id)->amount.weight;
+}
+
+static void measure(struct imbalance *imbalance, bool inclusive)
+{
+	const struct query *query = imbalance->query;
+	const struct profile *profile = query->profile;
+	autovec id_vec functions = {0}, touched = {0};
+	for (uint32_t frame = 0; frame < profile_count(profile, TABLE_FRAME); frame++)
+		vec_push(&functions, profile_frame_function(profile, frame));
+	autovec VEC(struct { uint64_t group, id; }) cells = {0};
+	for (uint32_t id = 1; id < query->cells.count; id++)
+		if (!query_cell(query, id)->key.of.series && query_cell(query, id)->amount.weight)
+			vec_push(&cells, {query_cell(query, id)->key.of.group, id});
+	vec_sort_by_key(&cells);
+	vec_each (cell, &cells) {
+		add_cell(imbalance, 0, cell->id, &touched);
+		for (uint32_t node = query_cell(query, cell->id)->key.node; node;
+		     node = inclusive ? profile_node(profile, node)->parent : 0)
+			add_cell(imbalance, functions.at[profile_node(profile, node)->frame],
+				 cell->id, &touched);
+		if (cell + 1 < cells.at + cells.count && cell[1].group == cell->group)
+			continue;
+		vec_each (function, &touched)
+			end_group(&imbalance->functions[*function], cell->group);
+		touched.count = 0;
 	}
 }
 
@@ -126,7 +126,7 @@ static void write_text(const struct view *view, const struct imbalance *imbalanc
 			view->inclusive ? "with callees, for each" : "for each", imbalance->groups,
 			"min", "mean", "max", "max/mean", "max is in");
 	}
-	write_spread(view, imbalance, &imbalance->functions->total);
+	write_spread(view, imbalance, imbalance->functions);
 	fputs("[all]\n", view->out);
 	size_t shown = view_rows(view, rows->count, 1);
 	for (size_t i = 0; i < shown; i++) {
@@ -155,7 +155,7 @@ static void write_table(const struct view *view, const struct imbalance *imbalan
 	struct table table;
 	view_begin_table(view, query, "imbalance", &table);
 	table_number(&table, "groups", imbalance->groups);
-	table_spread(&table, imbalance, &imbalance->functions->total);
+	table_spread(&table, imbalance, imbalance->functions);
 	table_open_rows(&table, "rows");
 	vec_each (row, rows) {
 		table_open_object(&table, NULL);
@@ -172,18 +172,14 @@ static void write_table(const struct view *view, const struct imbalance *imbalan
 void view_imbalance(const struct view *view, const struct query *query)
 {
 	size_t count = profile_count(query->profile, TABLE_FUNCTION);
-	autofree struct function_spread *functions = xcalloc(count, sizeof(*functions));
+	autofree struct spread *functions = xcalloc(count, sizeof(*functions));
 	struct imbalance imbalance = {.query = query, .functions = functions};
-	cleanup(tree_deinit) struct tree tree;
-	tree_build(&tree, query, (struct tree_options){.by_group = true});
-	measure(&imbalance, &tree);
+	measure(&imbalance, view->inclusive);
 	imbalance.groups = MAX(imbalance_groups(query), 1);
 	autovec ranking rows = {0};
 	for (uint32_t function = 1; function < count; function++) {
-		const struct spread *spread =
-			view->inclusive ? &functions[function].total : &functions[function].self;
-		if (spread->sum &&
-		    percent_of(spread->most, functions->total.most) >= view->threshold)
+		const struct spread *spread = &functions[function];
+		if (spread->sum && percent_of(spread->most, functions->most) >= view->threshold)
 			vec_push(&rows, {~(spread->most - spread->sum / imbalance.groups), function,
 					 spread});
 	}
