@@ -39,6 +39,9 @@ static struct error *run_query(struct report_options *options, struct query *que
 	bool other_event = options->kind == VIEW_DATA && reading->selection.events.count;
 	if (!other_event && !view_applies(options->kind, query))
 		return error_new("the session has no %s", view_catalog[options->kind].lacking);
+	if (options->view.by_time && !profile_fact(query->profile, FACT_WASTE_SOURCE))
+		return error_new(
+			"--sort=time is for sampled redundancy; an exact run measures no time");
 	if (options->kind == VIEW_IMBALANCE && query->any && imbalance_groups(query) < 2)
 		return error_new(
 			"there is only one of them, and so nothing to compare; select more, or another kind with --separate");

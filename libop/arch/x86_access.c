@@ -37,9 +37,10 @@ static uint32_t registers_written(const struct instruction *it, bool *stores)
 		if (!(operand->actions & ZYDIS_OPERAND_ACTION_MASK_WRITE))
 			continue;
 		*stores |= operand->type == ZYDIS_OPERAND_TYPE_MEMORY;
-		if (operand->type == ZYDIS_OPERAND_TYPE_REGISTER &&
-		    number_of(operand->reg.value) != NO_REGISTER)
-			written |= 1U << number_of(operand->reg.value);
+		unsigned number = operand->type == ZYDIS_OPERAND_TYPE_REGISTER
+					  ? number_of(operand->reg.value)
+					  : NO_REGISTER;
+		written |= number != NO_REGISTER ? 1U << number : 0;
 	}
 	return written;
 }

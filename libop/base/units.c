@@ -62,7 +62,8 @@ static bool parse_local(const char *text, const char *format, time_t now, time_t
 	const char *end = strptime(text, format, &parts);
 	if (!end || *end)
 		return false;
-	struct tm date = {.tm_year = parts.tm_year, .tm_mon = parts.tm_mon, .tm_mday = parts.tm_mday};
+	struct tm date = {
+		.tm_year = parts.tm_year, .tm_mon = parts.tm_mon, .tm_mday = parts.tm_mday};
 	timegm(&date);
 	if (date.tm_mday != parts.tm_mday) // the month has no such day
 		return false;

@@ -341,10 +341,12 @@ def test_exact_run_with_redundancy_reuse_and_folded_contexts(lab, page):
 def test_large_synthetic_tree_is_pruned_without_losing_samples(lab, page):
     lab.run(BUILD / "tests/tools/generate", "oprofile_data", 100, 1000, BUILD / "operf")
     page.open(lab)
-    whole = {name: row["Samples"] for name, row in page.functions().items()}
+    page.tab("functions")
+    whole = [row["Samples"] for row in page.rows()]
     assert (lab.path / "report.html").stat().st_size < 3 << 20
     assert "100,000 samples" in page.text("#selection")
     page.open(lab, "-t", "1")
-    pruned = {name: row["Samples"] for name, row in page.functions().items()}
+    page.tab("functions")
+    pruned = [row["Samples"] for row in page.rows()]
     assert "less than 1% have [light calls]" in page.text()
-    assert list(pruned.values())[:50] == list(whole.values())[:50]
+    assert len(whole) > 50 and pruned[:50] == whole[:50]

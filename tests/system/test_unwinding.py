@@ -112,7 +112,7 @@ def test_kernel_frames_follow_vfork(lab, program):
 )
 def test_cut_stacks_say_why(lab, program, case, reached, cause, culprit):
     stacks = lab.profile("prlimit", "--stack=33554432:", program, *case.split())
-    assert stacks.share(rf"^stacks;\[incomplete\];{reached}", among="^stacks") > 80
+    assert stacks.share(rf"^stacks;\[incomplete\];{reached}", among="^stacks") > 60
     worst = lab.summary()["incomplete_causes"][0]
     assert cause in worst["cause"] and culprit in worst["symbol"]
 

@@ -142,7 +142,7 @@ class Source {
 		if (!files.length)
 			return [unknown, aside("Compile with -g, or install debug symbols, and record again.")];
 		const shown = files.find(({file}) => file.id === this.file) ||
-			files.find(({file}) => file.passages.length) || files[0];
+			files.find(({file, weight}) => file.passages.length && weight * 10 > files[0].weight) || files[0];
 		const names = files.map(({file, weight}) =>
 			`${formatPercent(sums.percent(weight))}  ${baseName(file.path)}${file.problem ? " (no text)" : ""}`);
 		const hottest = shown.lines.filter(([, heat]) => heat.own).sort((a, b) => b[1].own - a[1].own)
