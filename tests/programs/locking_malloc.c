@@ -39,6 +39,9 @@ KEEP static void *look_up(void *unused)
 
 int main(void)
 {
+	// Started by a thread, the allocator would deadlock with the dlopen below.
+	void *volatile first = malloc(1);
+	free(first);
 	pthread_t threads[3];
 	for (int i = 0; i < 3; i++)
 		pthread_create(&threads[i], NULL, look_up, NULL);

@@ -84,10 +84,12 @@ def test_bad_events(lab, spec, words):
 
 def test_ophelp_lists_only_what_opens(lab):
     lab.become_ordinary_user()
-    names = re.findall(r"^(\S+): \(counter: all\)$", lab.run("ophelp").stdout, re.M)
-    assert {"cpu-clock", "page-faults", "CPU_CLK_UNHALTED"} <= set(names)
-    for name in [name for name in names if "::" not in name][:12]:
-        lab.run("operf", "-e", name, "true")
+    listing = lab.run("ophelp").stdout
+    events = dict(re.findall(r"^(\S+): \(counter: all\)\n((?:\s+.*\n)+)", listing, re.M))
+    assert {"cpu-clock", "page-faults", "CPU_CLK_UNHALTED"} <= set(events)
+    for name in [name for name in events if "::" not in name][:12]:
+        only_counts = "for ocount only" in " ".join(events[name].split())
+        lab.run("ocount" if only_counts else "operf", "-e", name, "true")
 
 
 def test_ophelp_answers(lab):

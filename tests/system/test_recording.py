@@ -147,6 +147,8 @@ def test_an_ordinary_user(lab):
 
 def become_sole_user(lab):
     """All of a user's profilers share one allowance of locked memory."""
+    if PARANOID < 0:
+        pytest.skip("kernel.perf_event_paranoid=-1 lifts the limit on locked memory")
     lab.become_ordinary_user()
     if ROOT:
         number = 100000 + os.getpid()
