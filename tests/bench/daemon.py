@@ -29,12 +29,13 @@ SESSION = WORK / "daemon"
 
 
 def build() -> Command:
-    """Compiles this project, twice over."""
-    compile_one = f"cc -O2 -g -w -I'{SOURCE}' -D_GNU_SOURCE -DHAVE_DECL_BASENAME=1 -c -o /dev/null"
+    """Compiles this project's library. The benchmarks start in the build directory."""
+    defines = """-D_GNU_SOURCE -DHAVE_DECL_BASENAME=1 -DPACKAGE_VERSION='"0"'"""
+    compile_one = f"cc -O2 -g -w -I'{SOURCE}' -I'{Path.cwd()}' {defines} -c -o /dev/null"
     return [
         "sh",
         "-c",
-        f"ls '{SOURCE}'/libop/*/*.c '{SOURCE}'/libop/*/*.c | xargs -d '\\n' -n 1 -P {2 * CPUS} {compile_one}",
+        f"ls '{SOURCE}'/libop/*/*.c | xargs -d '\\n' -n 1 -P {2 * CPUS} {compile_one}",
     ]
 
 
