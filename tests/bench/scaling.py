@@ -11,7 +11,6 @@ VIEWS = [
     *(f"opreport {view}" for view in ("", "-l", "-d", "-c", "--tree", "--tree=callers", "-X -dg")),
     *(f"opreport --format={name}" for name in "folded html pprof callgrind speedscope".split()),
     "opreport --tree --separate=thread",
-    "opreport --imbalance --separate=thread",
     "opreport --tree { } { }",
     "opannotate -s",
     "opannotate -as",
@@ -47,7 +46,8 @@ def workloads() -> Iterator[tuple[str, Command]]:
 def rows() -> Iterator[list[object]]:
     for name, command in workloads():
         whole, inner = measure_around(["operf"], command)
-        times = sorted((measure(view.split()).wall, view) for view in VIEWS)
+        views = VIEWS + ["opreport --imbalance --separate=thread"] * (program("swarm") in command)
+        times = sorted((measure(view.split()).wall, view) for view in views)
         yield [
             name,
             f"{whole.cpu - inner.cpu:.2f}",
