@@ -21,10 +21,11 @@ opcontrol_SOURCES = utils/opcontrol.c
 oprofiled_SOURCES = utils/oprofiled.c
 
 # It is loaded into other programs, so it needs libc alone, and takes no sanitizer.
-agent_sources = daemon/agent/hooks.c daemon/agent/lane.c daemon/agent/sparse.c daemon/agent/walk.c
+agent_sources = daemon/agent/hooks.c daemon/agent/lane.c daemon/agent/walk.c
 watch_sources = daemon/agent/watch.c daemon/agent/watch_events.c daemon/agent/watch_threads.c \
 	libop/arch/x86_emulator.c libop/arch/x86_foresight.c libop/arch/x86_traits.c libop/arch/x86.c
-agent_headers = daemon/agent/agent.h daemon/agent/protocol.h daemon/agent/watch.h
+agent_headers = daemon/agent/agent.h daemon/agent/protocol.h daemon/agent/sparse.h \
+	daemon/agent/watch.h
 agentdir = $(pkglibdir)
 nodist_agent_DATA = oplens-agent.so oplens-agent-watch.so
 link_agent = $(AM_V_CCLD)$(filter-out -fsanitize% -flto%,$(CC) $(AM_CPPFLAGS) $(CPPFLAGS) \

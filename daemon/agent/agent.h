@@ -59,7 +59,7 @@ struct process_state {
 struct thread_state {
 	bool busy;	     // within a hook: what is called from there is not the program's doing
 	bool is_writing;     // a record, so that a signal handler may not
-	long small_blocks;   // its allowance, in sparse.c
+	long small_blocks;   // its allowance, in sparse.h
 	uint64_t started_ns; // of the process that `lane` belongs to
 	struct lane *lane;
 	uint64_t head, room;		 // bytes that are known to be free from the head on
@@ -89,10 +89,6 @@ struct agent_header *lane_header(void);
 void lane_report(enum agent_trouble trouble);
 // Wakes operf, if it sleeps.
 void lane_ring(void);
-
-// Whether to announce a block, and whether one that is being freed was announced.
-bool sparse_admits(const void *block, size_t size);
-bool sparse_releases(const void *block);
 
 // In the agent that watches: takes its signal back if libc has just made its first thread.
 void watch_notice_threads(void) __attribute__((weak, visibility("hidden")));

@@ -2,6 +2,7 @@
 /* The functions that the agent stands in for. Each passes on to whichever allocator comes next. */
 #include <dlfcn.h>
 #include <errno.h>
+#include <gnu/libc-version.h>
 #include <link.h>
 #include <malloc.h>
 #include <stdarg.h>
@@ -12,6 +13,7 @@
 #include <unistd.h>
 
 #include "daemon/agent/agent.h"
+#include "daemon/agent/sparse.h"
 
 // clang-format off
 #define C_FUNCTIONS(X) X(malloc) X(calloc) X(realloc) X(free) X(memalign) X(aligned_alloc) \
@@ -33,6 +35,9 @@ static const char *const names[] = { FUNCTIONS(AS_TEXT) };
 static next_fn next[NEXT_COUNT];
 static _Atomic bool resolved;
 static bool is_sparse;
+// libc's allocator calls no hook, so for blocks that are not announced ours can step aside.
+static bool is_libcs, steps_aside;
+_Atomic uint32_t sparse_tags[SETS][WAYS];
 static _Thread_local volatile bool resolving __attribute__((tls_model("initial-exec")));
 static _Atomic bool reaches_hook[NEXT_COUNT]; // that operator calls malloc or free itself
 
@@ -90,6 +95,9 @@ static __attribute__((noinline)) void resolve(void)
 	for (enum next id = NEXT__Znwm; id < NEXT_COUNT; id++)
 		if (!next[id])
 			withdraw(names[id]);
+	Dl_info allocator, libc;
+	is_libcs = dladdr(next[NEXT_malloc], &allocator) && dladdr(gnu_get_libc_version, &libc) &&
+		   allocator.dli_fbase == libc.dli_fbase;
 	// A C program has no operators. The second call frees the message that says so.
 	dlerror();
 	dlerror();
@@ -129,6 +137,7 @@ static void write_record(enum agent_kind kind, const void *address, size_t lengt
 	// The first block tells which way it is.
 	if (!is_sparse && lane_header()->is_sparse) {
 		is_sparse = true;
+		steps_aside = is_libcs;
 		if (kind == AGENT_ALLOCATE && !sparse_admits(address, length))
 			return;
 	}
@@ -171,9 +180,17 @@ static inline void *allocate(enum next id, uintptr_t first, uintptr_t second, si
 	return block;
 }
 
+// Out of line, so that stepping aside saves no registers.
+static __attribute__((noinline)) void *malloc_and_announce(size_t size, struct caller caller)
+{
+	return allocate(NEXT_malloc, size, 0, size, caller);
+}
+
 EXPORT void *malloc(size_t size)
 {
-	return allocate(NEXT_malloc, size, 0, size, CALLER());
+	if (steps_aside && !sparse_wants(size))
+		return next[NEXT_malloc](size, 0, 0, 0, 0, 0);
+	return malloc_and_announce(size, CALLER());
 }
 
 EXPORT void *calloc(size_t count, size_t size)
@@ -218,9 +235,9 @@ EXPORT int posix_memalign(void **ret, size_t alignment, size_t size)
 	return failure;
 }
 
-EXPORT void free(void *block)
+static __attribute__((noinline)) void announce_and_free(void *block)
 {
-	if (!block || is_early(block) || (!is_ready() && !next[NEXT_free]))
+	if (!block || (!is_ready() && !next[NEXT_free]))
 		return;
 	bool outermost = enter();
 	if (outermost && resolved)
@@ -228,6 +245,16 @@ EXPORT void free(void *block)
 	next[NEXT_free]((uintptr_t)block, 0, 0, 0, 0, 0);
 	thread.last_block = block;
 	leave(outermost);
+}
+
+EXPORT void free(void *block)
+{
+	if (is_early(block))
+		return;
+	if (!steps_aside || sparse_holds(block))
+		return announce_and_free(block);
+	thread.last_block = block;
+	next[NEXT_free]((uintptr_t)block, 0, 0, 0, 0, 0);
 }
 
 EXPORT void *realloc(void *old, size_t size)

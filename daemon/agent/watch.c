@@ -116,9 +116,17 @@ static struct watch *make_room(double *weight)
 	return heavier_stays ? lighter : heavier;
 }
 
+// What the agent's hooks load and store is no waste of the program's.
+static bool is_agents(uint64_t pc)
+{
+	extern const char __ehdr_start[] __attribute__((visibility("hidden"))),
+		__etext[] __attribute__((visibility("hidden")));
+	return pc >= (uintptr_t)__ehdr_start && pc < (uintptr_t)__etext;
+}
+
 static bool counts_for(const struct foreseen *access, enum waste_kind kind)
 {
-	return !access->is_implied && access->size <= REMEMBERED &&
+	return !access->is_implied && access->size <= REMEMBERED && !is_agents(access->pc) &&
 	       (kind == WASTE_LOADS ? access->loads : access->stores);
 }
 

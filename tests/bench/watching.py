@@ -105,7 +105,7 @@ def overhead() -> Iterator[list[object]]:
     for name, command in every.items():
         turns = [
             (measure(command), measure_around(["operf", "--redundancy"], command)[1])
-            for _ in range(2 * REPEATS + 1)
+            for _ in range(5 * REPEATS)
         ]
         slowdown = statistics.median(ours.wall / alone.wall for alone, ours in turns)
         alone, ours = turns[0]

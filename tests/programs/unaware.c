@@ -8,6 +8,7 @@
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -21,6 +22,8 @@
 #include <time.h>
 #include <ucontext.h>
 #include <unistd.h>
+
+#include "spin.h"
 
 #define KEPT __attribute__((noinline, noipa))
 #define CHECK(condition) ((condition) ? (void)0 : (fprintf(stderr, "line %d\n", __LINE__), exit(1)))
@@ -272,6 +275,51 @@ static void debugged(void)
 	reread(table, 300);
 }
 
+KEEP static void *allocate_large(void)
+{
+	void *volatile block = malloc(1 << 20);
+	return block;
+}
+
+KEEP static void *allocate_first(void)
+{
+	void *volatile block = malloc(800);
+	return block;
+}
+
+// A block that operf is told of gives its address to one that it is not; a large one follows.
+static void reuses(void)
+{
+	void *first = allocate_first();
+	uintptr_t address = (uintptr_t)first;
+	for (int i = 0; i < 5000; i++) {
+		void *volatile small = malloc(24);
+		free(small);
+	}
+	free(first);
+	volatile long *second = malloc(800), *large = allocate_large();
+	CHECK((uintptr_t)second == address);
+	for (int i = 0; i < 100; i++)
+		second[i] = large[i] = 1;
+	for (long end = thread_ms() + 300; thread_ms() < end;)
+		for (int i = 0; i < 100000; i++) {
+			CHECK(second[i % 100]);
+			CHECK(large[i % 100]);
+		}
+	free((void *)second);
+	free((void *)large);
+}
+
+static void churns(void)
+{
+	for (long end = thread_ms() + 300; thread_ms() < end;) {
+		for (int i = 0; i < 100000; i++) {
+			void *volatile block = malloc(24);
+			free(block);
+		}
+	}
+}
+
 // The kernel reads each of these stores, which a watchpoint cannot see.
 static void writes(void)
 {
@@ -297,22 +345,11 @@ int main(int argc, char **argv)
 	static const struct {
 		const char *name;
 		void (*run)(void);
-	} cases[] = {{"plain", afterwards},
-		     CASE(handlers),
-		     CASE(masks),
-		     CASE(stacks),
-		     CASE(blocking),
-		     CASE(descriptors),
-		     CASE(children),
-		     CASE(threads),
-		     CASE(unmapping),
-		     CASE(debugged),
-		     CASE(writes),
-		     CASE(limits),
-		     CASE(c11),
-		     CASE(timer),
-		     CASE(brief),
-		     CASE(slow)};
+	} cases[] = {{"plain", afterwards}, CASE(handlers),    CASE(masks),    CASE(stacks),
+		     CASE(blocking),	    CASE(descriptors), CASE(children), CASE(threads),
+		     CASE(unmapping),	    CASE(debugged),    CASE(writes),   CASE(reuses),
+		     CASE(churns),	    CASE(limits),      CASE(c11),      CASE(timer),
+		     CASE(brief),	    CASE(slow)};
 	for (size_t i = 0; argc == 2 && i < sizeof(cases) / sizeof(*cases); i++) {
 		if (strcmp(argv[1], cases[i].name) == 0) {
 			cases[i].run();

@@ -94,6 +94,16 @@ class TestUnaware:
         assert report["estimates"]["dead"]["observations"] > 20
         assert not [row for row in report["rows"] if row["object"] == "table"]
 
+    def test_a_freed_block_does_not_lend_its_name(self, lab):
+        rows = watch(lab, "--redundancy", "./unaware", "reuses")["rows"]
+        objects = {str(row["object"]).split()[0] for row in rows}
+        assert "allocate_large" in objects and "allocate_first" not in objects
+
+    def test_the_agents_own_loads_are_left_out(self, lab):
+        watch(lab, "--redundancy", "./unaware", "churns")
+        images = lab.report("event:loaded-bytes")
+        assert "libc.so" in images and "oplens-agent" not in images
+
 
 def test_programs_without_the_agent(lab):
     assert "name one" in lab.fails("operf", "--redundancy", "--pid", 1)
