@@ -21,7 +21,7 @@ struct options {
 	struct analysis_options analyses;
 };
 
-enum { WATCHING_HZ = 127 }; // a watch costs several signals
+enum { WATCHING_HZ = 61 }; // a watch costs several signals
 
 enum { KEY_AS_USER = 0x100, KEY_MEMORY, KEY_LATENCY, KEY_OFF_CPU, KEY_EXACT };
 
@@ -34,7 +34,7 @@ static const struct argp_option option_list[] = {
 	 "Events, each as name[:count[:unitmask[:kernel[:user]]]]; ophelp lists them (default: cycles, or the CPU clock where there is no PMU)",
 	 0},
 	{"frequency", 'F', "HZ", 0,
-	 "Samples a second, for events without a count (default 997; with --redundancy 127)", 0},
+	 "Samples a second, for events without a count (default 997; with --redundancy 61)", 0},
 	{"memory", KEY_MEMORY, NULL, 0,
 	 "Memory accesses and their data objects: by AMD's IBS, Intel's PEBS, or else the timer",
 	 0},

@@ -24,8 +24,8 @@ from common import (
 from exact import small_workloads
 
 HELD_OUT = ("xz", "perl")  # nothing was tuned on these
-# Three times the default rate: as many observations as a run three times as long.
-WATCH = ["operf", "--redundancy", "-F", 381]
+# Six times the default rate: as many observations as a run six times as long.
+WATCH = ["operf", "--redundancy", "-F", 366]
 PERL = "my %h; for my $i (1..150000) { $h{$i * 7919 % 5003} .= substr(sprintf('%x', $i), -1) } print scalar keys %h"
 
 
