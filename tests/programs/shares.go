@@ -27,7 +27,7 @@ func spin(ms int64) {
 }
 
 //go:noinline
-func b() { spin(90) }
+func b() { spin(180) }
 
 //go:noinline
 func a() { b() }
@@ -37,7 +37,7 @@ func c(depth int) {
 	if depth > 0 {
 		c(depth - 1)
 	} else {
-		spin(30)
+		spin(60)
 	}
 }
 

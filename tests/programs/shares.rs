@@ -32,7 +32,7 @@ fn spin(ms: i64) {
 
 #[inline(never)]
 fn b() {
-    spin(black_box(60));
+    spin(black_box(240));
     black_box(1);
 }
 
@@ -44,7 +44,7 @@ fn a() {
 
 #[inline(never)]
 fn c() {
-    spin(black_box(20));
+    spin(black_box(80));
     black_box(3);
 }
 

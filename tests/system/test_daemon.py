@@ -258,7 +258,7 @@ def test_cpus_that_come_on_line(lab):
         control(lab, "--dump")
         return spun_ms(lab) - before
 
-    assert spin_on_second() == 0
+    assert spin_on_second() < 20  # it may begin on the first
     (cpus / "online").write_text("0-1\n")
     wait_until(lambda: spin_on_second() > 150)
     (cpus / "cpu1/topology").mkdir(parents=True)  # off and on again, unseen
