@@ -134,7 +134,7 @@ bench: all
 	PATH='$(abs_builddir)':"$$PATH" $(python_here) $(srcdir)/tests/bench/run.py $(SUITES)
 
 clean-local:
-	rm -rf cache demo mypy readers staged
+	rm -rf cache demo mypy readers
 
 dist-hook:
 	find $(distdir) \( -name __pycache__ -o -name '*.o' -o -name .deps -o -name .dirstamp \) \

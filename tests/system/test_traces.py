@@ -258,13 +258,14 @@ def test_clients_see_objects_values_and_contexts(lab):
 
 
 @needs_tracer
-def test_example_builds_against_the_installed_library(lab):
+def test_example_builds_against_the_installed_library(lab, tmp_path):
     need("pkg-config")
     if b"__asan_init" in (BUILD / "operf").read_bytes():
         pytest.skip("a sanitized library needs a sanitized client")
-    lab.run("make", "-s", "-C", BUILD, "install", "DESTDIR=" + str(BUILD / "staged"), timeout=300)
-    (config,) = (BUILD / "staged").rglob("oplens.pc")
-    lab.env.update(PKG_CONFIG_PATH=config.parent, PKG_CONFIG_SYSROOT_DIR=BUILD / "staged")
+    # pkgconf garbles a system root with a space, which the lab has and the build may have.
+    lab.run("make", "-s", "-C", BUILD, "install", f"DESTDIR={tmp_path}", timeout=300)
+    (config,) = tmp_path.rglob("oplens.pc")
+    lab.env.update(PKG_CONFIG_PATH=config.parent, PKG_CONFIG_SYSROOT_DIR=tmp_path)
     lab.env["LD_LIBRARY_PATH"] = config.parents[1]
     flags = shlex.split(lab.run("pkg-config", "--cflags", "--libs", "oplens").stdout)
     example = lab.build(SOURCE / "doc/examples/lines.c", "-Wall", "-Werror", *flags)
