@@ -259,6 +259,8 @@ def test_cpus_that_come_on_line(lab):
         return spun_ms(lab) - before
 
     assert spin_on_second() < 20  # it may begin on the first
+    seen = lab.run("opreport", "--format=folded", own(lab, "shares"), status=None).stdout
+    assert ";spin" not in seen
     (cpus / "online").write_text("0-1\n")
     wait_until(lambda: spin_on_second() > 150)
     (cpus / "cpu1/topology").mkdir(parents=True)  # off and on again, unseen
