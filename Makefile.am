@@ -20,37 +20,6 @@ opimport_SOURCES = utils/opimport.c
 opcontrol_SOURCES = utils/opcontrol.c
 oprofiled_SOURCES = utils/oprofiled.c
 
-# It is loaded into other programs, so it needs libc alone, and takes no sanitizer.
-agent_sources = daemon/agent/hooks.c daemon/agent/lane.c daemon/agent/walk.c
-watch_sources = daemon/agent/watch.c daemon/agent/watch_events.c daemon/agent/watch_threads.c \
-	libop/arch/x86_emulator.c libop/arch/x86_foresight.c libop/arch/x86_traits.c libop/arch/x86.c
-agent_headers = daemon/agent/agent.h daemon/agent/protocol.h daemon/agent/sparse.h \
-	daemon/agent/watch.h
-agentdir = $(pkglibdir)
-nodist_agent_DATA = oplens-agent.so oplens-agent-watch.so
-link_agent = $(AM_V_CCLD)$(filter-out -fsanitize% -flto%,$(CC) $(AM_CPPFLAGS) $(CPPFLAGS) \
-	$(AM_CFLAGS) $(CFLAGS) $(LDFLAGS)) -shared -fvisibility=hidden -fno-omit-frame-pointer \
-	-mprfchw -Wl,-z,now,-z,separate-code,-z,defs -o $@ $(filter %.c,$^) -ldl
-oplens-agent.so: $(agent_sources) $(agent_headers)
-	$(link_agent) -fno-builtin
-# With watchpoints it decodes instructions too. libop.a stands for the headers that it shares.
-oplens-agent-watch.so: $(agent_sources) $(watch_sources) $(agent_headers) libop.a
-	$(link_agent) -fno-builtin -foptimize-sibling-calls -pthread -lZydis -lm
-
-# It is a Valgrind tool: a static program around Valgrind's core, without libc or a sanitizer.
-tracer_sources = daemon/tracer/channel.c daemon/tracer/instrument.c daemon/tracer/main.c \
-	daemon/tracer/memory.c daemon/tracer/threads.c
-tracerdir = $(pkglibdir)
-if HAVE_VALGRIND
-nodist_tracer_SCRIPTS = oplens-tracer
-endif
-oplens-tracer: $(tracer_sources) daemon/tracer/tracer.h libop/trace/protocol.h
-	$(AM_V_CCLD)$(CC) -I$(srcdir) $(VALGRIND_CFLAGS) -std=gnu11 -O2 -g $(WARNINGS) -fno-pie \
-		-fno-builtin -fno-stack-protector -fno-strict-aliasing -static -nostartfiles \
-		-nodefaultlibs -no-pie -u _start -Wl,--build-id=none,-z,noexecstack \
-		-Wl,--wrap=do_iropt_BB,--wrap=vgPlain_di_notify_mmap,--wrap=vgPlain_getenv \
-		-o $@ $(filter %.c,$^) $(VALGRIND_LIBS)
-
 include_HEADERS = libop/trace/oplens.h
 pkgconfigdir = $(libdir)/pkgconfig
 nodist_pkgconfig_DATA = oplens.pc
@@ -140,6 +109,25 @@ dist-hook:
 	find $(distdir) \( -name __pycache__ -o -name '*.o' -o -name .deps -o -name .dirstamp \) \
 		-prune -exec rm -rf {} +
 
-include sources.am
+libop_a_SOURCES =
+include daemon/sources.am
+include libibs/sources.am
+include libop/analysis/sources.am
+include libop/annotate/sources.am
+include libop/arch/sources.am
+include libop/attribute/sources.am
+include libop/base/sources.am
+include libop/event/sources.am
+include libop/export/sources.am
+include libop/image/sources.am
+include libop/profile/sources.am
+include libop/report/sources.am
+include libop/stream/sources.am
+include libop/trace/sources.am
+include libop/unwind/sources.am
+include tests/unit/sources.am
+include utils/sources.am
+include daemon/agent/agent.am
+include daemon/tracer/tracer.am
 include libop/export/generated.am
 include tests/fuzz/fuzz.am
