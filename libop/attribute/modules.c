@@ -66,6 +66,23 @@ static int open_root(struct mapper mapper)
 	return -1;
 }
 
+// The last of the numbers in a field of /proc/PID/status.
+static uint32_t last_status_number(uint32_t pid, const char *key, uint32_t fallback)
+{
+	autofree char *path = format_text("/proc/%u/status", pid);
+	autofree char *value = file_read_field(path, key);
+	const char *tab = value ? strrchr(value, '\t') : NULL;
+	return value ? strtoul(tab ? tab : value, NULL, 10) : fallback;
+}
+
+// The real user: a setuid program lends the one who ran it nothing.
+static uid_t user_of(uint32_t pid)
+{
+	autofree char *path = format_text("/proc/%u/status", pid);
+	autofree char *users = file_read_field(path, "Uid");
+	return users ? strtoul(users, NULL, 10) : USER_UNKNOWN;
+}
+
 static uint64_t identity_key(const char *path, const char *build_id, const struct record *mmap)
 {
 	autofree char *plain = image_plain_path(path);
@@ -125,7 +142,7 @@ struct module *modules_file(struct modules *modules, const struct record *mmap,
 		.size = mmap->mmap.size,
 		.mapped_ns = mapped_ns,
 		.pid = modules->live ? mapper.pid : 0,
-		.root = root,
+		.origin = {modules->live ? user_of(mapper.pid) : modules->paths->user, root},
 		.is_checked_later = modules->has_code,
 	};
 	struct module *made =
@@ -140,15 +157,6 @@ struct module *modules_file(struct modules *modules, const struct record *mmap,
 	remember(modules, key, module);
 	module_unref(made);
 	return module;
-}
-
-// The last of the numbers in a field of /proc/PID/status.
-static uint32_t last_status_number(uint32_t pid, const char *key, uint32_t fallback)
-{
-	autofree char *path = format_text("/proc/%u/status", pid);
-	autofree char *value = file_read_field(path, key);
-	const char *tab = value ? strrchr(value, '\t') : NULL;
-	return value ? strtoul(tab ? tab : value, NULL, 10) : fallback;
 }
 
 // The real time at which a process began, or 0.
@@ -170,9 +178,11 @@ struct image *modules_anonymous_image(const struct modules *modules, struct mapp
 	struct image *image = image_create(IMAGE_ANONYMOUS, "anon");
 	if (!modules->live)
 		return image;
-	image->root = open_root(mapper);
-	image->jit_pid = last_status_number(mapper.pid, "NSpid", image->root < 0 ? mapper.pid : 0);
+	image->origin.root = open_root(mapper);
+	image->jit_pid =
+		last_status_number(mapper.pid, "NSpid", image->origin.root < 0 ? mapper.pid : 0);
 	image->owner = last_status_number(mapper.pid, "Uid", owner);
+	image->origin.user = image->owner;
 	// The slack covers the coarse clock of file times, and a process that has already ended.
 	uint64_t started_ns = start_time_ns(mapper.pid);
 	image->jit_started_ns =

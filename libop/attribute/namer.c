@@ -1,13 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include "libop/attribute/namer.h"
 
-#include <inttypes.h>
-
+#include "libop/attribute/source_facts.h"
 #include "libop/base/clock.h"
 #include "libop/base/map.h"
-#include "libop/base/privilege.h"
 #include "libop/base/queue.h"
-#include "libop/image/fingerprint.h"
 #include "libop/image/resolver.h"
 
 // An image's symbols and DWARF are dropped when nothing new has been sampled in it for this long.
@@ -67,20 +64,11 @@ static void close_images(struct namer *namer, uint64_t unused_since_ns)
 	}
 }
 
-// The first time, notes which version of the file this is.
 static uint32_t add_file(struct profile *names, const struct image *image,
 			 const struct source_position *position)
 {
 	autofree char *path = source_path(position);
-	uint32_t known = profile_count(names, TABLE_STRING), id = strtab_add(&names->strings, path);
-	cleanup(source_text_free) struct source_text text = {0};
-	if (id == known && source_text_read(image->root, path, &text)) {
-		autofree char *fact =
-			format_text("%" PRIx64 "%c%s", text.fingerprint,
-				    text.mtime_ns > image->mtime_ns ? '>' : ' ', path);
-		profile_add_fact(names, FACT_SOURCE, fact);
-	}
-	return id;
+	return source_facts_add(names, image, path);
 }
 
 static uint32_t add_locations(struct profile *names, const struct unnamed_frame *of,
@@ -202,7 +190,6 @@ static void run_job(struct namer *namer, struct job *job)
 static void *run(void *context)
 {
 	struct namer *namer = context;
-	privilege_keep(PRIVILEGE(CAP_DAC_READ_SEARCH) | PRIVILEGE(CAP_SYSLOG));
 	for (struct job *job; (job = queue_pop(&namer->jobs, true)); queue_done(&namer->jobs)) {
 		run_job(namer, job);
 		free(job);

@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
+#include "libop/base/broker.h"
 #include "libop/base/text.h"
 
 // The text of a variadic function's format and arguments.
@@ -21,12 +22,13 @@
 		text_;                                              \
 	})
 
-int file_open_regular(int root, const char *path)
+int file_open_resolving(int root, const char *path, uint64_t resolve)
 {
-	struct open_how how = {.flags = O_PATH | O_CLOEXEC,
-			       .resolve = RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS};
-	autoclose int handle = root < 0 ? open(path, O_PATH | O_CLOEXEC)
-					: (int)syscall(SYS_openat2, root, path, &how, sizeof(how));
+	struct open_how how = {.flags = O_PATH | O_CLOEXEC, .resolve = resolve};
+	how.resolve |= root < 0 ? 0 : RESOLVE_IN_ROOT | RESOLVE_NO_MAGICLINKS;
+	autoclose int handle = how.resolve ? (int)syscall(SYS_openat2, root < 0 ? AT_FDCWD : root,
+							  path, &how, sizeof(how))
+					   : open(path, O_PATH | O_CLOEXEC);
 	struct stat status;
 	if (handle < 0 || fstat(handle, &status) < 0)
 		return -1;
@@ -37,6 +39,33 @@ int file_open_regular(int root, const char *path)
 	autofree char *again = format_text("/proc/self/fd/%d", handle);
 	// Without O_NONBLOCK, another process's lease on the file would make this wait.
 	return open(again, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+}
+
+int file_open_for(struct origin origin, const char *path)
+{
+	if (!broker_is_connected())
+		return file_open_resolving(origin.root, path, 0);
+	struct broker_request request = {BROKER_OPEN_REGULAR, .fds = {origin.root, -1},
+					 .numbers = {origin.user}};
+	struct broker_reply reply;
+	return broker_add(&request, path, strlen(path) + 1) ? broker_ask(&request, &reply) : -1;
+}
+
+int file_open_regular(int root, const char *path)
+{
+	return file_open_for((struct origin){USER_SELF, root}, path);
+}
+
+static _Thread_local const struct origin *thread_origin;
+
+void file_set_origin(const struct origin *origin)
+{
+	thread_origin = origin;
+}
+
+const struct origin *file_origin(void)
+{
+	return thread_origin;
 }
 
 char *file_read_text(const char *format, ...)

@@ -12,6 +12,31 @@
  * root other than -1, the path and every link in it are resolved as if that directory were "/".
  */
 int file_open_regular(int root, const char *path);
+
+/*
+ * Who chose a path: a profiled process, or a file that it mapped. A confined process, which began
+ * as root, opens such a path with that user's rights. Any other has only its own to lend.
+ */
+struct origin {
+	uid_t user;
+	int root; // as for file_open_regular
+};
+
+#define USER_SELF ((uid_t)0)
+#define USER_UNKNOWN ((uid_t)-1) // has our own rights, but follows no symbolic link
+#define ORIGIN_SELF ((struct origin){USER_SELF, -1})
+
+// As file_open_regular, for a path of that origin.
+int file_open_for(struct origin origin, const char *path);
+// What the broker does for that, once it has the user's rights. `resolve` is as for openat2.
+int file_open_resolving(int root, const char *path, uint64_t resolve);
+/*
+ * For a library that opens paths by itself: in a confined process, this thread's opens then work
+ * as file_open_for does, until it passes NULL. Borrows the origin.
+ */
+void file_set_origin(const struct origin *origin);
+const struct origin *file_origin(void);
+
 // The contents of a text file without surrounding white space, or NULL.
 char *file_read_text(const char *format, ...) printf_like(1, 2);
 // The number that a file holds, or the fallback.

@@ -6,6 +6,7 @@
 #include <elfutils/libdwelf.h>
 #include <libdeflate.h>
 
+#include "libop/base/broker.h"
 #include "libop/base/bytes.h"
 #include "libop/base/file.h"
 #include "libop/base/text.h"
@@ -65,8 +66,17 @@ static struct elf_file *open_matching(const struct debug_search *search,
 }
 
 // The client is loaded on demand, because it brings a TLS stack that would slow every start.
-static int download(const char *build_id, char **path)
+int debug_file_download(const char *build_id, char **path)
 {
+	if (broker_is_connected()) {
+		struct broker_request request = {BROKER_DOWNLOAD, .fds = {-1, -1}};
+		struct broker_reply reply;
+		int fd = broker_add(&request, build_id, strlen(build_id) + 1)
+				 ? broker_ask(&request, &reply)
+				 : -1;
+		*path = fd < 0 ? NULL : xstrndup(reply.data, reply.size);
+		return fd;
+	}
 	void *library = dlopen("libdebuginfod.so.1", RTLD_NOW | RTLD_NODELETE);
 	if (!library)
 		return -1;
@@ -97,15 +107,17 @@ static struct elf_file *find_wanted(const struct debug_search *search, const str
 	autofree char *found = NULL;
 	for (size_t i = 0; i < paths.count && !file; i++) {
 		const char *path = paths.at[i];
-		file = open_matching(search, wanted, file_open_regular(image->root, path), path);
-		// A container chooses its links, so only a build ID may lead to a file outside it.
-		if (!file && image->root >= 0 && i < by_build_id)
+		file = open_matching(search, wanted, file_open_for(image->origin, path), path);
+		// An image chooses its links, so only a build ID may lead beyond its origin's
+		// reach.
+		bool is_foreign = image->origin.root >= 0 || image->origin.user != USER_SELF;
+		if (!file && is_foreign && i < by_build_id)
 			file = open_matching(search, wanted, file_open_regular(-1, path), path);
 		if (file)
 			found = xstrdup(path);
 	}
 	if (!file && search->download && *wanted->build_id)
-		file = open_matching(search, wanted, download(wanted->build_id, &found),
+		file = open_matching(search, wanted, debug_file_download(wanted->build_id, &found),
 				     "from debuginfod");
 	if (file && ret_path)
 		*ret_path = take(found);
@@ -146,7 +158,7 @@ struct elf_file *debug_file_find_shared(const struct debug_search *search,
 		return NULL;
 	autofree char *build_id = text_from_bytes(cursor.at, cursor_left(&cursor));
 	// A relative link starts from the debug file itself, which .build-id only points to.
-	autofree char *real = image->root < 0 ? realpath(path, NULL) : NULL;
+	autofree char *real = image->origin.root < 0 ? realpath(path, NULL) : NULL;
 	autofree char *beside = directory_of(real ? real : path);
 	struct wanted wanted = {.build_id = build_id};
 	strings_add(&wanted.paths, "%s%s", *link == '/' ? "" : beside, link);

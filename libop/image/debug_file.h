@@ -18,6 +18,8 @@ struct debug_search {
 void debug_search_init(struct debug_search *search);
 void debug_search_deinit(struct debug_search *search);
 
+// Fetches a debug file from debuginfod, and sets its path in the cache. -1 if there is none.
+int debug_file_download(const char *build_id, char **path);
 // The debug file of `file`, which is the image's own, or NULL. Sets *path, if given, to its path.
 struct elf_file *debug_file_find(const struct debug_search *search, const struct image *image,
 				 const struct elf_file *file, char **path);

@@ -21,9 +21,9 @@ static void normalise(byte_vec *bytes)
 	bytes->count = to - bytes->at;
 }
 
-bool source_text_read(int root, const char *path, struct source_text *text)
+bool source_text_read(struct origin origin, const char *path, struct source_text *text)
 {
-	autoclose int fd = file_open_regular(root, path);
+	autoclose int fd = file_open_for(origin, path);
 	struct stat status;
 	if (fd < 0 || fstat(fd, &status) < 0)
 		return false;

@@ -2,6 +2,7 @@
 /* What tells one version of a source file from another. */
 #pragma once
 #include "libop/base/bytes.h"
+#include "libop/base/file.h"
 
 enum { SOURCE_LIMIT = 64 << 20 };
 
@@ -11,6 +12,6 @@ struct source_text {
 	uint64_t mtime_ns;
 };
 
-// Reads a regular file, under a root as file_open_regular does. The cause of a failure is in errno.
-bool source_text_read(int root, const char *path, struct source_text *text);
+// The cause of a failure is in errno.
+bool source_text_read(struct origin origin, const char *path, struct source_text *text);
 void source_text_free(struct source_text *text);

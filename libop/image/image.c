@@ -14,7 +14,7 @@ struct image *image_create(enum image_kind kind, const char *path)
 				.path = xstrdup(path),
 				.build_id = xstrdup(""),
 				.fd = -1,
-				.root = -1};
+				.origin = ORIGIN_SELF};
 	return image;
 }
 
@@ -29,7 +29,7 @@ void image_unref(struct image *image)
 	if (!image || atomic_fetch_sub(&image->references, 1) > 1)
 		return;
 	close_indirect(&image->fd);
-	close_indirect(&image->root);
+	close_indirect(&image->origin.root);
 	vec_free(&image->segments);
 	free(image->path);
 	free(image->build_id);

@@ -8,7 +8,7 @@
 
 #include <stdatomic.h>
 
-#include "libop/base/vec.h"
+#include "libop/base/file.h"
 
 enum image_kind {     // stored in sessions
 	IMAGE_MARKER, // no code: a label within a context, whose text is the path
@@ -30,10 +30,10 @@ struct image {
 	atomic_uint references;
 	enum image_kind kind;
 	char *path;
-	char *build_id; // hexadecimal; empty if there is none
-	char *problem;	// why a file could not be read, or NULL
-	int fd;		// -1 without a file, whose addresses are then file offsets
-	int root;	// the root directory of the process, or -1 for ours
+	char *build_id;	      // hexadecimal; empty if there is none
+	char *problem;	      // why a file could not be read, or NULL
+	int fd;		      // -1 without a file, whose addresses are then file offsets
+	struct origin origin; // of the paths that it names: debug files, sources, a JIT map
 	uint64_t size, mtime_ns, inode;
 	uint32_t owner; // of the file; of the process, for anonymous memory
 	VEC(struct image_segment) segments;

@@ -91,7 +91,7 @@ void jit_map_parse(struct jit_map *map, char *text)
 static int open_map(const struct image *image)
 {
 	autofree char *path = format_text("/tmp/perf-%u.map", image->jit_pid);
-	autoclose int fd = image->jit_pid ? file_open_regular(image->root, path) : -1;
+	autoclose int fd = image->jit_pid ? file_open_for(image->origin, path) : -1;
 	struct stat status;
 	// Anyone can write to /tmp, and maps outlive their processes.
 	bool is_its_own = fd >= 0 && fstat(fd, &status) == 0 && status.st_uid == image->owner &&

@@ -9,6 +9,7 @@
 #include <sys/ioctl.h>
 #include <sys/stat.h>
 
+#include "libop/base/broker.h"
 #include "libop/base/clock.h"
 #include "libop/base/file.h"
 #include "libop/image/elf_file.h"
@@ -49,9 +50,9 @@ static bool is_mapped_inode(int fd, const struct mapped_file *mapped)
 	return !mapped->mapped_ns || written_ns <= mapped->mapped_ns || clock_is_off;
 }
 
-static bool try_file(struct search *search, int root, const char *path)
+static bool try_file(struct search *search, struct origin origin, const char *path)
 {
-	autoclose int fd = file_open_regular(root, path);
+	autoclose int fd = file_open_for(origin, path);
 	if (fd < 0)
 		return false;
 	if ((*search->mapped->build_id || search->mapped->is_checked_later ||
@@ -69,13 +70,16 @@ static bool try_process_links(struct search *search)
 	strings_add(&links, "/proc/%u/map_files/%" PRIx64 "-%" PRIx64, mapped->pid, mapped->start,
 		    mapped->start + mapped->size);
 	strings_add(&links, "/proc/%u/exe", mapped->pid);
-	file_list(&descriptors, "/proc/%u/fd", mapped->pid);
+	// With O_PATH, a process can hold a file that it may not read.
+	if (!broker_is_connected() || mapped->origin.user == USER_SELF)
+		file_list(&descriptors, "/proc/%u/fd", mapped->pid);
 	vec_each (name, &descriptors)
 		strings_add(&links, "/proc/%u/fd/%s", mapped->pid, *name);
 	vec_each (link, &links) {
 		char target[PATH_MAX] = "";
 		if (readlink(*link, target, sizeof(target) - 1) > 0 &&
-		    strstr(target, lbasename(search->image->path)) && try_file(search, -1, *link))
+		    strstr(target, lbasename(search->image->path)) &&
+		    try_file(search, ORIGIN_SELF, *link))
 			return true;
 	}
 	return false;
@@ -187,9 +191,42 @@ static bool try_search_paths(struct search *search, const struct search_paths *p
 		strings_add(&candidates, "%s/.debug/.build-id/%.2s/%s/elf", home, build_id,
 			    build_id + 2);
 	vec_each (candidate, &candidates)
-		if (try_file(search, -1, *candidate))
+		if (try_file(search, ORIGIN_SELF, *candidate))
 			return true;
 	return false;
+}
+
+static void find_file(struct image *image, const struct mapped_file *mapped,
+		      const struct search_paths *paths)
+{
+	const char *path = image->path;
+	struct search search = {image, mapped, false};
+	if (equal(path, "[vdso]")
+		    ? try_vdso(&search)
+		    : try_search_paths(&search, paths) || try_file(&search, mapped->origin, path))
+		return;
+	int cause = equal(path, "[vdso]") ? ENOENT : errno;
+	if (mapped->origin.root >= 0 &&
+	    try_file(&search, (struct origin){mapped->origin.user, -1}, path))
+		return;
+	if (mapped->pid && (try_process_links(&search) || try_process_memory(&search)))
+		return;
+	if (!*mapped->build_id && !mapped->inode && !mapped->size_on_disk &&
+	    !mapped->is_checked_later)
+		image->problem = xstrdup("the recording does not say which build it was");
+	else
+		image->problem =
+			xstrdup(search.saw_other ? "the file at that path is not the one that ran"
+						 : strerror(cause));
+}
+
+/*
+ * A process may have ended, or gained root's rights by an exec, before we ask who it is. So unless
+ * it is another user's, its file's owner answers for the paths that the file names.
+ */
+static uid_t answering_user(const struct image *image, uid_t of_process)
+{
+	return of_process == USER_SELF || of_process == USER_UNKNOWN ? image->owner : of_process;
 }
 
 struct image *image_locate(const struct mapped_file *mapped, const struct search_paths *paths)
@@ -198,25 +235,9 @@ struct image *image_locate(const struct mapped_file *mapped, const struct search
 	struct image *image = image_create(IMAGE_FILE, path);
 	free(image->build_id);
 	image->build_id = xstrdup(mapped->build_id);
-	if (mapped->root >= 0)
-		image->root = fcntl(mapped->root, F_DUPFD_CLOEXEC, 0);
-
-	struct search search = {image, mapped, false};
-	if (equal(path, "[vdso]")
-		    ? try_vdso(&search)
-		    : try_search_paths(&search, paths) || try_file(&search, mapped->root, path))
-		return image;
-	int cause = equal(path, "[vdso]") ? ENOENT : errno;
-	if (mapped->root >= 0 && try_file(&search, -1, path))
-		return image;
-	if (mapped->pid && (try_process_links(&search) || try_process_memory(&search)))
-		return image;
-	if (!*mapped->build_id && !mapped->inode && !mapped->size_on_disk &&
-	    !mapped->is_checked_later)
-		image->problem = xstrdup("the recording does not say which build it was");
-	else
-		image->problem =
-			xstrdup(search.saw_other ? "the file at that path is not the one that ran"
-						 : strerror(cause));
+	find_file(image, mapped, paths);
+	image->origin.user = answering_user(image, mapped->origin.user);
+	if (mapped->origin.root >= 0)
+		image->origin.root = fcntl(mapped->origin.root, F_DUPFD_CLOEXEC, 0);
 	return image;
 }

@@ -15,7 +15,7 @@ struct mapped_file {
 	uint64_t
 		mapped_ns; // the real time of the mapping; 0 if the inode is certainly in use still
 	uint32_t pid;	   // 0 unless the process is on this machine now
-	int root;	   // its root directory, or -1 for ours
+	struct origin origin;  // its user and root directory
 	bool is_checked_later; // against the code that ran, so any ELF file at its path will do
 };
 
@@ -23,6 +23,7 @@ struct mapped_file {
 struct search_paths {
 	const char *root;
 	string_vec directories;
+	uid_t user; // who owns the recording, and so may have chosen its paths
 };
 
 // Always returns an image: without a file if none is the right one, and then with a problem.

@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "libop/base/broker.h"
 #include "libop/image/elf_symbols.h"
 #include "libop/image/fde_index.h"
 #include "libop/image/guard.h"
@@ -100,9 +101,11 @@ static void load_dwarf(struct resolver *resolver, struct elf_file *file, const c
 	}
 	if (resolver->shared_dwarf)
 		dwarf_setalt(resolver->dwarf, resolver->shared_dwarf);
-	// libdw opens whatever path a unit names, even a FIFO or a file outside a container.
-	bool trusted = resolver->image->root < 0 && !resolver->search->distrust;
-	resolver->source = source_create(resolver->dwarf, trusted);
+	// Unless a broker checks it, libdw opens whatever a unit names, even a FIFO or a file
+	// outside a container.
+	const struct origin *origin = &resolver->image->origin;
+	bool is_safe = broker_is_connected() || (origin->root < 0 && !resolver->search->distrust);
+	resolver->source = source_create(resolver->dwarf, is_safe ? origin : NULL);
 }
 
 // The vDSO is stripped, and most of what it exports only jumps to the real function.

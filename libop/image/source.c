@@ -36,7 +36,8 @@ struct unit {
 
 struct source {
 	Dwarf *dwarf;
-	bool follow_split, lacks_split, lacks_lines, all_units_indexed;
+	const struct origin *split_origin;
+	bool lacks_split, lacks_lines, all_units_indexed;
 	spans unit_spans;
 	struct map units;     // by the address of the DIE
 	struct map functions; // the same, to inlined_vec
@@ -51,11 +52,11 @@ char *source_path(const struct source_position *position)
 	return concat(directory, "/", file + (starts_with(file, "./") ? 2 : 0), NULL);
 }
 
-struct source *source_create(Dwarf *dwarf, bool follow_split)
+struct source *source_create(Dwarf *dwarf, const struct origin *split_origin)
 {
 	struct source *source = xcalloc(1, sizeof(*source));
 	source->dwarf = dwarf;
-	source->follow_split = follow_split;
+	source->split_origin = split_origin;
 	return source;
 }
 
@@ -178,7 +179,7 @@ static struct unit *find_unit(struct source *source, uint64_t address)
 	Dwarf_Attribute attribute;
 	unit->directory = dwarf_formstring(dwarf_attr(&die, DW_AT_comp_dir, &attribute));
 	uint8_t type;
-	if (dwarf_cu_info(die.cu, NULL, &type, NULL, source->follow_split ? &split : NULL, NULL,
+	if (dwarf_cu_info(die.cu, NULL, &type, NULL, source->split_origin ? &split : NULL, NULL,
 			  NULL, NULL) == 0 &&
 	    type == DW_UT_skeleton) {
 		source->lacks_split |= !split.addr;
@@ -299,7 +300,7 @@ static void add_functions(struct source *source, struct unit *unit, uint64_t add
 	}
 }
 
-void source_lookup(struct source *source, uint64_t address, source_frames *frames)
+static void lookup(struct source *source, uint64_t address, source_frames *frames)
 {
 	frames->count = 0;
 	struct unit *unit = find_unit(source, address);
@@ -321,4 +322,11 @@ void source_lookup(struct source *source, uint64_t address, source_frames *frame
 	if (line && dwarf_lineno(line, &number) == 0)
 		frames->at[0].at = (struct source_position){
 			unit->directory, dwarf_linesrc(line, NULL, NULL), number};
+}
+
+void source_lookup(struct source *source, uint64_t address, source_frames *frames)
+{
+	file_set_origin(source->split_origin);
+	lookup(source, address, frames);
+	file_set_origin(NULL);
 }

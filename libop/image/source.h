@@ -4,7 +4,7 @@
 
 #include <elfutils/libdw.h>
 
-#include "libop/base/vec.h"
+#include "libop/base/file.h"
 
 struct source_position {
 	const char *directory, *file; // file is NULL if unknown; a relative one is in directory
@@ -24,8 +24,8 @@ typedef VEC(struct source_frame) source_frames;
 
 struct source;
 
-// Borrows the DWARF. With follow_split, libdw opens the .dwo files that the units name.
-struct source *source_create(Dwarf *dwarf, bool follow_split);
+// Borrows both. With an origin, libdw opens the .dwo files that the units name, on its behalf.
+struct source *source_create(Dwarf *dwarf, const struct origin *split_origin);
 void source_destroy(struct source *source);
 // Replaces the frames with those at an address, innermost first. Strings last as the DWARF does.
 void source_lookup(struct source *source, uint64_t address, source_frames *frames);

@@ -30,7 +30,7 @@ struct image *original_binary(const struct profile *profile, uint32_t image,
 	struct mapped_file mapped = {.path = profile_string(profile, row->path),
 				     .build_id = profile_string(profile, row->build_id),
 				     .start = UINT64_MAX,
-				     .root = -1,
+				     .origin = ORIGIN_SELF,
 				     .size_on_disk = row->size,
 				     .mtime_ns = row->mtime_ns};
 	if (row->kind == IMAGE_FILE && !row->problem) {
@@ -125,7 +125,7 @@ static const char *find_text(struct source_file *file, const struct original_pat
 	bool saw_other = false;
 	int cause = ENOENT;
 	vec_each (place, &places) {
-		if (!source_text_read(-1, *place, &file->text)) {
+		if (!source_text_read(ORIGIN_SELF, *place, &file->text)) {
 			cause = errno == ENOENT || errno == ENOTDIR ? cause : errno;
 		} else if (recorded && recorded->fingerprint != file->text.fingerprint) {
 			saw_other = true;

@@ -1,0 +1,54 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/*
+ * How a confined process (see libop/privilege/confine.h) asks its broker, the small process that
+ * has kept root's rights. Each request brings a socket of its own for the reply, so any thread or
+ * forked child may ask at any time, also from a signal handler.
+ */
+#pragma once
+
+#include <limits.h>
+#include <sys/types.h>
+
+#include "libop/base/alloc.h"
+
+// Each is the system call of that name, unless it says otherwise.
+enum broker_operation {
+	BROKER_OPEN,
+	BROKER_OPEN_REGULAR, // as file_open_for: the root, and the user in `numbers`
+	BROKER_STAT,
+	BROKER_ACCESS,
+	BROKER_READLINK,
+	BROKER_MKDIR,
+	BROKER_UNLINK,
+	BROKER_RENAME,
+	BROKER_CHOWN,
+	BROKER_CHMOD,
+	BROKER_SET_TIMES,
+	BROKER_PERF_OPEN,
+	BROKER_SIGNAL,
+	BROKER_DOWNLOAD, // the debug file of the build ID in `data`; the reply has its path
+	BROKER_OPERATIONS
+};
+
+struct broker_request {
+	uint32_t operation;
+	int fds[2]; // negative for none
+	int64_t numbers[3];
+	uint32_t size;
+	char data[2 * PATH_MAX]; // paths, each with its NUL, or a structure
+};
+
+struct broker_reply {
+	int error; // 0 for success
+	int fd;	   // negative for none
+	uint32_t size;
+	char data[PATH_MAX];
+};
+
+// From now on this process has a broker, at the other end of the socket.
+void broker_connect(int socket);
+bool broker_is_connected(void);
+// Appends to the request's data. False, with errno set, if there is no room.
+bool broker_add(struct broker_request *request, const void *data, size_t size);
+// Returns the reply's descriptor, or 0 if it has none. After a failure, -1 with errno set.
+int broker_ask(const struct broker_request *request, struct broker_reply *reply);
