@@ -19,6 +19,11 @@ bool broker_is_connected(void)
 	return broker >= 0;
 }
 
+int broker_socket(void)
+{
+	return broker;
+}
+
 bool broker_add(struct broker_request *request, const void *data, size_t size)
 {
 	if (size > sizeof(request->data) - request->size) {

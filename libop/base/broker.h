@@ -48,6 +48,8 @@ struct broker_reply {
 // From now on this process has a broker, at the other end of the socket.
 void broker_connect(int socket);
 bool broker_is_connected(void);
+// That socket, which a forked child must keep open; or -1.
+int broker_socket(void);
 // Appends to the request's data. False, with errno set, if there is no room.
 bool broker_add(struct broker_request *request, const void *data, size_t size);
 // Returns the reply's descriptor, or 0 if it has none. After a failure, -1 with errno set.
