@@ -17,6 +17,13 @@ struct job {
 	bool last;
 };
 
+// Names that are ready for a part, or its end.
+struct pending_chunk {
+	struct part_writer *part; // owned if this is its end
+	enum chunk_kind kind;
+	byte_vec contents;
+};
+
 struct open_image {
 	struct image *image;
 	struct resolver *resolver;
@@ -28,7 +35,9 @@ struct namer {
 	struct kallsyms *kallsyms;
 	struct queue jobs;
 	pthread_t thread;
-	_Atomic(struct error *) failure;
+	_Atomic uint64_t submitted, finished;
+	pthread_mutex_t pending_lock;
+	VEC(struct pending_chunk) pending; // oldest first
 	// The rest is the thread's own.
 	struct map images; // struct image * to struct open_image *
 	struct profile names;
@@ -149,10 +158,37 @@ static int compare_frames(const void *left, const void *right, void *unused)
 	return order ? order : compare_u64(a->address, b->address);
 }
 
-static void report(struct namer *namer, struct error *error)
+static void add_pending(struct namer *namer, struct pending_chunk chunk)
 {
-	if (error)
-		error_free(atomic_exchange(&namer->failure, error));
+	pthread_mutex_lock(&namer->pending_lock);
+	vec_push(&namer->pending, chunk);
+	pthread_mutex_unlock(&namer->pending_lock);
+}
+
+// Writes in order, up to the first failure. So a part that lacks names has no end either.
+static struct error *write_pending(struct namer *namer, bool give_up)
+{
+	struct error *error = NULL;
+	size_t kept = 0;
+	pthread_mutex_lock(&namer->pending_lock);
+	vec_each (chunk, &namer->pending) {
+		if (!error)
+			error = chunk->kind == CHUNK_END
+					? part_write_end(chunk->part, CHUNK_END)
+					: part_write_chunk(chunk->part, chunk->kind,
+							   (struct time_range){0},
+							   &chunk->contents);
+		if (error && !give_up) {
+			namer->pending.at[kept++] = *chunk;
+			continue;
+		}
+		vec_free(&chunk->contents);
+		if (chunk->kind == CHUNK_END)
+			part_destroy(chunk->part);
+	}
+	namer->pending.count = kept;
+	pthread_mutex_unlock(&namer->pending_lock);
+	return error;
 }
 
 static void run_job(struct namer *namer, struct job *job)
@@ -171,18 +207,18 @@ static void run_job(struct namer *namer, struct job *job)
 		image_unref(frame->image);
 	vec_free(frames);
 
-	struct error *error =
-		part_write_tables(job->part, CHUNK_NAMES, &namer->names, &namer->written);
-	// Without its end, a part is known to lack something.
-	if (!error && job->last)
-		error = part_write_end(job->part, CHUNK_END);
-	report(namer, error);
+	byte_vec contents = {0};
+	if (codec_encode_tables(&namer->names, &namer->written, &contents))
+		add_pending(namer, (struct pending_chunk){job->part, CHUNK_NAMES, contents});
+	else
+		vec_free(&contents);
 	if (job->last) {
-		part_destroy(job->part);
+		add_pending(namer, (struct pending_chunk){.part = job->part, .kind = CHUNK_END});
 		profile_deinit(&namer->names);
 		profile_init(&namer->names);
 		namer->written = (struct written){0};
 	}
+	error_free(write_pending(namer, false)); // namer_wait tries again, and reports
 	uint64_t now_ns = monotonic_ns();
 	close_images(namer, now_ns - MIN(now_ns, IDLE_NS));
 }
@@ -193,6 +229,7 @@ static void *run(void *context)
 	for (struct job *job; (job = queue_pop(&namer->jobs, true)); queue_done(&namer->jobs)) {
 		run_job(namer, job);
 		free(job);
+		namer->finished++;
 	}
 	return NULL;
 }
@@ -204,7 +241,8 @@ static void namer_free(struct namer *namer)
 	vec_free(&namer->awaited);
 	profile_deinit(&namer->names);
 	kallsyms_destroy(namer->kallsyms);
-	error_free(namer->failure);
+	error_free(write_pending(namer, true));
+	vec_free(&namer->pending);
 	free(namer);
 }
 
@@ -214,6 +252,7 @@ struct error *namer_create(const struct debug_search *search, const char *proc, 
 	namer->search = search;
 	namer->kallsyms = proc ? kallsyms_create(proc) : NULL;
 	namer->jobs = QUEUE_INIT;
+	namer->pending_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 	profile_init(&namer->names);
 	struct error *error = thread_start(&namer->thread, "oplens-names", run, namer);
 	if (error)
@@ -237,11 +276,28 @@ void namer_submit(struct namer *namer, struct part_writer *part, unnamed_frames 
 	struct job *job = xmalloc(sizeof(*job));
 	*job = (struct job){.part = part, .frames = *frames, .last = last};
 	*frames = (unnamed_frames){0};
+	namer->submitted++;
 	queue_push(&namer->jobs, &job->link);
 }
 
 struct error *namer_wait(struct namer *namer, size_t most)
 {
 	queue_wait(&namer->jobs, most);
-	return atomic_exchange(&namer->failure, NULL);
+	return write_pending(namer, false);
+}
+
+void namer_give_up(struct namer *namer)
+{
+	queue_wait(&namer->jobs, 0);
+	error_free(write_pending(namer, true));
+}
+
+uint64_t namer_submitted(struct namer *namer)
+{
+	return namer->submitted;
+}
+
+uint64_t namer_finished(struct namer *namer)
+{
+	return namer->finished;
 }

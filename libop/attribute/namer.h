@@ -23,12 +23,28 @@ struct namer;
 
 // Borrows the search. Without `proc`, the root of procfs, kernel addresses get no names.
 struct error *namer_create(const struct debug_search *search, const char *proc, struct namer **ret);
-// Finishes what was submitted first.
+// Finishes what was submitted first, as namer_give_up does.
 void namer_destroy(struct namer *namer);
 /*
  * Takes the frames, which the part must already hold, and leaves the list empty. With `last` it
  * takes the part too, and ends it.
  */
 void namer_submit(struct namer *namer, struct part_writer *part, unnamed_frames *frames, bool last);
-// Waits until at most `most` submissions are unfinished. Returns a failure since the last call.
+/*
+ * Waits until at most `most` submissions are unfinished. Names, and ends of parts, that could not
+ * be written are kept: this call and each submission try them again, and this call fails for as
+ * long as any is unwritten.
+ */
 struct error *namer_wait(struct namer *namer, size_t most);
+/*
+ * Waits for all submissions, and forgets what still cannot be written. The latest submission must
+ * have ended its part.
+ */
+void namer_give_up(struct namer *namer);
+/*
+ * How many submissions there have been, and how many of those have been named, in order. Whether
+ * the names are written too, namer_wait(namer, SIZE_MAX) tells. Any thread may call these three,
+ * and none waits for naming.
+ */
+uint64_t namer_submitted(struct namer *namer);
+uint64_t namer_finished(struct namer *namer);
