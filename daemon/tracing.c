@@ -140,8 +140,8 @@ struct error *tracing_accept(struct tracing *tracing)
 static struct error *watch_plainly(struct tracing *tracing, void *unused)
 {
 	(void)unused;
-	TRY(workload_release(&tracing->workload));
-	while (!workload_reap(&tracing->workload, false)) {
+	TRY(workload_release(tracing->workload));
+	while (!workload_reap(tracing->workload, false)) {
 		poll(&(struct pollfd){.fd = tracing->listener, .events = POLLIN}, 1, POLL_MS);
 		TRY(tracing_accept(tracing));
 	}
@@ -162,7 +162,11 @@ static void cut_off_stragglers(struct tracing *tracing)
 			count++;
 		}
 	}
-	if (count)
+	if (workload_is_running(tracing->workload))
+		sink_note(
+			&tracing->trace->sink,
+			"The recording ended before the command, which is counted only that far.");
+	else if (count)
 		sink_note(
 			&tracing->trace->sink,
 			"%zu of the command's processes outlasted it, and are counted only up to its end.",
@@ -174,7 +178,7 @@ static struct error *read_processes(struct oplens_trace *trace)
 	struct tracing *tracing = (struct tracing *)trace->driver;
 	struct error *error = tracing->watch(tracing, tracing->argument);
 	cut_off_stragglers(tracing);
-	trace->exit_status = workload_exit_code(&tracing->workload);
+	trace->exit_status = workload_exit_code(tracing->workload);
 	if (!error && !tracing->connections)
 		error = error_new(
 			"the tracer could not start the command; sample it without --exact");
@@ -184,7 +188,7 @@ static struct error *read_processes(struct oplens_trace *trace)
 static void destroy(struct trace_driver *driver)
 {
 	struct tracing *tracing = (struct tracing *)driver;
-	workload_abandon(&tracing->workload);
+	workload_deinit(&tracing->own_workload);
 	close_indirect(&tracing->listener);
 	remove_socket(tracing);
 	free(tracing->directory);
@@ -265,15 +269,18 @@ static struct error *prepare(struct tracing *tracing, char *const *command, unsi
 	for (char *const *word = command; *word; word++)
 		strings_add(arguments, "%s", *word);
 	vec_push(arguments, NULL);
-	return workload_fork(&tracing->workload, arguments->at, NULL, user);
+	return workload_fork(tracing->workload, arguments->at, NULL, user);
 }
 
-struct error *tracing_open(char *const *command, unsigned wants, const struct passwd *user,
-			   struct oplens_trace **ret)
+struct error *tracing_open(struct workload *workload, char *const *command, unsigned wants,
+			   const struct passwd *user, struct oplens_trace **ret)
 {
 	struct tracing *tracing = xmalloc(sizeof(*tracing));
-	*tracing = (struct tracing){
-		.driver = {read_processes, destroy}, .listener = -1, .watch = watch_plainly};
+	*tracing = (struct tracing){.driver = {read_processes, destroy},
+				    .workload = workload ?: &tracing->own_workload,
+				    .own_workload.name = *command,
+				    .listener = -1,
+				    .watch = watch_plainly};
 	wants |= wants ? OPLENS_ADDRESSES : 0;
 	struct error *error = prepare(tracing, command, wants, user);
 	if (error) {
@@ -290,6 +297,6 @@ struct error *tracing_open(char *const *command, unsigned wants, const struct pa
 
 char *oplens_open_command(char *const *arguments, unsigned wants, struct oplens_trace **ret)
 {
-	return error_to_message(*arguments ? tracing_open(arguments, wants, NULL, ret)
+	return error_to_message(*arguments ? tracing_open(NULL, arguments, wants, NULL, ret)
 					   : error_new("the command is empty"));
 }

@@ -13,7 +13,7 @@ typedef struct error *tracing_watcher(struct tracing *tracing, void *argument);
 struct tracing {
 	struct trace_driver driver;
 	struct oplens_trace *trace;
-	struct workload workload;
+	struct workload *workload, own_workload;
 	string_vec arguments;
 	char *directory, *socket_path;
 	int listener;
@@ -23,8 +23,11 @@ struct tracing {
 	void *argument;
 };
 
-// Call it as workload_fork is called. The trace's driver is a struct tracing.
-struct error *tracing_open(char *const *command, unsigned wants, const struct passwd *user,
-			   struct oplens_trace **ret);
+/*
+ * Call it as workload_fork is called. It borrows the workload, or has its own if that is NULL. The
+ * trace's driver is a struct tracing.
+ */
+struct error *tracing_open(struct workload *workload, char *const *command, unsigned wants,
+			   const struct passwd *user, struct oplens_trace **ret);
 // Takes in the processes that wait at `listener`.
 struct error *tracing_accept(struct tracing *tracing);

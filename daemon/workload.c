@@ -40,6 +40,14 @@ static bool is_32_bit(const char *program)
 	return narrow;
 }
 
+static struct error *start_witnesses(struct workload *workload, char *const *arguments)
+{
+	TRY(witness_start(&workload->witnesses[INSIDE], arguments, true));
+	return getpgrp() == getpid()
+		       ? witness_start(&workload->witnesses[OUTSIDE], arguments, false)
+		       : NULL;
+}
+
 struct error *workload_fork(struct workload *workload, char *const *arguments,
 			    const string_vec *environment, const struct passwd *user)
 {
@@ -60,22 +68,42 @@ struct error *workload_fork(struct workload *workload, char *const *arguments,
 	}
 	// If our own parent ignored it, the command's status would be thrown away.
 	signal(SIGCHLD, SIG_DFL);
-	*workload =
-		(struct workload){.pid = pid, .control = take_fd(&ours), .program = arguments[0]};
-	return NULL;
+	workload->pid = pid;
+	workload->control = take_fd(&ours);
+	workload->program = arguments[0];
+	struct error *error = workload->is_witnessed ? start_witnesses(workload, arguments) : NULL;
+	if (error)
+		workload_deinit(workload);
+	return error;
+}
+
+void workload_deinit(struct workload *workload)
+{
+	for (int side = 0; side < WITNESSES; side++)
+		witness_stop(&workload->witnesses[side]);
+	if (!workload->pid || workload->has_started)
+		return;
+	if (workload->control >= 0)
+		close(take_fd(&workload->control));
+	workload_reap(workload, true);
 }
 
 struct error *workload_release(struct workload *workload)
 {
 	autoclose int control = take_fd(&workload->control);
 	int cause = 0;
-	if (send(control, "", 1, MSG_NOSIGNAL) < 0 ||
-	    TEMP_FAILURE_RETRY(read(control, &cause, sizeof(cause))) < 0)
-		cause = errno;
-	if (!cause)
-		return NULL;
-	workload_reap(workload, true);
-	return workload_failure(workload->program, cause);
+	// Its end is closed by the exec. If it dies before it has read, one of these calls fails.
+	workload->was_forestalled = send(control, "", 1, MSG_NOSIGNAL) < 0 ||
+				    TEMP_FAILURE_RETRY(read(control, &cause, sizeof(cause))) < 0;
+	if (workload->was_forestalled)
+		return error_new("a signal ended %s before it could start", workload->name);
+	workload->has_started = !cause;
+	return cause ? workload_failure(workload->program, cause) : NULL;
+}
+
+bool workload_is_running(const struct workload *workload)
+{
+	return workload->pid && workload->has_started;
 }
 
 char *workload_find(const char *program)
@@ -99,14 +127,6 @@ struct error *workload_failure(const char *program, int cause)
 	if (cause == ENOENT && !strchr(program, '/') && access(program, X_OK) == 0)
 		error_append(error, "; for the one in this directory, write ./%s", program);
 	return error;
-}
-
-void workload_abandon(struct workload *workload)
-{
-	if (!workload->pid || workload->control < 0)
-		return;
-	close(take_fd(&workload->control));
-	workload_reap(workload, true);
 }
 
 bool workload_reap(struct workload *workload, bool wait)

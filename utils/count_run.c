@@ -2,8 +2,8 @@
 #include "utils/count_run.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
-#include <signal.h>
 #include <sys/wait.h>
 
 #include "libop/base/clock.h"
@@ -19,6 +19,7 @@ struct run {
 	event_vec events;
 	struct meters meters;
 	struct workload workload;
+	struct supervisor *supervisor;
 	struct count_text text;
 	char *program;
 	uint64_t started_ns, due_ns, blocks;
@@ -27,7 +28,6 @@ struct run {
 
 static void run_deinit(struct run *run)
 {
-	workload_abandon(&run->workload);
 	meters_close(&run->meters);
 	events_free(&run->events);
 	machine_deinit(&run->machine);
@@ -77,8 +77,6 @@ static struct error *step(void *context)
 	run->due_ns += ((now_ns - run->due_ns) / interval_ns + 1) * interval_ns;
 	TRY(write_block(run));
 	run->is_done = run->blocks == run->plan->most_intervals;
-	if (run->is_done) // as if the user had asked to stop, which ends a command too
-		raise(SIGTERM);
 	return NULL;
 }
 
@@ -116,6 +114,7 @@ static struct error *fork_command(struct run *run, char **command)
 	run->text.subject = run->program =
 		real ? concat(real, equal(real, "/") ? "" : "/", lbasename(found), NULL)
 		     : take(found);
+	run->workload = (struct workload){.name = command[0], .is_witnessed = true};
 	return workload_fork(&run->workload, command, NULL, NULL);
 }
 
@@ -136,14 +135,19 @@ static void tell_encodings(const struct run *run)
 static void tell_outcome(const struct run *run)
 {
 	int status = run->workload.status;
-	if (WIFSIGNALED(status) && !run->is_done)
+	if (workload_is_running(&run->workload))
+		cli_say(run->is_done
+				? "the last interval is over; waiting for %s (process %d) to end"
+				: "detached from %s, which runs on as process %d",
+			run->workload.name, run->workload.pid);
+	else if (WIFSIGNALED(status))
 		cli_say("%s was ended by signal %d (%s)", run->program, WTERMSIG(status),
 			strsignal(WTERMSIG(status)));
 	else if (WIFEXITED(status) && WEXITSTATUS(status))
 		cli_say("%s exited with status %d", run->program, WEXITSTATUS(status));
 }
 
-static struct error *count(struct run *run, int signals)
+static struct error *count(struct run *run)
 {
 	const struct count_plan *plan = run->plan;
 	bool one_task = (plan->scope == SCOPE_PROCESSES || plan->scope == SCOPE_THREADS) &&
@@ -151,23 +155,18 @@ static struct error *count(struct run *run, int signals)
 	run->started_ns = monotonic_ns();
 	run->due_ns = run->started_ns + run->text.interval_ms * NS_PER_MS;
 	meters_enable(&run->meters, true);
-	if (plan->command)
-		TRY(workload_release(&run->workload));
-	else
+	TRY(supervisor_release(run->supervisor));
+	if (!plan->command)
 		cli_say("Press Ctl-c or 'kill -SIGINT %d' to stop counting", getpid());
-	struct error *error =
-		supervise(&(struct supervised){.fd = -1,
-					       .timeout_ms = timeout_ms,
-					       .step = step,
-					       .progress = plan->text.interval_ms ? NULL : progress,
-					       .context = run,
-					       .process = one_task ? (pid_t)plan->ids.at[0] : 0},
-			  &run->workload, signals);
-	if (error)
-		return run->workload.pid
-			       ? error_append(error, "; the command runs on, as process %d",
-					      run->workload.pid)
-			       : error;
+	TRY(supervisor_run(
+		run->supervisor,
+		&(struct supervised){.fd = -1,
+				     .timeout_ms = timeout_ms,
+				     .step = step,
+				     .progress = plan->text.interval_ms ? NULL : progress,
+				     .is_done = &run->is_done,
+				     .context = run,
+				     .process = one_task ? (pid_t)plan->ids.at[0] : 0}));
 	meters_enable(&run->meters, false);
 	tell_outcome(run);
 	if (!run->is_done)
@@ -175,27 +174,38 @@ static struct error *count(struct run *run, int signals)
 	return cli_close_output(take(run->text.out), output_name(run));
 }
 
-struct error *count_run(const struct count_plan *plan)
+static struct error *start_and_count(struct run *run)
+{
+	const struct count_plan *plan = run->plan;
+	autostrings string_vec notes = {0};
+	if (plan->command)
+		TRY(fork_command(run, plan->command));
+	run->supervisor = supervisor_create(&run->workload);
+	TRY(open_events(run, &notes));
+	// Only now, so that a refusal leaves earlier results in place. The supervisor lets go of
+	// descriptor 1, and the copy is closed after the last count.
+	run->text.out = plan->output ? fopen(plan->output, "we")
+				     : fdopen(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0), "w");
+	if (!run->text.out)
+		return error_os(plan->output ? errno : EBADF, "write %s", output_name(run));
+	vec_each (note, &notes)
+		cli_say("%s", *note);
+	if (plan->verbose)
+		tell_encodings(run);
+	return count(run);
+}
+
+int count_run(const struct count_plan *plan)
 {
 	static const char *const subjects[] = {[SCOPE_SYSTEM] = "the whole system",
 					       [SCOPE_CPUS] = "the specified CPU(s)",
 					       [SCOPE_PROCESSES] = "the specified process(es)",
 					       [SCOPE_THREADS] = "the specified thread(s)"};
-	cleanup(run_deinit) struct run run = {.plan = plan, .text = plan->text};
-	autostrings string_vec notes = {0};
+	struct run run = {.plan = plan, .text = plan->text};
 	machine_init_here(&run.machine);
 	run.text.subject = subjects[plan->scope];
-	if (plan->command)
-		TRY(fork_command(&run, plan->command));
-	autoclose int signals = supervise_take_signals();
-	TRY(open_events(&run, &notes));
-	// Only now, so that a refusal leaves earlier results in place.
-	run.text.out = plan->output ? fopen(plan->output, "we") : stdout;
-	if (!run.text.out)
-		return error_os(errno, "write %s", plan->output);
-	vec_each (note, &notes)
-		cli_say("%s", *note);
-	if (plan->verbose)
-		tell_encodings(&run);
-	return count(&run, signals);
+	struct error *error = start_and_count(&run);
+	bool failed = supervisor_report(run.supervisor, error);
+	run_deinit(&run);
+	return supervisor_finish(run.supervisor, failed);
 }

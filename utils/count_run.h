@@ -15,4 +15,5 @@ struct count_plan {
 	uint64_t most_intervals; // 0 for no limit
 };
 
-struct error *count_run(const struct count_plan *plan);
+// Returns ocount's exit status.
+int count_run(const struct count_plan *plan);

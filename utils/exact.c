@@ -21,28 +21,28 @@ static char *progress(void *context)
 			   tracing->trace->instructions / 1000000);
 }
 
-static struct error *watch(struct tracing *tracing, void *signals)
+static struct error *watch(struct tracing *tracing, void *supervisor)
 {
 	supervise_tell_start();
-	TRY(workload_release(&tracing->workload));
-	return supervise(&(struct supervised){.fd = tracing->listener,
-					      .step = take_in,
-					      .progress = progress,
-					      .context = tracing},
-			 &tracing->workload, *(int *)signals);
+	TRY(supervisor_release(supervisor));
+	return supervisor_run(supervisor, &(struct supervised){.fd = tracing->listener,
+							       .step = take_in,
+							       .progress = progress,
+							       .context = tracing});
 }
 
 int exact_record(const struct exact_run *run)
 {
 	struct oplens_trace *trace;
-	if (cli_report(
-		    tracing_open(run->command, analysis_wants(run->analyses), run->user, &trace)))
+	struct workload workload = {.name = *run->command, .is_witnessed = true};
+	if (cli_report(tracing_open(&workload, run->command, analysis_wants(run->analyses),
+				    run->user, &trace)))
 		return EXIT_SET_UP;
 	struct tracing *tracing = (struct tracing *)trace->driver;
-	autoclose int signals = supervise_take_signals();
+	struct supervisor *supervisor = supervisor_create(&workload);
 	access_raise_limits();
 	tracing->watch = watch;
-	tracing->argument = &signals;
+	tracing->argument = supervisor;
 	cleanup(machine_deinit) struct machine machine;
 	machine_init_here(&machine);
 	machine_add_facts(&machine, &trace->sink.profile);
@@ -54,11 +54,11 @@ int exact_record(const struct exact_run *run)
 	if (!error)
 		error = analysis_run(trace, run->analyses);
 	say_notes(trace);
-	int status = trace->is_saved_in_part ? EXIT_RECORDER : trace->exit_status;
-	if (cli_report(error))
-		status = tracing->connections ? EXIT_RECORDER : EXIT_SET_UP;
+	int failure = trace->is_saved_in_part ? EXIT_RECORDER : 0;
+	if (supervisor_report(supervisor, error))
+		failure = tracing->connections ? EXIT_RECORDER : EXIT_SET_UP;
 	else
-		supervise_tell_outcome(&tracing->workload, run->directory);
+		supervise_tell_outcome(&workload, run->directory);
 	oplens_close(trace);
-	return status;
+	return supervisor_finish(supervisor, failure);
 }

@@ -3,8 +3,11 @@
 #include "libop/base/text.h"
 #include "utils/cli.h"
 #include "utils/count_run.h"
+#include "utils/descriptors.h"
+#include "utils/supervise.h"
 
 enum { INTERVAL_STEP_MS = 100, LONGEST_INTERVAL_MS = 7 * 86400 * 1000 };
+enum { KEY_DETACH = 0x100 };
 
 struct options {
 	struct count_plan plan;
@@ -26,9 +29,13 @@ static const struct argp_option option_list[] = {
 	{"separate-cpu", 'c', NULL, 0, "A row for each CPU; with -s or -C", 0},
 	{"separate-thread", 't', NULL, 0, "A row for each thread; with -p or -r", 0},
 	{"time-interval", 'i', "MS[:N]", 0,
-	 "Print the increase every MS milliseconds, rounded to 100; stop after N times", 0},
+	 "Print the increase every MS milliseconds, rounded to 100; stop counting after N times",
+	 0},
 	{"brief-format", 'b', NULL, 0, "Write CSV", 0},
 	{"output-file", 'f', "FILE", 0, "Write the results to FILE", 0},
+	{"detach", KEY_DETACH, "PID", 0,
+	 "Have the ocount with this process id write its results, and leave its command running",
+	 0},
 	{"verbose", 'V', NULL, 0, "Say how each event is encoded, and where it is counted", 0},
 	{NULL, 'h', NULL, OPTION_HIDDEN, NULL, 0},
 	{NULL, 'u', NULL, OPTION_HIDDEN, NULL, 0},
@@ -118,6 +125,8 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 	case 'f':
 		plan->output = argument;
 		break;
+	case KEY_DETACH:
+		supervise_detach(argument);
 	case 'V':
 		plan->verbose = true;
 		break;
@@ -148,11 +157,10 @@ int main(int argc, char **argv)
 		       "Without a command, SIGINT ends the count. ophelp lists the events.",
 	};
 	struct options options = {0};
+	descriptors_reserve_standard();
 	cli_parse(&argp, argc, argv, ARGP_IN_ORDER, &options);
-	struct error *error = check_options(&options);
-	if (!error)
-		error = count_run(&options.plan);
+	int status = cli_report(check_options(&options)) ?: count_run(&options.plan);
 	vec_free(&options.plan.ids);
 	strings_free(&options.plan.events);
-	return cli_report(error);
+	return status;
 }

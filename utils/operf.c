@@ -1,12 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 /* operf: records a command, a process or the whole system. */
 #include <inttypes.h>
-#include <signal.h>
-#include <sys/wait.h>
 #include <time.h>
 
 #include "daemon/collector.h"
 #include "libop/base/file.h"
+#include "utils/descriptors.h"
 #include "utils/exact.h"
 #include "utils/supervise.h"
 #include "utils/terminal.h"
@@ -23,7 +22,7 @@ struct options {
 
 enum { WATCHING_HZ = 61 }; // a watch costs several signals
 
-enum { KEY_AS_USER = 0x100, KEY_MEMORY, KEY_LATENCY, KEY_OFF_CPU, KEY_EXACT };
+enum { KEY_AS_USER = 0x100, KEY_MEMORY, KEY_LATENCY, KEY_OFF_CPU, KEY_EXACT, KEY_DETACH };
 
 static const struct argp_option option_list[] = {
 	{NULL, 0, NULL, 0, "What to profile, in place of a command:", 1},
@@ -50,6 +49,9 @@ static const struct argp_option option_list[] = {
 	{NULL, 0, NULL, 0, "The session:", 3},
 	{"session-dir", 'd', "DIR", 0, "Write under DIR (default ./" SESSION_LOCAL_DIR ")", 0},
 	{"append", 'a', NULL, 0, "Add to the current session", 0},
+	{"detach", KEY_DETACH, "PID", 0,
+	 "Have the operf with this process id finish its session, and leave its command running",
+	 0},
 	{"separate-thread", 't', NULL, 0, "Have reports show a column for each thread", 0},
 	{"separate-cpu", 'c', NULL, 0, "Have reports show a column for each CPU", 0},
 	{"callgraph", 'g', NULL, 0, "No effect: call stacks are always recorded", 0},
@@ -94,6 +96,8 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 	case KEY_EXACT:
 		options->exact = true;
 		break;
+	case KEY_DETACH:
+		supervise_detach(argument);
 	case 'p':
 	case 's':
 		collect->target = key == 's' ? (struct target){.kind = TARGET_SYSTEM}
@@ -174,6 +178,7 @@ static char *describe_target(const struct options *options)
 
 struct recording {
 	struct workload workload;
+	struct supervisor *supervisor;
 	struct collector *collector;
 	struct session *session;
 	time_t started;
@@ -205,8 +210,7 @@ static struct error *start(struct options *options, struct recording *recording)
 	fflush(stdout);
 	supervise_tell_start();
 	recording->started = time(NULL);
-	if (options->command)
-		TRY(workload_release(&recording->workload));
+	TRY(supervisor_release(recording->supervisor));
 	TRY(session_commit(recording->session));
 	return collector_open_logs(recording->collector);
 }
@@ -270,10 +274,13 @@ static int record_exactly(struct options *options)
 						&options->analyses});
 }
 
+// Returns 0, or our exit status for a failure.
 static int record(struct options *options, struct recording *recording)
 {
 	if (options->command) {
 		struct feed **feed = &options->collect.feed;
+		recording->workload =
+			(struct workload){.name = *options->command, .is_witnessed = true};
 		bool memory = options->collect.memory, watches = options->collect.waste;
 		if (((memory || watches) && cli_report(feed_create(watches, memory, feed))) ||
 		    cli_report(workload_fork(&recording->workload, options->command,
@@ -281,24 +288,27 @@ static int record(struct options *options, struct recording *recording)
 			return EXIT_SET_UP;
 		options->collect.target.pid = recording->workload.pid;
 	}
-	autoclose int signals = supervise_take_signals();
+	recording->supervisor = supervisor_create(&recording->workload);
 	struct error *error = start(options, recording);
 	int failure = error ? EXIT_SET_UP : EXIT_RECORDER;
 	if (!error)
-		error = supervise(&(struct supervised){collector_fd(recording->collector),
-						       timeout_ms, step, progress,
-						       recording->collector,
-						       options->collect.target.pid},
-				  &recording->workload, signals);
+		error = supervisor_run(
+			recording->supervisor,
+			&(struct supervised){.fd = collector_fd(recording->collector),
+					     .timeout_ms = timeout_ms,
+					     .step = step,
+					     .progress = progress,
+					     .context = recording->collector,
+					     .process = options->collect.target.pid});
 	if (!error)
 		error = collector_finish(recording->collector);
-	if (cli_report(error))
+	if (supervisor_report(recording->supervisor, error))
 		return failure;
 	if (!recording->session->job.ranks)
 		write_log(recording);
 	say_new_notes(recording);
 	tell_outcome(options, recording);
-	return workload_exit_code(&recording->workload);
+	return 0;
 }
 
 int main(int argc, char **argv)
@@ -316,6 +326,7 @@ int main(int argc, char **argv)
 		       "opreport shows the result. operf exits with the command's status; with 1 if it could not start, and 2 if it could not write.",
 	};
 	struct options options = {.directory = SESSION_LOCAL_DIR, .analyses = ANALYSIS_DEFAULTS};
+	descriptors_reserve_standard();
 	cli_parse(&argp, argc, argv, ARGP_IN_ORDER | ARGP_NO_HELP, &options);
 	const struct analysis_options *analyses = &options.analyses;
 	if (analyses->waste.burst_on && !analyses->waste.kinds)
@@ -336,17 +347,11 @@ int main(int argc, char **argv)
 	autofree char *description = describe_target(&options);
 	options.collect.command = description;
 	struct recording recording = {0};
-	int status = record(&options, &recording);
+	int failure = record(&options, &recording);
 
-	workload_abandon(&recording.workload);
 	feed_destroy(options.collect.feed);
 	collector_destroy(recording.collector);
 	session_close(recording.session);
 	strings_free(&options.collect.events);
-	// Our failure is no reason to disturb the command, or to return before it is done.
-	sigset_t none;
-	sigemptyset(&none);
-	sigprocmask(SIG_SETMASK, recording.workload.pid ? &none : NULL, NULL);
-	workload_reap(&recording.workload, true);
-	return status;
+	return supervisor_finish(recording.supervisor, failure);
 }

@@ -5,25 +5,45 @@
 #include <inttypes.h>
 #include <poll.h>
 #include <signal.h>
-#include <sys/signalfd.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 
 #include "libop/base/clock.h"
 #include "libop/profile/job.h"
 #include "utils/cli.h"
+#include "utils/descriptors.h"
+#include "utils/relay.h"
 #include "utils/terminal.h"
 
-#define GRACE_NS (3 * NS_PER_S) // for a command to end by itself once it is asked to
-#define QUIET_NS (2 * NS_PER_S) // shorter runs get no status line
+#define QUIET_NS (2 * NS_PER_S) // shorter runs get no status line, and shorter shutdowns no notice
 
-int supervise_take_signals(void)
+enum { TICK_MS = 100 };
+
+struct supervisor {
+	struct workload *workload;
+	struct job_control control;
+	struct status_line status;
+	bool is_over; // the user has sent a signal or detached, or the command has ended
+
+	// With a command:
+	struct relay *relay;
+	struct descriptors descriptors;
+	uint64_t settled_ns; // the time of the last request to end that needs no notice
+	bool has_given_notice, is_detached;
+
+	// Without one:
+	int signals;
+	bool has_target_ended;
+};
+
+// Returns a descriptor that reads the signals that end a recording.
+static int take_ending_signals(void)
 {
 	sigset_t set;
 	sigemptyset(&set);
 	sigaddset(&set, SIGINT);
 	sigaddset(&set, SIGTERM);
 	sigaddset(&set, SIGQUIT);
-	sigaddset(&set, SIGCHLD);
 	struct sigaction hangup;
 	if (sigaction(SIGHUP, NULL, &hangup) == 0 &&
 	    hangup.sa_handler != SIG_IGN) // not under nohup
@@ -35,64 +55,182 @@ int supervise_take_signals(void)
 	return signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
 }
 
-struct run {
-	const struct supervised *job;
-	struct workload *workload;
-	bool has_command;
-	uint64_t stop_ns; // when the user asked to stop, or 0
-	bool target_ended;
-};
-
-static void read_signals(struct run *run, int signals)
+struct supervisor *supervisor_create(struct workload *workload)
 {
-	for (struct signalfd_siginfo info; read(signals, &info, sizeof(info)) == sizeof(info);) {
-		if (info.ssi_signo == SIGCHLD)
-			continue;
-		// What the terminal sends has reached the command too.
-		if (run->workload->pid && info.ssi_code != SI_KERNEL)
-			kill(run->workload->pid, (int)info.ssi_signo);
-		if (!run->stop_ns)
-			run->stop_ns = monotonic_ns();
+	struct supervisor *supervisor = xmalloc(sizeof(*supervisor));
+	*supervisor = (struct supervisor){.workload = workload, .signals = -1};
+	job_control_init(&supervisor->control, workload);
+	if (workload->pid) {
+		supervisor->relay = relay_create(&supervisor->control);
+		descriptors_init(&supervisor->descriptors);
+	} else {
+		supervisor->signals = take_ending_signals();
+	}
+	return supervisor;
+}
+
+struct error *supervisor_release(struct supervisor *supervisor)
+{
+	if (!supervisor->relay)
+		return NULL;
+	TRY(relay_start(supervisor->relay));
+	descriptors_let_go(&supervisor->descriptors);
+	return workload_release(supervisor->workload);
+}
+
+// A program that answers SIGINT with a prompt was not asked to end.
+static void give_notice(struct supervisor *supervisor, struct relay_news news)
+{
+	if (supervisor->has_given_notice || news.request_ns == supervisor->settled_ns)
+		return;
+	if (job_control_is_in_front(&supervisor->control) &&
+	    terminal_is_in_use(supervisor->control.terminal)) {
+		supervisor->settled_ns = news.request_ns;
+	} else if (monotonic_ns() - news.request_ns > QUIET_NS) {
+		supervisor->has_given_notice = true;
+		status_line_clear(&supervisor->status);
+		cli_say("waiting for %s (process %d), which has not ended since SIG%s. To stop recording and leave it running: %s --detach %d",
+			supervisor->workload->name, supervisor->workload->pid,
+			sigabbrev_np(news.request), program_invocation_short_name, getpid());
 	}
 }
 
-static bool is_over(struct run *run)
+static void follow_command(struct supervisor *supervisor)
 {
-	pid_t process = run->job->process;
-	if (run->has_command) {
-		bool overdue = run->stop_ns && monotonic_ns() - run->stop_ns > GRACE_NS;
-		if (overdue && run->workload->pid)
-			kill(run->workload->pid, SIGKILL);
-		return workload_reap(run->workload, overdue);
+	struct relay_news news = relay_news(supervisor->relay);
+	if (news.has_ended) {
+		workload_reap(supervisor->workload, true);
+		job_control_take_terminal_back(&supervisor->control);
+	} else {
+		descriptors_follow(&supervisor->descriptors, supervisor->workload->pid);
+		give_notice(supervisor, news);
 	}
-	// A script stops operf with a signal in any case; a person should not have to.
-	if (process && !run->target_ended && getpgid(process) < 0) {
-		run->target_ended = true;
+	supervisor->is_detached = news.is_asked_to_detach;
+	supervisor->is_over = news.has_ended || news.is_asked_to_detach;
+}
+
+// A script stops operf with a signal in any case; a person should not have to.
+static void follow_target(struct supervisor *supervisor, pid_t process)
+{
+	if (process && !supervisor->has_target_ended && getpgid(process) < 0) {
+		supervisor->has_target_ended = true;
 		cli_say("process %d has ended", process);
 	}
-	return run->stop_ns || (run->target_ended && tcgetpgrp(STDIN_FILENO) == getpgrp());
+	struct signalfd_siginfo info;
+	supervisor->is_over =
+		read(supervisor->signals, &info, sizeof(info)) > 0 ||
+		(supervisor->has_target_ended && tcgetpgrp(STDIN_FILENO) == getpgrp());
 }
 
-struct error *supervise(const struct supervised *job, struct workload *workload, int signals)
+static void wait_for_news(struct supervisor *supervisor, const struct supervised *job)
 {
-	struct run run = {.job = job, .workload = workload, .has_command = workload->pid};
-	cleanup(status_line_clear) struct status_line status = {0};
-	for (uint64_t started_ns = monotonic_ns(); !is_over(&run);) {
-		struct pollfd waits[] = {{.fd = signals, .events = POLLIN},
-					 {.fd = job->fd, .events = POLLIN}};
-		poll(waits, ARRAY_SIZE(waits),
-		     job->timeout_ms ? job->timeout_ms(job->context) : 250);
-		if (waits[0].revents)
-			read_signals(&run, signals);
-		TRY(job->step(job->context));
-		uint64_t running_ns = monotonic_ns() - started_ns;
-		if (running_ns <= QUIET_NS || !job->progress)
-			continue;
-		autofree char *progress = job->progress(job->context);
-		status_line_show(&status, "[%s: %" PRIu64 " s, %s]", program_invocation_short_name,
-				 running_ns / NS_PER_S, progress);
+	struct pollfd waits[] = {
+		{.fd = supervisor->relay ? relay_fd(supervisor->relay) : supervisor->signals,
+		 .events = POLLIN},
+		{.fd = job->fd, .events = POLLIN}};
+	int timeout_ms = job->timeout_ms ? job->timeout_ms(job->context) : TICK_MS;
+	poll(waits, ARRAY_SIZE(waits), MIN(timeout_ms, TICK_MS));
+	if (supervisor->relay)
+		follow_command(supervisor);
+	else
+		follow_target(supervisor, job->process);
+}
+
+static void show_progress(struct supervisor *supervisor, const struct supervised *job,
+			  uint64_t running_ns)
+{
+	if (running_ns <= QUIET_NS || !job->progress || supervisor->has_given_notice)
+		return;
+	autofree char *progress = job->progress(job->context);
+	status_line_show(&supervisor->status, "[%s: %" PRIu64 " s, %s]",
+			 program_invocation_short_name, running_ns / NS_PER_S, progress);
+}
+
+struct error *supervisor_run(struct supervisor *supervisor, const struct supervised *job)
+{
+	struct error *error = NULL;
+	supervisor->status.terminal = supervisor->control.terminal;
+	for (uint64_t started_ns = monotonic_ns();
+	     !error && !supervisor->is_over && !(job->is_done && *job->is_done);) {
+		wait_for_news(supervisor, job);
+		error = job->step(job->context);
+		show_progress(supervisor, job, monotonic_ns() - started_ns);
 	}
-	return NULL;
+	status_line_clear(&supervisor->status);
+	return error;
+}
+
+bool supervisor_report(const struct supervisor *supervisor, struct error *error)
+{
+	if (!cli_report(error))
+		return false;
+	if (supervisor && workload_is_running(supervisor->workload) && !supervisor->is_over)
+		cli_say("%s (process %d) runs on, and is no longer recorded",
+			supervisor->workload->name, supervisor->workload->pid);
+	return true;
+}
+
+// Whether our exit would hang up the command's terminal, or end its container or its service.
+static bool would_take_command_along(const struct supervisor *supervisor)
+{
+	const char *main_pid = getenv("SYSTEMD_EXEC_PID");
+	return getpid() == 1 || (getsid(0) == getpid() && supervisor->control.terminal >= 0) ||
+	       (main_pid && strtol(main_pid, NULL, 10) == getpid());
+}
+
+static void outwait_command(struct supervisor *supervisor)
+{
+	bool must_stay = would_take_command_along(supervisor);
+	while (workload_is_running(supervisor->workload) && !supervisor->is_detached)
+		wait_for_news(supervisor, &(struct supervised){.fd = -1});
+	if (!workload_is_running(supervisor->workload) || !must_stay)
+		return;
+	cli_say("staying until %s ends, since it would be ended along with this process",
+		supervisor->workload->name);
+	supervisor->has_given_notice = true;
+	relay_confirm_detached(supervisor->relay);
+	while (workload_is_running(supervisor->workload))
+		wait_for_news(supervisor, &(struct supervised){.fd = -1});
+}
+
+// A shell ends a loop or a script only if the command died of the key, whatever its status is.
+static void die_of_keyboard_signal(int status)
+{
+	int number = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+	if (number != SIGINT && number != SIGQUIT)
+		return;
+	prctl(PR_SET_DUMPABLE, 0);
+	sigset_t set;
+	sigemptyset(&set);
+	sigaddset(&set, number);
+	signal(number, SIG_DFL);
+	raise(number);
+	sigprocmask(SIG_UNBLOCK, &set, NULL);
+}
+
+int supervisor_finish(struct supervisor *supervisor, int failure)
+{
+	if (!supervisor)
+		return failure;
+	struct workload *workload = supervisor->workload;
+	if (supervisor->relay) {
+		outwait_command(supervisor);
+		relay_destroy(supervisor->relay);
+		descriptors_deinit(&supervisor->descriptors);
+	}
+	workload_deinit(workload);
+	job_control_deinit(&supervisor->control);
+	close_indirect(&supervisor->signals);
+	free(supervisor);
+	if (failure && !workload->was_forestalled)
+		return failure;
+	die_of_keyboard_signal(workload->status);
+	return workload_exit_code(workload);
+}
+
+void supervise_detach(const char *pid)
+{
+	exit(cli_report(relay_ask_to_detach((pid_t)cli_number("--detach", pid, 1, INT32_MAX))));
 }
 
 // In a parallel job, the first rank speaks for all.
@@ -105,7 +243,10 @@ void supervise_tell_start(void)
 void supervise_tell_outcome(const struct workload *workload, const char *directory)
 {
 	int status = workload->status;
-	if (WIFSIGNALED(status))
+	if (workload_is_running(workload))
+		cli_say("detached from %s, which runs on as process %d", workload->name,
+			workload->pid);
+	else if (WIFSIGNALED(status))
 		fprintf(stderr, "profiled app was ended by signal %d (%s)\n", WTERMSIG(status),
 			strsignal(WTERMSIG(status)));
 	else if (status)

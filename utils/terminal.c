@@ -1,7 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include "utils/terminal.h"
 
+#include <errno.h>
+#include <poll.h>
 #include <stdarg.h>
+#include <termios.h>
 
 #include "libop/base/clock.h"
 #include "libop/base/text.h"
@@ -10,11 +13,25 @@
 
 enum { DIGEST_ROWS = 5 };
 
+bool terminal_is_in_use(int terminal)
+{
+	struct termios modes;
+	if (tcgetattr(terminal, &modes) < 0)
+		return false;
+	// A read of nothing takes no input. It fails if another reader waits (n_tty_read's lock).
+	return !(modes.c_lflag & ICANON) || (tcgetpgrp(terminal) == getpgrp() &&
+					     read(terminal, &(char){0}, 0) < 0 && errno == EAGAIN);
+}
+
 // At the right margin, with the cursor put back: the program may be using the same line.
 static void draw(struct status_line *line, const char *text)
 {
 	const char *terminal = getenv("TERM");
 	if (tcgetpgrp(STDERR_FILENO) != getpgrp() || !terminal || equal(terminal, "dumb"))
+		return;
+	// After Ctrl-S a write would block, and the recording with it.
+	if ((line->terminal && terminal_is_in_use(line->terminal)) ||
+	    poll(&(struct pollfd){.fd = STDERR_FILENO, .events = POLLOUT}, 1, 0) <= 0)
 		return;
 	line->width = MAX(line->width, strlen(text));
 	fprintf(stderr, "\0337\033[999C\033[%zuD%*s\0338", line->width, (int)line->width, text);

@@ -7,9 +7,16 @@
 struct status_line {
 	size_t width; // of what is on the screen
 	uint64_t drawn_ns;
+	int terminal; // for terminal_is_in_use, if a command shares the screen; or else 0
 };
 
-// Redraws it, at most twice a second and only if stderr is a terminal that we are in front on.
+/*
+ * Whether a program has the terminal in a raw mode, as editors and prompts do, or is waiting for a
+ * line from it. The descriptor must be nonblocking, or -1.
+ */
+bool terminal_is_in_use(int terminal);
+
+// Redraws it, at most twice a second and only if stderr is a free terminal that we are in front on.
 void status_line_show(struct status_line *line, const char *format, ...) printf_like(2, 3);
 void status_line_clear(struct status_line *line);
 

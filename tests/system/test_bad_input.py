@@ -168,7 +168,7 @@ def test_thousands_of_live_threads_in_a_trace_fit(capped):
 @needs_tracer
 def test_exact_mode_names_its_limit_on_threads(lab):
     # Valgrind needs many seconds to start 4000, so the tracer beside this operf gets 3990 fewer.
-    shutil.copy(BUILD / "operf", lab.path)
+    shutil.copy(BUILD / "operf", lab.path), shutil.copy(BUILD / "oplens-witness", lab.path)
     tracer = lab.path / "oplens-tracer"
     tracer.write_text(f'#!/bin/bash\nexec "{BUILD}/oplens-tracer" "${{@/threads=4002/threads=12}}"')
     tracer.chmod(0o755)

@@ -105,8 +105,12 @@ class TestKnownFaults:
         assert all(re.fullmatch(r"timestamp,\d+\.\d", ",".join(row)) for row in found[::2])
         assert 14000 <= sum(int(row[1]) for row in found[1::2]) < 16000
 
-    def test_the_last_interval_ends_the_command(self, lab):
-        text = lab.run("ocount", "-i", "100:2", *FAULTS, "sleep", "1000").stdout
+    def test_the_last_interval_ends_the_count_and_not_the_command(self, lab):
+        command = ["sh", "-c", "exec >&-; read line; exit 5"]
+        ocount = lab.start("ocount", "-i", "100:2", *FAULTS, *command, stdin=subprocess.PIPE)
+        text = ocount.stdout.read()
+        assert "waiting for sh" in ocount.communicate("\n", timeout=30)[1]
+        assert ocount.returncode == 5
         assert len(re.findall(r"\nCurrent time \(seconds since epoch\): \d+\.\d\n", text)) == 2
         assert "actively" not in text and text.count("page-faults") == 2
 
@@ -130,12 +134,12 @@ class TestKnownFaults:
         assert "No space left" in lab.fails("ocount", "-f", "/dev/full", "true")
 
     def test_a_command_that_fails_or_is_interrupted(self, lab):
-        done = lab.run("ocount", *FAULTS, "sh", "-c", "exit 3")
+        done = lab.run("ocount", *FAULTS, "sh", "-c", "exit 3", status=3)
         assert "exited with status 3" in done.stderr and "page-faults" in done.stdout
         ocount = lab.start("ocount", *FAULTS, "./counted", stdin=subprocess.PIPE)
         ocount.stdout.readline()
         ocount.send_signal(signal.SIGINT)
-        assert ocount.wait(30) == 0 and "page-faults" in ocount.stdout.read()
+        assert ocount.wait(30) == -signal.SIGINT and "page-faults" in ocount.stdout.read()
 
     @needs_no_pmu
     def test_without_a_pmu(self, lab):
