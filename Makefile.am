@@ -3,7 +3,7 @@ AM_CPPFLAGS = -I$(srcdir) -D_GNU_SOURCE -DHAVE_DECL_BASENAME=1 -DPKGLIBDIR='"$(p
 AM_CFLAGS = -std=gnu11 -pthread -fPIC -fno-semantic-interposition $(WARNINGS)
 AM_LDFLAGS = -Wl,--as-needed
 libraries = -ldw -lelf -lpfm -lZydis -liberty -lzstd -ldeflate -llzma -larchive -lunistring \
-	-lprotobuf-c -ldl -lm
+	-lprotobuf-c -lcap -lseccomp -ldl -lm
 ARFLAGS = cr
 noinst_LIBRARIES = libibs.a libop.a libcollect.a libcli.a
 LDADD = libcli.a libcollect.a libop.a libibs.a $(libraries)
@@ -120,6 +120,7 @@ include libop/base/sources.am
 include libop/event/sources.am
 include libop/export/sources.am
 include libop/image/sources.am
+include libop/privilege/sources.am
 include libop/profile/sources.am
 include libop/report/sources.am
 include libop/stream/sources.am

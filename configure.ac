@@ -33,6 +33,8 @@ OPLENS_LIBRARY([lzma.h], [lzma], [lzma_stream_buffer_decode], [liblzma-dev])
 OPLENS_LIBRARY([archive.h], [archive], [archive_read_new], [libarchive-dev])
 OPLENS_LIBRARY([unistr.h], [unistring], [u8_strmbtouc], [libunistring-dev])
 OPLENS_LIBRARY([protobuf-c/protobuf-c.h], [protobuf-c], [protobuf_c_message_pack], [libprotobuf-c-dev])
+OPLENS_LIBRARY([sys/capability.h], [cap], [cap_fill], [libcap-dev])
+OPLENS_LIBRARY([seccomp.h], [seccomp], [seccomp_load], [libseccomp-dev])
 OPLENS_LIBRARY([xxhash.h], [], [], [libxxhash-dev])
 AC_CHECK_DECL([PERF_FORMAT_LOST], [], [missing="$missing
   the headers of Linux 6.0 or later (on Debian and Ubuntu: linux-libc-dev)"],

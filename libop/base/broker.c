@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include "libop/base/broker.h"
 
+#include <ctype.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <sys/socket.h>
 
 #include "libop/base/message.h"
@@ -24,15 +26,57 @@ int broker_socket(void)
 	return broker;
 }
 
+void broker_begin(struct broker_request *request, enum broker_operation operation)
+{
+	memset(request, 0, offsetof(struct broker_request, data));
+	request->operation = operation;
+	request->fds[0] = request->fds[1] = -1;
+}
+
 bool broker_add(struct broker_request *request, const void *data, size_t size)
 {
-	if (size > sizeof(request->data) - request->size) {
+	if (size > sizeof(request->data) - 2 * BROKER_SPARE - request->size) {
 		errno = ENAMETOOLONG;
 		return false;
 	}
 	memcpy(request->data + request->size, data, size);
 	request->size += size;
 	return true;
+}
+
+// Our own directory in /proc, with a slash. No stdio, since this runs in a signal handler.
+static void write_own_directory(char text[static 24])
+{
+	char digits[12], *first = digits + sizeof(digits);
+	*--first = 0;
+	for (pid_t pid = getpid(); pid; pid /= 10)
+		*--first = (char)('0' + pid % 10);
+	stpcpy(stpcpy(stpcpy(text, "/proc/"), first), "/");
+}
+
+// For the broker /proc/self is its own, with the same program and namespaces and nothing else.
+bool broker_add_path(struct broker_request *request, int which, int directory, const char *path)
+{
+	char own[24] = "";
+	if (starts_with(path, "/proc/"))
+		write_own_directory(own);
+	const char *within = starts_with(path, "/proc/self/") ? path + strlen("/proc/self/")
+			     : *own && starts_with(path, own) ? path + strlen(own)
+							      : NULL;
+	if (*path != '/' && (!*path || (directory < 0 && directory != AT_FDCWD))) {
+		errno = *path ? EBADF : ENOENT;
+		return false;
+	}
+	request->fds[which] = *path == '/' ? -1 : directory;
+	if (within && starts_with(within, "fd/") && isdigit((unsigned char)within[3])) {
+		char *rest;
+		request->fds[which] = (int)strtol(within + 3, &rest, 10);
+		path = rest + strspn(rest, "/");
+	} else if (within && !equal(within, "exe") && !starts_with(within, "ns/")) {
+		broker_add(request, own, strlen(own));
+		path = within;
+	}
+	return broker_add(request, path, strlen(path) + 1);
 }
 
 int broker_ask(const struct broker_request *request, struct broker_reply *reply)

@@ -45,10 +45,15 @@ int file_open_for(struct origin origin, const char *path)
 {
 	if (!broker_is_connected())
 		return file_open_resolving(origin.root, path, 0);
-	struct broker_request request = {BROKER_OPEN_REGULAR, .fds = {origin.root, -1},
-					 .numbers = {origin.user}};
+	struct broker_request request;
 	struct broker_reply reply;
-	return broker_add(&request, path, strlen(path) + 1) ? broker_ask(&request, &reply) : -1;
+	broker_begin(&request, BROKER_OPEN_REGULAR);
+	request.fds[1] = origin.root;
+	request.numbers[0] = origin.user;
+	bool fits = origin.root < 0 && origin.user == USER_SELF
+			    ? broker_add_path(&request, 0, AT_FDCWD, path)
+			    : broker_add(&request, path, strlen(path) + 1);
+	return fits ? broker_ask(&request, &reply) : -1;
 }
 
 int file_open_regular(int root, const char *path)

@@ -55,22 +55,38 @@ void queue_close(struct queue *queue)
 	announce_and_unlock(queue);
 }
 
+struct start {
+	const char *name;
+	void *(*run)(void *);
+	void *argument;
+};
+
+// A thread names itself, since to name another takes the right to write in /proc.
+static void *begin(void *context)
+{
+	struct start start = *(struct start *)context;
+	free(context);
+	pthread_setname_np(pthread_self(), start.name);
+	return start.run(start.argument);
+}
+
 struct error *thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
 			   void *argument)
 {
 	sigset_t all, before;
 	sigfillset(&all);
-	static const int own_faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL};
+	static const int own_faults[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGSYS};
 	for (size_t i = 0; i < ARRAY_SIZE(own_faults); i++)
 		sigdelset(&all, own_faults[i]);
 	pthread_sigmask(SIG_SETMASK, &all, &before);
-	int failure = pthread_create(thread, NULL, run, argument);
+	struct start *start = xmalloc(sizeof(*start));
+	*start = (struct start){name, run, argument};
+	int failure = pthread_create(thread, NULL, begin, start);
 	pthread_sigmask(SIG_SETMASK, &before, NULL);
-	if (failure)
-		return error_append(error_os(failure, "start the thread %s", name),
-				    "; check 'ulimit -u'");
-	pthread_setname_np(*thread, name);
-	return NULL;
+	if (!failure)
+		return NULL;
+	free(start);
+	return error_append(error_os(failure, "start the thread %s", name), "; check 'ulimit -u'");
 }
 
 void run_in_parallel(size_t most, const char *name, void *(*run)(void *), void *argument)

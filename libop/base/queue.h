@@ -31,7 +31,7 @@ void queue_done(struct queue *queue);
 void queue_wait(struct queue *queue, size_t most);
 void queue_close(struct queue *queue);
 
-// Starts a thread that takes no signals but those of its own faults.
+// Starts a thread that takes no signals but those of its own faults. The name is a constant.
 struct error *thread_start(pthread_t *thread, const char *name, void *(*run)(void *),
 			   void *argument);
 // Calls `run` on this thread and others at once: one for each CPU, and no more than `most`.

@@ -1,0 +1,40 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/*
+ * Privilege separation. A command that has root's rights must not parse other users' binaries,
+ * stacks or sessions with them. So before it reads any, it forks a broker, which keeps the rights
+ * and parses nothing, and confines itself for good: it takes a user id that owns nothing, gives up
+ * all capabilities, and installs a seccomp filter.
+ *
+ * The rest of the code need not know. The filter (filter.c) turns each system call that needs
+ * rights into a signal, whose handler (trap.c) has the broker (serve.c) make the call. That covers
+ * the calls that libraries make, too. The broker opens a path that a process named with that
+ * process's user's rights (file_open_for), and writes only in the places that are listed here.
+ */
+#pragma once
+
+#include <sys/types.h>
+
+#include "libop/base/error.h"
+#include "libop/base/vec.h"
+
+struct confinement {
+	string_vec places; // the files and directories that the command may write
+	uid_t invoker;	   // who ran sudo, and whose directories are written as them; or 0
+	/*
+	 * Without this the broker keeps every descriptor, so that /dev/stdout and /dev/fd/N mean
+	 * what they did. With it, it keeps only those that close on exec, which are our own.
+	 */
+	bool runs_command;
+};
+
+// The user who ran sudo, or 0.
+uid_t confine_invoker(void);
+/*
+ * Forks the broker, if the process has rights that an ordinary user's lacks. Returns the process
+ * that others can reach our present descriptors through, under /proc: the broker, or else this one.
+ */
+struct error *confine_prepare(const struct confinement *confinement, pid_t *ret);
+// Confines the process, if it has a broker. No thread may have been started.
+struct error *confine_enter(void);
+// Both steps, with one place to write, which may be NULL.
+struct error *confine(const char *place, uid_t invoker);

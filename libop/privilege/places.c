@@ -1,0 +1,157 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+#include "libop/privilege/places.h"
+
+#include <errno.h>
+#include <linux/magic.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+
+#include "libop/base/directory.h"
+#include "libop/base/file.h"
+#include "libop/privilege/credentials.h"
+
+enum { MOST_LINKS = 40 }; // as in the kernel
+
+void destination_deinit(struct destination *to)
+{
+	close_indirect(&to->fd);
+	free(to->name);
+}
+
+// Takes the descriptor, and accepts -1.
+static bool move_to(struct destination *to, int fd, const char *rest)
+{
+	if (fd < 0)
+		return false;
+	char *name = xstrdup(rest + strspn(rest, "/"));
+	destination_deinit(to);
+	to->fd = fd;
+	to->name = name;
+	return true;
+}
+
+static bool start_at(struct destination *to, int directory, const char *path)
+{
+	return move_to(to,
+		       *path == '/'    ? open("/", O_PATH | O_CLOEXEC)
+		       : directory < 0 ? open(".", O_PATH | O_CLOEXEC)
+				       : fcntl(directory, F_DUPFD_CLOEXEC, 0),
+		       path);
+}
+
+// Returns where a link with that text leads for the user who controls it, if they may write there.
+static int follow_for(uid_t user, int directory, const char *text)
+{
+	if (!credentials_act_for(user))
+		return -1;
+	autoclose int fd = openat(directory, text, O_PATH | O_CLOEXEC);
+	return fd >= 0 && faccessat(fd, "", W_OK, AT_EACCESS | AT_EMPTY_PATH) == 0 ? take_fd(&fd)
+										   : -1;
+}
+
+static bool follow(struct destination *to, int link, const char *name, const char *rest,
+		   uid_t owner)
+{
+	// A link in /proc, as /dev/stdout leads to, names a file that may have no path.
+	struct statfs system;
+	if (fstatfs(link, &system) == 0 && system.f_type == PROC_SUPER_MAGIC && !owner)
+		return move_to(to, openat(to->fd, name, O_PATH | O_CLOEXEC), rest);
+	char text[PATH_MAX] = "";
+	if (readlinkat(link, "", text, sizeof(text) - 1) < 0)
+		return false;
+	if (owner && owner != to->user && owner != geteuid())
+		return move_to(to, follow_for(owner, to->fd, text), rest);
+	autofree char *path = concat(text, *rest ? "/" : "", rest, NULL);
+	return start_at(to, to->fd, path);
+}
+
+// Goes as far as the path exists. What is left of it stays in the destination's name.
+static bool walk(struct destination *to, uid_t invoker, bool follow_last)
+{
+	for (int links = 0;;) {
+		struct stat directory, status;
+		if (fstat(to->fd, &directory) < 0)
+			return false;
+		if (invoker && directory.st_uid == invoker)
+			to->user = invoker;
+		if (!credentials_act_for(to->user))
+			return false;
+		autofree char *name = xstrndup(to->name, strcspn(to->name, "/"));
+		const char *rest = to->name + strlen(name);
+		bool is_last = !rest[strspn(rest, "/")],
+		     is_dots = equal(name, ".") || equal(name, "..");
+		if (is_last)
+			to->name[strlen(name)] = 0;
+		if (!*name || (is_last && !follow_last && !is_dots))
+			return true;
+		autoclose int next = openat(to->fd, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+		if (next < 0 || fstat(next, &status) < 0)
+			return errno == ENOENT;
+		if (!S_ISLNK(status.st_mode)) {
+			if (is_last && !is_dots)
+				return true;
+			move_to(to, take_fd(&next), rest);
+			continue;
+		}
+		errno = ELOOP;
+		// Whoever owns a directory can put any link that is in it under this name.
+		if (++links > MOST_LINKS ||
+		    !follow(to, next, name, rest, status.st_uid ?: directory.st_uid))
+			return false;
+	}
+}
+
+static bool resolve(struct destination *to, uid_t invoker, int directory, const char *path,
+		    bool follow_last)
+{
+	*to = (struct destination){.fd = -1, .user = USER_SELF};
+	return credentials_act_for(USER_SELF) && start_at(to, directory, path) &&
+	       walk(to, invoker, follow_last);
+}
+
+// Its path without links or dots. It ends in a slash, so that a prefix is an ancestor.
+static char *real_path(const struct destination *to)
+{
+	autofree char *link = format_text("/proc/self/fd/%d", to->fd);
+	char text[PATH_MAX] = "";
+	if (readlink(link, text, sizeof(text) - 1) < 0)
+		return NULL;
+	// A file that was removed, or is in another mount namespace, is not at the path that it
+	// shows.
+	struct stat held, named;
+	if (*text == '/' &&
+	    (!credentials_act_for(USER_SELF) || fstat(to->fd, &held) < 0 ||
+	     stat(text, &named) < 0 || held.st_dev != named.st_dev || held.st_ino != named.st_ino))
+		return NULL;
+	autofree char *path = concat(text, "/", to->name, NULL), *plain = path_without_dots(path);
+	return concat(plain, "/", NULL);
+}
+
+// The user who ran sudo may own a place's own directory, and so have the say below it.
+static bool is_in_place(struct destination *to, const char *path, uid_t invoker, const char *name,
+			unsigned use)
+{
+	cleanup(destination_deinit) struct destination place;
+	autofree char *top = resolve(&place, invoker, -1, name, true) ? real_path(&place) : NULL;
+	if (!top || !(starts_with(path, top) || ((use & PATH_ANCESTOR) && starts_with(top, path))))
+		return false;
+	to->user = to->user ?: place.user;
+	return true;
+}
+
+bool destination_find(const struct confinement *confinement, int directory, const char *path,
+		      unsigned use, struct destination *ret)
+{
+	if (!resolve(ret, confinement->invoker, directory, path, use & PATH_FOLLOW))
+		return false;
+	if (strchr(ret->name, '/')) {
+		errno = ENOENT;
+		return false;
+	}
+	autofree char *real = real_path(ret);
+	vec_each (place, &confinement->places)
+		if (real && is_in_place(ret, real, confinement->invoker, *place, use))
+			return credentials_act_for(ret->user);
+	errno = real ? EACCES : ENOENT;
+	return false;
+}

@@ -1,0 +1,12 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+/*
+ * In a confined process, the system calls that need rights raise SIGSYS, and its handler has the
+ * broker make them. No thread may block that signal. The handler may run inside malloc or stdio,
+ * which open files too, so it uses neither.
+ */
+#pragma once
+
+extern const int trapped_calls[]; // their numbers, and then -1
+
+// Call it before the filter is installed, and while the process is still its first user.
+void trap_install(void);
