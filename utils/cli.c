@@ -8,6 +8,7 @@
 #include <sys/ioctl.h>
 
 #include "libop/base/text.h"
+#include "libop/privilege/confine.h"
 
 static error_t parse_version(int key, char *argument, struct argp_state *state)
 {
@@ -69,6 +70,11 @@ void cli_check(struct error *error)
 {
 	if (cli_report(error))
 		exit(1);
+}
+
+void cli_confine(const char *place)
+{
+	cli_check(confine(place, confine_invoker()));
 }
 
 uint64_t cli_number(const char *option, const char *text, uint64_t least, uint64_t most)

@@ -15,6 +15,8 @@ void cli_say(const char *format, ...) printf_like(1, 2);
 int cli_report(struct error *error);
 // The same, and exits if there was one.
 void cli_check(struct error *error);
+// Gives up root's rights, if it has them. The command may then write only at `place`, unless NULL.
+void cli_confine(const char *place);
 // A number from `least` to `most`, or a usage error.
 uint64_t cli_number(const char *option, const char *text, uint64_t least, uint64_t most);
 // The same for a percentage.

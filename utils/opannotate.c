@@ -243,6 +243,7 @@ int main(int argc, char **argv)
 	struct options options = {.annotation.command_line = command_line};
 	reading_init(&options.reading);
 	cli_parse(&argp, argc, argv, 0, &options);
+	cli_confine(options.annotation.directory);
 	autostrings string_vec notes = {0}, warnings = {0};
 	struct error *error = annotate(&options, &notes, &warnings);
 	// After the listing, which would push them off the screen.

@@ -21,6 +21,7 @@ struct options {
 	struct reading reading;
 	const char *output;
 	bool list, with_source;
+	bool is_private;      // some session so far is
 	struct strtab copied; // paths
 };
 
@@ -66,7 +67,7 @@ static struct error *copy(struct options *options, int fd, const char *origin, c
 		return NULL;
 	if (options->list)
 		list_path(origin);
-	return options->list || directory_put_copy(fd, target)
+	return options->list || directory_put_copy(fd, target, options->is_private)
 		       ? NULL
 		       : error_os(errno, "write %s", target);
 }
@@ -124,7 +125,7 @@ static struct error *copy_sources(struct options *options, const struct profile 
 		if (!location->file || map_put(&seen, location->file, 1))
 			continue;
 		const struct source_file *file = sources_get(&sources, location->file);
-		autoclose int fd = file->path ? file_open_regular(-1, file->path) : -1;
+		autoclose int fd = file->path ? source_file_open(file) : -1;
 		if (file->problem && !equal(file->problem, strerror(ENOENT)))
 			cli_say("%s is left out: %s", profile_string(profile, location->file),
 				file->problem);
@@ -176,7 +177,7 @@ static struct error *write_session(struct options *options, const struct query *
 {
 	autofree char *path = concat(options->output, SESSION_SYSTEM_DIR "/samples/", name, NULL);
 	autofree char *within = concat(SESSION_SYSTEM_DIR "/samples/", name, "/" PART, NULL);
-	autoclose int directory = directory_make_all(path, -1, -1);
+	autoclose int directory = directory_make_for_export(path, options->is_private);
 	autostrings string_vec there = {0};
 	if (directory < 0 || !file_list(&there, "%s", path))
 		return error_os(errno, "write in %s", path);
@@ -204,6 +205,8 @@ static struct error *archive_session(struct options *options, const char *name)
 	reader_init(&reader, reading->selection.times);
 	TRY(selection_read_session(reading->directory, name, &reader));
 	profile_index(&reader.profile);
+	options->is_private |= reader.is_private;
+	reading->paths.binaries.user = reading_owner(&reader);
 	cleanup(labels_deinit) struct labels labels = {.profile = &reader.profile};
 	cleanup(query_deinit) struct query query;
 	TRY(query_run(&query, &reader, &labels, &reading->selection,
@@ -243,7 +246,8 @@ static struct error *settle_contents(struct options *options, bool is_whole)
 		else if (!strtab_find(&options->copied, line))
 			remove_copy(options->output, line);
 	}
-	FILE *contents = fopen(path, "we");
+	int fd = file_create_for_export(path, options->is_private);
+	FILE *contents = fd < 0 || ftruncate(fd, 0) < 0 ? NULL : fdopen(fd, "w");
 	if (!contents)
 		return error_os(errno, "write %s", path);
 	for (uint32_t id = 1; id < options->copied.strings.count; id++)
@@ -293,6 +297,7 @@ int main(int argc, char **argv)
 	reading_init(&options.reading);
 	strtab_init(&options.copied);
 	cli_parse(&argp, argc, argv, 0, &options);
+	cli_confine(options.list ? NULL : options.output);
 	int status = cli_report(archive(&options));
 	strtab_deinit(&options.copied);
 	reading_deinit(&options.reading);

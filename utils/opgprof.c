@@ -2,6 +2,7 @@
 /* opgprof: writes one image's profile for gprof. */
 #include <errno.h>
 
+#include "libop/base/directory.h"
 #include "libop/export/gmon.h"
 #include "libop/report/group.h"
 #include "utils/reading.h"
@@ -106,9 +107,10 @@ static struct error *check_image(const struct profile *profile, uint32_t id)
 				 : "its addresses are not those of a file");
 }
 
-static struct error *write_file(const char *path, const byte_vec *bytes)
+static struct error *write_file(const char *path, const byte_vec *bytes, bool private)
 {
-	FILE *out = fopen(path, "we");
+	int fd = file_create_for_export(path, private);
+	FILE *out = fd < 0 || (ftruncate(fd, 0) < 0 && errno != EINVAL) ? NULL : fdopen(fd, "w");
 	if (!out)
 		return error_append(error_os(errno, "write %s", path),
 				    "; name another file with -o");
@@ -141,7 +143,7 @@ static struct error *convert(struct options *options)
 	image_unref(binary);
 	if (reading->verbose)
 		cli_say("each count stands for %.10g of %s", unit, query_shown(&flat, 0)->name);
-	return write_file(options->path, &bytes);
+	return write_file(options->path, &bytes, reading->reader.is_private);
 }
 
 int main(int argc, char **argv)
@@ -158,6 +160,7 @@ int main(int argc, char **argv)
 	struct options options = {.path = "gmon.out"};
 	reading_init(&options.reading);
 	cli_parse(&argp, argc, argv, 0, &options);
+	cli_confine(options.path);
 	int status = cli_report(convert(&options));
 	reading_deinit(&options.reading);
 	return status;

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 /* opreport: shows a session. */
 #include <errno.h>
-#include <fcntl.h>
 
+#include "libop/base/directory.h"
 #include "utils/columns.h"
 
 static bool has_waits(const struct profile *profile)
@@ -54,8 +54,10 @@ static struct error *write_view(struct report_options *options, const struct que
 	const struct exporter *exporter = options->exporter;
 	if (exporter && exporter->is_directory)
 		return exporter->write(view, query);
+	bool private =
+		query->reader->is_private || (view->baseline && view->baseline->reader->is_private);
 	// An export may yet refuse, and the file is then left as it was.
-	int fd = view->path ? open(view->path, O_WRONLY | O_CREAT | O_CLOEXEC, 0666) : -1;
+	int fd = view->path ? file_create_for_export(view->path, private) : -1;
 	view->out = !view->path ? stdout : fd < 0 ? NULL : fdopen(fd, "w");
 	if (!view->out)
 		return error_os(errno, "write %s", view->path);
@@ -142,5 +144,6 @@ int main(int argc, char **argv)
 	report_options_parse(&options, argc, argv, TAKES_SECOND);
 	if (options.reading.braces)
 		report_options_parse(&first, argc, argv, TAKES_FIRST);
+	cli_confine(options.view.path);
 	return cli_report(report(&options, options.reading.braces ? &first : NULL));
 }

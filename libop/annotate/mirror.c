@@ -4,19 +4,21 @@
 #include <errno.h>
 #include <sys/stat.h>
 
+#include "libop/base/directory.h"
 #include "libop/base/file.h"
 
 enum { SIGNATURE_REACH = 1 << 20 }; // from the end of a file
 
 // Replaces *directory with the one at `path` below it, which is made if need be.
-static bool descend(int *directory, const char *path, int flags)
+static bool descend(const struct mirror *mirror, int *directory, const char *path)
 {
 	autofree char *copy = xstrdup(path);
 	for (char *rest = copy, *part; (part = strsep(&rest, "/"));) {
 		if (!*part)
 			continue;
-		int cause = mkdirat(*directory, part, 0777) < 0 ? errno : 0;
-		int next = openat(*directory, part, O_PATH | O_DIRECTORY | O_CLOEXEC | flags);
+		int cause =
+			mkdirat(*directory, part, mode_for(mirror->private, 0777)) < 0 ? errno : 0;
+		int next = openat(*directory, part, O_PATH | O_DIRECTORY | O_CLOEXEC | O_NOFOLLOW);
 		if (next < 0) {
 			errno = errno == ENOENT && cause ? cause : errno;
 			return false;
@@ -27,13 +29,14 @@ static bool descend(int *directory, const char *path, int flags)
 	return true;
 }
 
-struct error *mirror_open(struct mirror *mirror, const char *path, const char *signature)
+struct error *mirror_open(struct mirror *mirror, const char *path, const char *signature,
+			  bool private)
 {
-	*mirror = (struct mirror){.path = path, .signature = signature};
+	*mirror = (struct mirror){.path = path, .signature = signature, .private = private};
 	strtab_init(&mirror->written);
-	mirror->fd = open(*path == '/' ? "/" : ".", O_PATH | O_DIRECTORY | O_CLOEXEC);
+	mirror->fd = directory_make_for_export(path, private);
 	struct stat status, root;
-	if (mirror->fd < 0 || !descend(&mirror->fd, path, 0) || fstat(mirror->fd, &status) < 0)
+	if (mirror->fd < 0 || fstat(mirror->fd, &status) < 0)
 		return error_os(errno, "make the directory %s", path);
 	if (stat("/", &root) == 0 && root.st_dev == status.st_dev && root.st_ino == status.st_ino)
 		return error_new(
@@ -80,10 +83,12 @@ static bool may_replace(const struct mirror *mirror, int directory, const char *
 	       memmem(end, size, mirror->signature, strlen(mirror->signature));
 }
 
-static bool put_file(int directory, const char *name, const char *text, size_t size)
+static bool put_file(const struct mirror *mirror, int directory, const char *name, const char *text,
+		     size_t size)
 {
 	autofree char *draft = format_text(".opannotate-%d", getpid());
-	int fd = openat(directory, draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+	int fd = openat(directory, draft, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
+			mode_for(mirror->private, 0666));
 	if (fd < 0)
 		return false;
 	bool whole = file_write_at(fd, text, size, 0);
@@ -101,7 +106,7 @@ struct error *mirror_write(struct mirror *mirror, const char *source, const char
 	const char *name = lbasename(path);
 	autofree char *parents = xstrndup(path, name - path);
 	autoclose int directory = fcntl(mirror->fd, F_DUPFD_CLOEXEC, 0);
-	if (directory < 0 || !descend(&directory, parents, O_NOFOLLOW))
+	if (directory < 0 || !descend(mirror, &directory, parents))
 		return errno == ENOTDIR || errno == ELOOP
 			       ? error_new(
 					 "part of %s/%s is a file or a link, which is not followed; choose an empty directory",
@@ -111,7 +116,7 @@ struct error *mirror_write(struct mirror *mirror, const char *source, const char
 		return error_new(
 			"%s/%s is not an earlier annotation, and is left alone; choose an empty directory",
 			mirror->path, path);
-	return put_file(directory, name, text, size)
+	return put_file(mirror, directory, name, text, size)
 		       ? NULL
 		       : error_os(errno, "write %s/%s", mirror->path, path);
 }

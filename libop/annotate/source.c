@@ -202,7 +202,8 @@ struct error *annotate_source(const struct annotation *annotation, const struct 
 		if (!is_wanted(&page, file))
 			continue;
 		if (!shown++ && annotation->directory)
-			TRY(mirror_open(&mirror, annotation->directory, "\n * " SUBJECT));
+			TRY(mirror_open(&mirror, annotation->directory, "\n * " SUBJECT,
+					query->reader->is_private));
 		const struct source_file *source = find_source(&sources, file);
 		if (source->problem || source->doubt)
 			page_warn_source(&page, file->path, source);

@@ -9,3 +9,13 @@
  * version of the file this is, and on whose behalf it may be read.
  */
 uint32_t source_facts_add(struct profile *profile, const struct image *image, const char *path);
+
+struct source_fact {
+	uint64_t fingerprint; // 0 if the recording did not read the file
+	uid_t user;	      // who named it; USER_SELF for the one who recorded
+	bool in_container;    // its path is one under another root directory
+	bool is_newer;	      // than its binary
+};
+
+// Fills in what a value of FACT_SOURCE states, and returns the path in it.
+const char *source_fact_parse(const char *text, struct source_fact *fact);

@@ -15,18 +15,23 @@ void file_give(int fd, uid_t uid, gid_t gid)
 		errno = 0;
 }
 
-int directory_make(int parent, const char *name, int flags, uid_t uid, gid_t gid)
+static int make(int parent, const char *name, int flags, mode_t mode, uid_t uid, gid_t gid)
 {
-	bool made = mkdirat(parent, name, 0777) == 0;
+	bool made = mkdirat(parent, name, mode) == 0;
 	if (!made && errno != EEXIST && faccessat(parent, name, F_OK, 0) < 0)
-		return mkdirat(parent, name, 0777); // for its errno
+		return mkdirat(parent, name, mode); // for its errno
 	int fd = openat(parent, name, DIRECTORY_FLAGS | (made ? O_NOFOLLOW : flags));
 	if (made && fd >= 0)
 		file_give(fd, uid, gid);
 	return fd;
 }
 
-int directory_make_all(const char *path, uid_t uid, gid_t gid)
+int directory_make(int parent, const char *name, int flags, uid_t uid, gid_t gid)
+{
+	return make(parent, name, flags, 0777, uid, gid);
+}
+
+static int make_all(const char *path, mode_t mode, uid_t uid, gid_t gid)
 {
 	int fd = open(path, DIRECTORY_FLAGS);
 	if (fd >= 0 || errno != ENOENT || !*path)
@@ -34,11 +39,34 @@ int directory_make_all(const char *path, uid_t uid, gid_t gid)
 	autofree char *parent = xstrdup(path);
 	for (char *slash = parent; (slash = strchr(slash + 1, '/')); *slash = '/') {
 		*slash = 0;
-		autoclose int made = access(parent, F_OK) == 0
-					     ? -1
-					     : directory_make(AT_FDCWD, parent, 0, uid, gid);
+		autoclose int made =
+			access(parent, F_OK) == 0 ? -1 : make(AT_FDCWD, parent, 0, mode, uid, gid);
 	}
-	return directory_make(AT_FDCWD, path, 0, uid, gid);
+	return make(AT_FDCWD, path, 0, mode, uid, gid);
+}
+
+int directory_make_all(const char *path, uid_t uid, gid_t gid)
+{
+	return make_all(path, 0777, uid, gid);
+}
+
+int directory_make_for_export(const char *path, bool private)
+{
+	return make_all(path, mode_for(private, 0777), -1, -1);
+}
+
+int file_create_for_export(const char *path, bool private)
+{
+	autoclose int fd = open(path, O_WRONLY | O_CREAT | O_CLOEXEC, mode_for(private, 0666));
+	struct stat status;
+	if (fd < 0 || fstat(fd, &status) < 0)
+		return -1;
+	// Only its owner can do this, so it also refuses a file that another user has put there.
+	bool is_open_to_others = (status.st_mode & 077) || status.st_uid != geteuid();
+	if (private && S_ISREG(status.st_mode) && is_open_to_others &&
+	    fchmod(fd, mode_for(private, status.st_mode)) < 0 && status.st_uid != geteuid())
+		return -1;
+	return take_fd(&fd);
 }
 
 bool directory_remove(int parent, const char *name)
@@ -56,11 +84,11 @@ bool directory_remove(int parent, const char *name)
 	return unlinkat(parent, name, AT_REMOVEDIR) == 0;
 }
 
-bool directory_put_copy(int fd, const char *path)
+bool directory_put_copy(int fd, const char *path, bool private)
 {
 	autofree char *parent = xstrndup(path, lbasename(path) - path),
 		      *temporary = concat(parent, ".XXXXXX", NULL);
-	autoclose int directory = directory_make_all(*parent ? parent : ".", -1, -1);
+	autoclose int directory = directory_make_for_export(*parent ? parent : ".", private);
 	autoclose int copy = directory < 0 ? -1 : mkostemp(temporary, O_CLOEXEC);
 	struct stat status;
 	if (copy < 0)
@@ -68,7 +96,8 @@ bool directory_put_copy(int fd, const char *path)
 	ssize_t moved = 1;
 	for (off_t offset = 0; moved > 0;)
 		moved = sendfile(copy, fd, &offset, 1 << 30);
-	if (moved == 0 && fstat(fd, &status) == 0 && fchmod(copy, status.st_mode & 0755) == 0 &&
+	if (moved == 0 && fstat(fd, &status) == 0 &&
+	    fchmod(copy, mode_for(private, status.st_mode & 0755)) == 0 &&
 	    futimens(copy, (struct timespec[]){status.st_atim, status.st_mtim}) == 0 &&
 	    rename(temporary, path) == 0)
 		return true;

@@ -7,6 +7,7 @@
 #include <errno.h>
 #include <sys/stat.h>
 
+#include "libop/base/directory.h"
 #include "libop/base/file.h"
 #include "libop/base/map.h"
 #include "libop/base/sort.h"
@@ -156,7 +157,8 @@ static struct error *write_thread(struct measurements *all)
 	autofree char *path = format_text(
 		"%s/%s-%06u-%03u-%08x-%u-0" SUFFIX, all->directory, *stem ? stem : "unknown",
 		thread->rank ? thread->rank - 1 : 0, thread->number, thread->host_id, thread->pid);
-	autoclose int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+	autoclose int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
+				mode_for(all->query->reader->is_private, 0666));
 	if (fd >= 0)
 		strings_add(&all->written, "%s", path);
 	if (fd < 0 || !file_write_at(fd, all->bytes.at, all->bytes.count, 0) ||
@@ -196,10 +198,11 @@ static struct error *write_threads(struct measurements *all)
 }
 
 // hpcprof would add earlier measurements to these.
-static struct error *prepare_directory(const char *path)
+static struct error *prepare_directory(const char *path, bool private)
 {
 	autostrings string_vec names = {0};
-	if ((mkdir(path, 0777) < 0 && errno != EEXIST) || !file_list(&names, "%s", path))
+	if ((mkdir(path, mode_for(private, 0777)) < 0 && errno != EEXIST) ||
+	    !file_list(&names, "%s", path))
 		return error_append(error_os(errno, "write in %s", path),
 				    "; name another directory with -o");
 	vec_each (name, &names)
@@ -213,7 +216,7 @@ static struct error *prepare_directory(const char *path)
 static struct error *write_hpcrun(const struct view *view, const struct query *query)
 {
 	TRY(export_refuse_threshold(view));
-	TRY(prepare_directory(view->path));
+	TRY(prepare_directory(view->path, query->reader->is_private));
 	size_t nodes = profile_count(query->profile, TABLE_NODE);
 	cleanup(measurements_deinit) struct measurements all = {
 		.query = query,

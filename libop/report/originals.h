@@ -23,6 +23,7 @@ struct source_file {
 	char *problem;	 // why there is no text: "it has changed since the recording"
 	char *doubt;	 // why its lines may not be those that were compiled, or NULL
 	bool is_checked; // against the version that the recording saw
+	struct origin origin;
 	struct source_text text;
 	VEC(const char *) lines; // without their ends; the first is line 1
 };
@@ -40,3 +41,5 @@ void sources_init(struct sources *sources, const struct profile *profile,
 void sources_deinit(struct sources *sources);
 // The file whose path is that string of the profile. It lasts as `sources` does.
 const struct source_file *sources_get(struct sources *sources, uint32_t path);
+// Opens a file that was found, for its very bytes. -1 if it has been replaced meanwhile.
+int source_file_open(const struct source_file *file);
