@@ -224,8 +224,9 @@ class TestSampled(EveryFormat):
     @pytest.fixture(scope="class", autouse=True)
     def events(self, shared_lab):
         program = build_text(shared_lab, "mixed", MIXED)
-        shared_lab.run("operf", "-e", "cpu-clock:u,page-faults:u", program)
-        return {"cpu-clock:u": "nanoseconds", "page-faults:u": None}
+        # At a frequency, the burst of faults at the start can lengthen the period past all the rest.
+        shared_lab.run("operf", "-e", "cpu-clock:u,page-faults:7:0:0:1", program)
+        return {"cpu-clock:u": "nanoseconds", "page-faults": None}
 
     def test_pprof_has_lines_times_and_threads(self, shared_lab):
         path = export(shared_lab, "pprof", "--separate=thread", "event:cpu-clock:u")
@@ -282,8 +283,8 @@ class TestSampled(EveryFormat):
 
     def test_gprof_is_given_weights(self, shared_lab):
         assert "select one, such as event:" in shared_lab.fails("opgprof")
-        assert "left out" in shared_lab.run("opgprof", "event:page-faults:u").stderr
-        rows = functions_of(shared_lab, "event:page-faults:u", "-x")
+        assert "left out" in shared_lab.run("opgprof", "event:page-faults").stderr
+        rows = functions_of(shared_lab, "event:page-faults", "-x")
         counts = listings.gprof_flat(gprof(shared_lab, "-p", "mixed"))
         samples = sum(row["samples"] for row in rows.values())
         assert sum(counts.values()) == samples

@@ -171,7 +171,7 @@ def test_the_running_kernel_has_names(lab):
         lab,
         "record",
         "-q",
-        "-N",
+        "--buildid-mmap",  # perf 6.1 can crash as it collects the build IDs of a newer kernel
         "-g",
         "-e",
         "cpu-clock",
