@@ -74,7 +74,10 @@ void cli_check(struct error *error)
 
 void cli_confine(const char *place)
 {
-	cli_check(confine(place, confine_invoker()));
+	cleanup(confinement_deinit) struct confinement confinement = {.invoker = confine_invoker()};
+	if (place)
+		strings_add(&confinement.places, "%s", place);
+	cli_check(confine(&confinement));
 }
 
 uint64_t cli_number(const char *option, const char *text, uint64_t least, uint64_t most)

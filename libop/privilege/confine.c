@@ -5,6 +5,7 @@
 #include <signal.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include "libop/base/broker.h"
@@ -12,6 +13,7 @@
 #include "libop/base/text.h"
 #include "libop/privilege/credentials.h"
 #include "libop/privilege/filter.h"
+#include "libop/privilege/places.h"
 #include "libop/privilege/serve.h"
 #include "libop/privilege/trap.h"
 
@@ -20,6 +22,21 @@ static struct {
 	pid_t pid, client;
 	int socket;
 } broker;
+
+void confinement_deinit(struct confinement *confinement)
+{
+	strings_free(&confinement->places);
+	vec_free(&confinement->kept);
+}
+
+void confinement_add_session(struct confinement *confinement, const char *directory)
+{
+	strings_add(&confinement->places, "%s/samples", directory);
+	const char *named = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
+	if (named || home)
+		strings_add(&confinement->places, "%s%s/oplens", named ? named : home,
+			    named ? "" : "/.cache");
+}
 
 uid_t confine_invoker(void)
 {
@@ -37,14 +54,23 @@ static void end_broker(void)
 	waitpid(broker.pid, NULL, 0);
 }
 
-static void close_inherited(void)
+static bool is_kept(const struct confinement *confinement, int fd)
+{
+	vec_each (kept, &confinement->kept)
+		if ((int)*kept == fd)
+			return true;
+	struct stat status;
+	return fstat(fd, &status) < 0 || S_ISDIR(status.st_mode);
+}
+
+static void let_go_of_descriptors(const struct confinement *confinement, int socket)
 {
 	autostrings string_vec names = {0};
 	autoclose int nothing = open("/dev/null", O_RDWR | O_CLOEXEC);
 	file_list(&names, "/proc/self/fd");
 	vec_each (name, &names) {
 		int fd = (int)strtol(*name, NULL, 10);
-		if (fcntl(fd, F_GETFD) == 0)
+		if (fd != socket && !is_kept(confinement, fd))
 			dup2(nothing, fd);
 	}
 }
@@ -57,14 +83,15 @@ static _Noreturn void become_broker(const struct confinement *confinement, int s
 	sigprocmask(SIG_SETMASK, &all, NULL);
 	setpgid(0, 0);
 	if (confinement->runs_command)
-		close_inherited();
+		let_go_of_descriptors(confinement, socket);
 	serve(confinement, socket, broker.client);
 	_exit(0);
 }
 
-struct error *confine_prepare(const struct confinement *confinement, pid_t *ret)
+struct error *confine_prepare(const struct confinement *confinement, pid_t *holder)
 {
-	*ret = getpid();
+	if (holder)
+		*holder = getpid();
 	if (!credentials_are_privileged())
 		return NULL;
 	int ends[2];
@@ -79,7 +106,9 @@ struct error *confine_prepare(const struct confinement *confinement, pid_t *ret)
 		close(ours);
 		become_broker(confinement, theirs);
 	}
-	*ret = broker.pid = pid;
+	if (holder)
+		*holder = pid;
+	broker.pid = pid;
 	broker.socket = take_fd(&ours);
 	atexit(end_broker);
 	return NULL;
@@ -97,12 +126,20 @@ struct error *confine_enter(void)
 	return filter_install();
 }
 
-struct error *confine(const char *place, uid_t invoker)
+struct error *confine(const struct confinement *confinement)
 {
-	struct confinement confinement = {.invoker = invoker};
-	if (place)
-		strings_add(&confinement.places, "%s", place);
-	struct error *error = confine_prepare(&confinement, &(pid_t){0});
-	strings_free(&confinement.places);
-	return error ? error : confine_enter();
+	TRY(confine_prepare(confinement, NULL));
+	return confine_enter();
+}
+
+int confine_create_file(const char *path)
+{
+	enum { FLAGS = O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC };
+	if (!credentials_are_privileged())
+		return open(path, FLAGS, 0666);
+	cleanup(confinement_deinit) struct confinement confinement = {.invoker = confine_invoker()};
+	strings_add(&confinement.places, "%s", path);
+	int fd = places_open(&confinement, -1, path, FLAGS, 0666);
+	credentials_act_for(USER_SELF);
+	return fd;
 }

@@ -22,19 +22,31 @@ struct confinement {
 	uid_t invoker;	   // who ran sudo, and whose directories are written as them; or 0
 	/*
 	 * Without this the broker keeps every descriptor, so that /dev/stdout and /dev/fd/N mean
-	 * what they did. With it, it keeps only those that close on exec, which are our own.
+	 * what they did. With it, it holds none of the command's pipes: only directories, and
+	 * `kept`.
 	 */
 	bool runs_command;
+	id_vec kept;
 };
+
+void confinement_deinit(struct confinement *confinement);
+// Adds the places that a recording writes, under its session directory and elsewhere.
+void confinement_add_session(struct confinement *confinement, const char *directory);
 
 // The user who ran sudo, or 0.
 uid_t confine_invoker(void);
 /*
- * Forks the broker, if the process has rights that an ordinary user's lacks. Returns the process
- * that others can reach our present descriptors through, under /proc: the broker, or else this one.
+ * Forks the broker, if the process has rights that an ordinary user's lacks. Sets *holder, if it is
+ * given, to the process under which others can open the kept descriptors in /proc: the broker, or
+ * else this one.
  */
-struct error *confine_prepare(const struct confinement *confinement, pid_t *ret);
+struct error *confine_prepare(const struct confinement *confinement, pid_t *holder);
 // Confines the process, if it has a broker. No thread may have been started.
 struct error *confine_enter(void);
-// Both steps, with one place to write, which may be NULL.
-struct error *confine(const char *place, uid_t invoker);
+// Both steps.
+struct error *confine(const struct confinement *confinement);
+/*
+ * For a command that parses nothing and so stays as it is: creates or empties one file, by the
+ * rules of places.h. It must have only one thread. The cause of a failure is in errno.
+ */
+int confine_create_file(const char *path);

@@ -81,14 +81,13 @@ static int add_rules(scmp_filter_ctx filter)
 		if (__sanitizer_print_stack_trace)
 			failure = seccomp_rule_add(filter, SCMP_ACT_ALLOW, for_sanitizers[i], 0);
 	for (const int *call = trapped_calls; *call >= 0 && !failure; call++)
-		if (*call != SYS_newfstatat)
+		if (*call != SYS_newfstatat && *call != SYS_kill)
 			failure = seccomp_rule_add(filter, SCMP_ACT_TRAP, *call, 0);
 	// With AT_EMPTY_PATH it is glibc's fstat, which needs no rights.
-	for (int empty = 0; empty <= AT_EMPTY_PATH && !failure; empty += AT_EMPTY_PATH)
-		failure = seccomp_rule_add(filter, empty ? SCMP_ACT_ALLOW : SCMP_ACT_TRAP,
-					   SYS_newfstatat, 1,
-					   SCMP_A3(SCMP_CMP_MASKED_EQ, AT_EMPTY_PATH, empty));
-	return failure;
+	return failure ?: seccomp_rule_add(filter, SCMP_ACT_ALLOW, SYS_newfstatat, 1, SCMP_A3(SCMP_CMP_MASKED_EQ, AT_EMPTY_PATH, AT_EMPTY_PATH))
+		?: seccomp_rule_add(filter, SCMP_ACT_TRAP, SYS_newfstatat, 1, SCMP_A3(SCMP_CMP_MASKED_EQ, AT_EMPTY_PATH, 0))
+		?: seccomp_rule_add(filter, SCMP_ACT_ALLOW, SYS_kill, 1, SCMP_A2(SCMP_CMP_EQ, TRAP_BYPASS))
+		?: seccomp_rule_add(filter, SCMP_ACT_TRAP, SYS_kill, 1, SCMP_A2(SCMP_CMP_NE, TRAP_BYPASS));
 }
 
 struct error *filter_install(void)

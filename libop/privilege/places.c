@@ -155,3 +155,27 @@ bool destination_find(const struct confinement *confinement, int directory, cons
 	errno = real ? EACCES : ENOENT;
 	return false;
 }
+
+int places_open(const struct confinement *confinement, int start, const char *path, int flags,
+		mode_t mode)
+{
+	cleanup(destination_deinit) struct destination to;
+	if (!destination_find(confinement, start, path,
+			      flags & (O_NOFOLLOW | O_EXCL) ? 0 : PATH_FOLLOW, &to))
+		return -1;
+	autofree char *itself = format_text("/proc/self/fd/%d", to.fd);
+	autoclose int fd = *to.name ? openat(to.fd, to.name, (flags & ~O_TRUNC) | O_NOFOLLOW, mode)
+				    : open(itself, flags & ~O_TRUNC, mode);
+	struct stat file, directory;
+	if (fd < 0 || fstat(fd, &file) < 0 || fstat(to.fd, &directory) < 0)
+		return -1;
+	// Where another user may write, a second name may be their hard link to a file of root's.
+	bool is_shared = directory.st_uid || (directory.st_mode & (S_IWGRP | S_IWOTH));
+	if (!S_ISREG(file.st_mode))
+		return take_fd(&fd);
+	if (to.user == USER_SELF && *to.name && is_shared && file.st_nlink > 1) {
+		errno = EPERM;
+		return -1;
+	}
+	return (flags & O_TRUNC) && ftruncate(fd, 0) < 0 ? -1 : take_fd(&fd);
+}

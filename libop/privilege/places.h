@@ -29,3 +29,6 @@ enum path_use {
 bool destination_find(const struct confinement *confinement, int directory, const char *path,
 		      unsigned use, struct destination *ret);
 void destination_deinit(struct destination *to);
+// As openat, for writing. The caller may be left acting for a user.
+int places_open(const struct confinement *confinement, int start, const char *path, int flags,
+		mode_t mode);

@@ -48,31 +48,12 @@ static bool find_destination(const struct job *job, unsigned use, struct destina
 	return destination_find(job->confinement, job->request.fds[0], job->request.data, use, ret);
 }
 
-static int open_to_write(const struct job *job, int flags, mode_t mode)
-{
-	cleanup(destination_deinit) struct destination to;
-	if (!find_destination(job, flags & (O_NOFOLLOW | O_EXCL) ? 0 : PATH_FOLLOW, &to))
-		return -1;
-	autofree char *itself = format_text("/proc/self/fd/%d", to.fd);
-	autoclose int fd = *to.name ? openat(to.fd, to.name, (flags & ~O_TRUNC) | O_NOFOLLOW, mode)
-				    : open(itself, flags & ~O_TRUNC, mode);
-	struct stat file, directory;
-	if (fd < 0 || fstat(fd, &file) < 0 || fstat(to.fd, &directory) < 0)
-		return -1;
-	// Where another user may write, a second name may be their hard link to a file of root's.
-	bool is_shared = directory.st_uid || (directory.st_mode & (S_IWGRP | S_IWOTH));
-	if (!S_ISREG(file.st_mode))
-		return take_fd(&fd);
-	if (to.user == USER_SELF && *to.name && is_shared && file.st_nlink > 1)
-		return refuse(EPERM);
-	return (flags & O_TRUNC) && ftruncate(fd, 0) < 0 ? -1 : take_fd(&fd);
-}
-
 static int do_open(struct job *job)
 {
 	int flags = (int)job->request.numbers[0] | O_CLOEXEC | O_NOCTTY;
 	if (flags & (O_ACCMODE | O_CREAT | O_TRUNC))
-		return open_to_write(job, flags, job->request.numbers[1] & PERMISSIONS);
+		return places_open(job->confinement, job->request.fds[0], job->request.data, flags,
+				   job->request.numbers[1] & PERMISSIONS);
 	autofree char *path = own_path(job, job->request.fds[0]);
 	return open(path, flags);
 }
@@ -225,7 +206,7 @@ static long status_number(pid_t task, const char *key)
 	return value ? strtol(value, NULL, 10) : 0;
 }
 
-// The client may signal itself, its children, and a process group of either.
+// The client may signal itself, its children, a process group of either, and a parent but init.
 static int do_signal(struct job *job)
 {
 	pid_t pid = (pid_t)job->request.numbers[0];
@@ -233,7 +214,8 @@ static int do_signal(struct job *job)
 	if (pid > 0 && kill(pid, 0) < 0)
 		return -1;
 	bool is_its_own = abs(pid) == job->client || -pid == getpgid(job->client) ||
-			  status_number(abs(pid), "PPid") == job->client;
+			  status_number(abs(pid), "PPid") == job->client ||
+			  (pid > 1 && pid == status_number(job->client, "PPid"));
 	if (pid == 0 || pid == -1 || (number && !is_its_own))
 		return refuse(EPERM);
 	return job->request.size ? (int)syscall(SYS_rt_sigqueueinfo, pid, number, job->request.data)

@@ -22,6 +22,7 @@ const int trapped_calls[] = {
 };
 
 static uid_t first_uid, first_euid;
+static struct sigaction earlier; // takes a SIGSYS that somebody sent
 
 struct call {
 	struct broker_request request;
@@ -125,6 +126,9 @@ static long forward(struct call *call, int number, const long *a)
 		return ask_of_data(call, BROKER_PERF_OPEN, a[3], a[0],
 				   sizeof(struct perf_event_attr), a[1], a[2]);
 	case SYS_kill:
+		// Where our own rights do, the receiver should see that it came from us.
+		if (a[1] == SIGCONT && syscall(SYS_kill, a[0], a[1], TRAP_BYPASS) == 0)
+			return 0;
 		return ask(call, BROKER_SIGNAL, (pid_t)a[0] ?: -getpgrp(), a[1]);
 	case SYS_rt_sigqueueinfo:
 		return ask_of_data(call, BROKER_SIGNAL, -1, a[2], sizeof(siginfo_t), a[0], a[1]);
@@ -144,9 +148,11 @@ static long forward(struct call *call, int number, const long *a)
 
 static void on_trap(int signal, siginfo_t *info, void *context)
 {
-	(void)signal;
-	if (info->si_code != CODE_SECCOMP)
+	if (info->si_code != CODE_SECCOMP) {
+		if (earlier.sa_flags & SA_SIGINFO)
+			earlier.sa_sigaction(signal, info, context);
 		return;
+	}
 	int saved = errno;
 	long arguments[5];
 	for (int i = 0; i < (int)ARRAY_SIZE(arguments); i++)
@@ -168,6 +174,6 @@ void trap_install(void)
 	sigaction(SIGSYS,
 		  &(struct sigaction){.sa_sigaction = on_trap,
 				      .sa_flags = SA_SIGINFO | SA_NODEFER | SA_RESTART},
-		  NULL);
+		  &earlier);
 	sigprocmask(SIG_UNBLOCK, &trap, NULL);
 }
