@@ -8,8 +8,10 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
+#include <sys/xattr.h>
 
 #include "daemon/installed.h"
+#include "daemon/tracer/traceable.h"
 #include "libop/base/file.h"
 #include "libop/trace/protocol.h"
 
@@ -227,16 +229,15 @@ static struct error *check_program(const char *name)
 	if (!path)
 		return workload_failure(name, errno);
 	struct stat status;
-	char magic[5] = {0};
 	autoclose int fd = file_open_regular(-1, path);
 	if (fd < 0 || fstat(fd, &status) < 0)
 		return error_os(errno, "read %s", path);
-	file_read_at(fd, magic, sizeof(magic), 0);
-	if (memcmp(magic, ELFMAG "\1", sizeof(magic)) == 0 ||
-	    (status.st_mode & (S_ISUID | S_ISGID)))
+	const char *kind = untraceable_kind(pread, fd, status.st_mode,
+					    fgetxattr(fd, "security.capability", NULL, 0) >= 0);
+	if (kind)
 		return error_new(
-			"%s is a %s program, which cannot be traced; sample it without --exact",
-			path, magic[4] == 1 ? "32-bit" : "setuid or setgid");
+			"%s is %s program, which cannot be traced; sample it without --exact", path,
+			kind);
 	return NULL;
 }
 
@@ -257,10 +258,11 @@ static struct error *prepare(struct tracing *tracing, char *const *command, unsi
 	// contents.
 	strings_split(
 		arguments,
-		"--tool=oplens --command-line-only=yes -q --trace-children=yes --vgdb=no --num-callers=1 "
+		"--tool=oplens --command-line-only=yes -q --vgdb=no --num-callers=1 "
 		"--fair-sched=try --sigill-diagnostics=no --run-libc-freeres=no --run-cxx-freeres=no",
 		" ");
-	strings_add(arguments, "--max-threads=%d", MOST_THREADS + 2); // one is none, and one warns
+	strings_add(arguments, "--max-threads=%d",
+		    MOST_THREADS + 2); // one is none, and one is refused
 	strings_add(arguments, "--main-stacksize=%ju",
 		    (uintmax_t)MIN(stack.rlim_cur, LARGEST_STACK));
 	strings_add(arguments, "--socket=%s", tracing->socket_path);

@@ -68,8 +68,14 @@ static bool has_work_left(const struct job_control *control)
 	return children && *children && !job_control_is_in_front(control);
 }
 
-// Whether it worked: the kernel discards the terminal's stop signals in an orphaned group.
-static bool stop_by(int number)
+static bool is_being_continued(void)
+{
+	sigset_t set;
+	sigpending(&set);
+	return sigismember(&set, SIGCONT);
+}
+
+void raise_by_default(int number)
 {
 	sigset_t set;
 	sigemptyset(&set);
@@ -78,8 +84,6 @@ static bool stop_by(int number)
 	raise(number);
 	pthread_sigmask(SIG_UNBLOCK, &set, NULL);
 	pthread_sigmask(SIG_BLOCK, &set, NULL);
-	sigpending(&set);
-	return sigismember(&set, SIGCONT);
 }
 
 void job_control_stop(struct job_control *control, int number)
@@ -94,6 +98,10 @@ void job_control_stop(struct job_control *control, int number)
 	// The outer one is not stopped along with our group.
 	const struct witness *waker = &workload->witnesses[control->leads ? OUTSIDE : INSIDE];
 	witness_request(waker, workload->pid);
-	if (!stop_by(number) && job_control_stands_apart(control))
+	// A stop signal would discard a SIGCONT that has yet to be passed on.
+	if (!is_being_continued())
+		raise_by_default(number);
+	// In an orphaned group the kernel ignores the terminal's stop signals.
+	if (!is_being_continued() && job_control_stands_apart(control))
 		kill(-workload->pid, SIGCONT);
 }

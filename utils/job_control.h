@@ -32,3 +32,6 @@ void job_control_follow(struct job_control *control);
 void job_control_take_terminal_back(struct job_control *control);
 // The command has stopped by that signal. Returns when we run again. All signals must be blocked.
 void job_control_stop(struct job_control *control, int number);
+
+// Has a signal that is blocked take its default action on us.
+void raise_by_default(int number);

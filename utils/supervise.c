@@ -200,12 +200,7 @@ static void die_of_keyboard_signal(int status)
 	if (number != SIGINT && number != SIGQUIT)
 		return;
 	prctl(PR_SET_DUMPABLE, 0);
-	sigset_t set;
-	sigemptyset(&set);
-	sigaddset(&set, number);
-	signal(number, SIG_DFL);
-	raise(number);
-	sigprocmask(SIG_UNBLOCK, &set, NULL);
+	raise_by_default(number);
 }
 
 int supervisor_finish(struct supervisor *supervisor, int failure)

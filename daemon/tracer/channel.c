@@ -193,6 +193,16 @@ void channel_emit(enum wire_kind kind, const ULong *arguments, UInt count, const
 	put_cursor();
 }
 
+void channel_note(const HChar *format, ...)
+{
+	HChar text[VKI_PATH_MAX];
+	va_list arguments;
+	va_start(arguments, format);
+	VG_(vsnprintf)(text, sizeof(text), format, arguments);
+	va_end(arguments);
+	EMIT_WITH(WIRE_NOTE, text, VG_(strlen)(text), 0);
+}
+
 void channel_cut(Addr fault, UInt size)
 {
 	if (!borrower)

@@ -1,13 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* The tool's options, its place in Valgrind's core, and following fork and exec. */
+/* The tool's options, its place in Valgrind's core, and following a fork. */
 #include <pub_tool_clientstate.h>
 #include <pub_tool_libcprint.h>
 #include <pub_tool_libcproc.h>
 #include <pub_tool_options.h>
 
 #include "daemon/tracer/tracer.h"
-
-extern Bool VG_(clo_trace_children);
 
 enum { MARKER_SYSTEM_CALL = 25 };
 
@@ -66,7 +64,7 @@ static Bool take_option(const HChar *option)
 	else if (VG_(strstr)(option, "--wants=") == option)
 		wants = VG_(strtoll10)(value + 1, NULL);
 	else
-		return False;
+		return VG_(strstr)(option, NAME_OPTION) == option;
 	return True;
 }
 
@@ -101,37 +99,14 @@ static void in_child(ThreadId tid)
 	threads_after_fork(tid);
 }
 
-// Valgrind would refuse to run a privileged program, and this tool cannot run a 32-bit one.
-static Bool can_trace(const HChar *path)
-{
-	struct vki_stat status = {0};
-	if (system_call(__NR_stat, (Long)path, (Long)&status, 0, 0) < 0 ||
-	    !VKI_S_ISREG(status.st_mode))
-		return True;
-	HChar magic[5] = {0};
-	Long fd = system_call(__NR_open, (Long)path, VKI_O_RDONLY, 0, 0);
-	system_call(__NR_read, fd, (Long)magic, sizeof(magic), 0);
-	system_call(__NR_close, fd, 0, 0, 0);
-	return !(status.st_mode & (VKI_S_ISUID | VKI_S_ISGID)) &&
-	       system_call(__NR_getxattr, (Long)path, (Long) "security.capability", 0, 0) < 0 &&
-	       VG_(memcmp)(magic, "\177ELF\1", sizeof(magic)) != 0;
-}
-
 static void before_system_call(ThreadId tid, UInt number, UWord *arguments, UInt count)
 {
 	(void)count;
 	threads_select(tid);
 	EMIT(WIRE_MARKER, MARKER_SYSTEM_CALL, number);
 	memory_before_system_call(number, arguments);
-	if (number != __NR_execve && number != __NR_execveat)
-		return;
-	const HChar *path = (const HChar *)arguments[number == __NR_execveat];
-	Bool traceable = can_trace(path);
-	if (!traceable)
-		EMIT_WITH(WIRE_UNTRACED, path, VG_(strlen)(path), 0);
-	channel_flush();
-	VG_(clo_trace_children) = traceable && channel_is_open();
-	channel_pass_on(VG_(clo_trace_children));
+	descriptors_before_system_call(number, arguments);
+	stops_before_system_call(number, arguments);
 }
 
 static void after_system_call(ThreadId tid, UInt number, UWord *arguments, UInt count,
@@ -139,18 +114,8 @@ static void after_system_call(ThreadId tid, UInt number, UWord *arguments, UInt 
 {
 	(void)count;
 	memory_after_system_call(tid, number, arguments, result);
-}
-
-// Valgrind starts each next program with the options that it has listed.
-static void locate_reader(void)
-{
-	static HChar option[64];
-	VG_(snprintf)(option, sizeof(option), SOCKET_OPTION "%s", channel_locate(socket_path));
-	for (Word i = 0; i < VG_(sizeXA)(VG_(args_for_valgrind)); i++) {
-		HChar **listed = VG_(indexXA)(VG_(args_for_valgrind), i);
-		if (VG_(strstr)(*listed, SOCKET_OPTION) == *listed)
-			*listed = option;
-	}
+	descriptors_after_system_call(tid, number, arguments);
+	stops_after_system_call(number, arguments);
 }
 
 static void begin(void)
@@ -159,7 +124,8 @@ static void begin(void)
 	// Programs that go on after a fault, as garbage collectors do, need all registers right.
 	VG_(clo_vex_control).iropt_register_updates_default = VexRegUpdAllregsAtMemAccess;
 	system_call(__NR_prctl, VKI_PR_SET_NAME, (Long)program_name(), 0, 0);
-	locate_reader();
+	exec_pass_option(SOCKET_OPTION, channel_locate(socket_path));
+	descriptors_apply_limit();
 	announce_process();
 	threads_init();
 	memory_init();

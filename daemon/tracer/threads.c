@@ -17,6 +17,7 @@ static struct thread {
 	Addr interrupted;
 } * threads;
 static ThreadId selected;
+static Bool is_last_place; // in Valgrind's table, of the thread that is being created
 
 ULong real_time_ns(void)
 {
@@ -46,6 +47,12 @@ void threads_select(ThreadId tid)
 
 static void begin_thread(ThreadId tid)
 {
+	static Bool has_begun;
+	if (!has_begun) {
+		exec_begin_program(VG_(get_SP)(tid));
+		stops_begin_program();
+	}
+	has_begun = True;
 	threads[tid] = (struct thread){.tid = VG_(gettid)()};
 	memory_begin_thread(tid);
 }
@@ -109,16 +116,30 @@ static void before_creation(ThreadId parent, ThreadId child)
 {
 	if (parent == VG_INVALID_THREADID)
 		return;
-	// Valgrind would crash at the next one.
-	if (child == VG_N_THREADS - 1) {
-		VG_(printf)
-		("operf: exact mode cannot follow more than %u threads at once, and ends the process; use fewer, or sample it without --exact\n",
-		 child - 1);
-		VG_(exit)(1);
-	}
+	is_last_place = child == VG_N_THREADS - 1;
 	threads_select(parent);
 	EMIT(WIRE_SPAWN, child);
 }
+
+// NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp): the linker's names
+
+// Valgrind crashes if its table is full, so the last place is refused as a limit on tasks would be.
+typedef Long cloner(UWord start, UWord stack, UWord flags, UWord argument, UWord child_tid,
+		    UWord parent_tid, UWord tls);
+cloner __real_do_syscall_clone_amd64_linux, __wrap_do_syscall_clone_amd64_linux;
+Long __wrap_do_syscall_clone_amd64_linux(UWord start, UWord stack, UWord flags, UWord argument,
+					 UWord child_tid, UWord parent_tid, UWord tls)
+{
+	if (!is_last_place)
+		return __real_do_syscall_clone_amd64_linux(start, stack, flags, argument, child_tid,
+							   parent_tid, tls);
+	channel_note(
+		"Exact mode cannot follow more than %u threads at once, so process %d got EAGAIN for further ones; use fewer, or sample it without --exact.",
+		VG_N_THREADS - 2, VG_(getpid)());
+	return -VKI_EAGAIN;
+}
+
+// NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
 
 static void end_thread(ThreadId tid)
 {

@@ -66,6 +66,32 @@ Bool channel_has_turned(void);
 		     tail_size)
 #define EMIT(kind, ...) EMIT_WITH(kind, NULL, 0, __VA_ARGS__)
 
+// A sentence for the session's notes.
+void channel_note(const HChar *format, ...) PRINTF_CHECK(1, 2);
+
+// descriptors.c
+
+void descriptors_apply_limit(void);
+void descriptors_before_exec(void);
+void descriptors_before_system_call(UInt number, const UWord *arguments);
+void descriptors_after_system_call(ThreadId tid, UInt number, const UWord *arguments);
+
+// exec.c
+
+#define NAME_OPTION "--argv0=" // it comes first, if at all
+
+extern Bool exec_is_certain;
+// Replaces an option of the tracer for the next programs, or removes it if the value is NULL.
+void exec_pass_option(const HChar *prefix, const HChar *value);
+// Before the program's first instruction, with its stack pointer.
+void exec_begin_program(Addr sp);
+
+// stops.c
+
+void stops_begin_program(void);
+void stops_before_system_call(UInt number, const UWord *arguments);
+void stops_after_system_call(UInt number, const UWord *arguments);
+
 // instrument.c
 
 extern UInt longest_run; // of the records of all blocks so far

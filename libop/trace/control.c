@@ -213,11 +213,9 @@ bool stream_take_control(struct oplens_stream *stream)
 		       make_step(stream, OPLENS_UNMAP, control.arguments[0], control.arguments[1]);
 	} else if (kind == WIRE_UNKNOWN_CODE) {
 		report_unknown_code(stream, &control);
-	} else if (kind == WIRE_UNTRACED) {
-		autofree char *path = tail_text(&control);
-		trace_fact(stream->trace, FACT_NOTE,
-			   "%s ran without the tracer, since it is a 32-bit or privileged program.",
-			   path);
+	} else if (kind == WIRE_NOTE) {
+		autofree char *note = tail_text(&control);
+		trace_fact(stream->trace, FACT_NOTE, "%s", note);
 	} else if (stream->thread) {
 		return take_in_thread(stream, kind, &control);
 	}

@@ -41,7 +41,7 @@ enum wire_kind {
 	WIRE_KERNEL_READ, // start, size
 	WIRE_KERNEL_WRITE, // start, size
 	WIRE_UNKNOWN_CODE, // address; its bytes
-	WIRE_UNTRACED,	   // ; the path of a program that runs without the tracer
+	WIRE_NOTE,	   // ; a sentence for the session
 	WIRE_KINDS,
 };
 

@@ -177,12 +177,14 @@ def test_exact_mode_names_its_limit_on_threads(lab):
         #include <unistd.h>
         static void *idle(void *unused) { pause(); return unused; }
         int main(int count, char **words) {
-            for (pthread_t thread; --count;) pthread_create(&thread, 0, idle, 0);
+            int refused = 0;
+            for (pthread_t thread; --count;) refused += pthread_create(&thread, 0, idle, 0) == 11;
+            return refused;
         }"""
     )
     command = "./operf", "--exact", lab.build(lab.path / "idle.c", "-static")
     lab.run(*command, *range(9))
-    said = lab.fails(*command, *range(20))
+    said = lab.run(*command, *range(20), status=11).stderr
     assert "more than 10 threads at once" in said and "valgrind" not in said
     assert lab.stacks().weight(";main;") > 0
 

@@ -243,6 +243,32 @@ def test_either_side_may_be_killed(lab, victim):
     assert not list(lab.path.glob("oplens-*"))
 
 
+def test_programs_start_as_they_do_alone(lab):
+    lab.build("inherited")
+    script = """
+        ulimit -Sn; ulimit -Hn; ulimit -Sn 2000; exec 1500</dev/null; ulimit -n 1900; ulimit -Sn 1950
+        (exec -a -login /bin/sh -c 'echo $0; ulimit -Sn; ulimit -Hn; env')
+        (exec -a a-name-that-is-longer-than-the-path /bin/cat /proc/self/cmdline)
+        TMPDIR=/absent LD_PRELOAD=libm.so.6 printenv LD_PRELOAD
+        (ulimit -Sn 8; ./inherited); echo $?"""
+    start = "prlimit", "--nofile=1000:4000"
+    alone = lab.run(*start, "bash", "-c", script).stdout
+    assert lab.run(*start, "operf", "--exact", "bash", "-c", script).stdout == alone
+    assert "-login\n1900\n1900\n" in alone
+
+
+def test_a_signal_stays_pending_through_an_exec(lab):
+    script = "kill -USR1 $$; exec env --default-signal=USR1 sleep 0"
+    lab.run("env", "--block-signal=USR1", "operf", "--exact", "bash", "-c", script, status=138)
+
+
+def test_sanitized_programs_are_not_harmed(lab):
+    lab.build("inherited", "-fsanitize=address")
+    assert "sanitized program" in lab.fails("operf", "--exact", "./inherited")
+    done = lab.run("operf", "--exact", "sh", "-c", "./inherited", status=3)
+    assert "has 1" in done.stdout and "./inherited ran without the tracer" in done.stderr
+
+
 def test_process_that_outlasts_the_command_runs_on(lab):
     script = "(echo >began; while [ ! -e stop ]; do :; done; echo >done) >/dev/null 2>&1 &"
     script += "until [ -e began ]; do :; done"

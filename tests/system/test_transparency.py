@@ -78,8 +78,10 @@ class Puppet:
         self.out.text = self.out.until(f"did {verb}\n") + self.out.text
         self.out.text = self.out.text.replace(f"did {verb}\n", "")
 
-    def got(self):
-        """The signals since the last call, each with its value. They are passed on in order."""
+    def got(self, least=0):
+        """The signals since the last call, with their values. A last one shows that all are in."""
+        while self.out.text.count("got") < least:
+            self.out.more()
         self.tool.send_signal(MARK)
         text = self.out.until(f"got {MARK} 0\n")
         self.do("nothing")
@@ -109,12 +111,10 @@ def test_each_signal_arrives_once(lab, tool):
     # SIGCONT and the stop signals discard each other.
     numbers = set(signal.valid_signals()) - {signal.SIGKILL, SIGSTOP, SIGCONT, signal.SIGSYS}
     numbers -= {MARK, signal.SIGRTMAX}
-    if "exact" in tool:  # Valgrind drops these in a blocking call
-        numbers -= {signal.SIGSEGV, signal.SIGBUS, signal.SIGILL, signal.SIGFPE, signal.SIGTRAP}
     for send in (os.kill, os.killpg):
         for number in numbers:
             send(pid, number)
-        assert sorted(puppet.got()) == [(number, 0) for number in sorted(numbers)]
+        assert sorted(puppet.got(len(numbers))) == [(number, 0) for number in sorted(numbers)]
         send(pid, SIGCONT)
         assert puppet.got() == [(SIGCONT, 0)]
 
@@ -128,11 +128,7 @@ def test_each_signal_arrives_once(lab, tool):
     assert puppet.got() == [(SIGTERM, 0)]
     for processes in ([pid, *children(pid)], [*children(pid), pid]):  # as systemd does
         for process in processes:
-            if (
-                process in (pid, puppet.pid)
-                or "witness" in Path(f"/proc/{process}/comm").read_text()
-            ):
-                os.kill(process, SIGTERM)
+            os.kill(process, SIGTERM)
         assert puppet.got() == [(SIGTERM, 0)]
     puppet.do("group", SIGHUP)
     assert puppet.got() == [(SIGHUP, 0)]
@@ -153,10 +149,7 @@ def test_a_program_that_makes_itself_the_group_leader(lab):
     puppet.do("setpgid")
     os.killpg(puppet.tool.pid, SIGINT)
     assert puppet.got() == [(SIGINT, 0)]
-    witnesses = [
-        c for c in children(puppet.tool.pid) if "witness" in Path(f"/proc/{c}/comm").read_text()
-    ]
-    for process in (puppet.tool.pid, *witnesses, puppet.pid):
+    for process in (puppet.tool.pid, *children(puppet.tool.pid)):
         os.kill(process, SIGTERM)
     assert puppet.got() == [(SIGTERM, 0)]
     puppet.end()
@@ -202,16 +195,14 @@ def test_a_failed_recording_is_told_at_once_and_changes_nothing(lab):
 def test_a_signal_before_the_exec(lab, send):
     os.mkfifo(lab.path / "counts")  # ocount waits for its reader, between the fork and the exec
     ocount = lab.start(*COUNT.split(), "sleep", 60, process_group=0)
-    wait_until(
-        lambda: "wait_for_partner" in Path(f"/proc/{ocount.pid}/wchan").read_text()
-        or any("witness" in Path(f"/proc/{c}/comm").read_text() for c in children(ocount.pid)[2:])
-    )
+    status = Path(f"/proc/{ocount.pid}/status")
+    wait_until(lambda: len(children(ocount.pid)) >= 3 and "Blk:\tff" in status.read_text())
     send(ocount.pid, SIGINT)
     with open(os.open(lab.path / "counts", os.O_RDONLY | os.O_NONBLOCK)):
         assert ocount.wait(30) == -SIGINT
 
 
-@pytest.mark.parametrize("tool", ["operf", COUNT])
+@all_tools
 def test_we_stop_and_go_on_with_the_program(lab, tool):
     puppet = Puppet(lab, tool, SIGTSTP, SIGCONT)
     pid = puppet.tool.pid
@@ -267,7 +258,7 @@ def test_a_slow_shutdown_is_waited_for_and_can_be_left(lab):
     assert "is no operf" in lab.fails("operf", "--detach", os.getpid())
 
 
-@pytest.mark.parametrize("tool", ["operf", COUNT])
+@all_tools
 def test_none_of_the_programs_pipes_is_held(lab, tool):
     reader, writer = os.pipe()
     with open(lab.path / "lock", "w") as lock:
@@ -317,7 +308,7 @@ def interactive_shell(lab):
     os.close(shell.fd)
 
 
-@pytest.mark.parametrize("tool", ["operf", COUNT])
+@all_tools
 def test_job_control_under_a_shell(shell, tool):
     stops = f"{SIGTSTP:d} {SIGCONT:d} {signal.SIGTTIN:d} {signal.SIGTTOU:d}"
     shell.type(f"set -b; {tool} ./puppet {stops}\n", r"ready \d+")
@@ -341,6 +332,7 @@ def test_ctrl_c_ends_a_loop(lab, shell):
 
 def test_programs_that_take_the_terminal(shell):
     shell.type("operf env PS1='in''ner ' bash --norc -i\n", "inner ")
+    wait_until(lambda: state(os.tcgetpgrp(shell.fd)) == "S")  # or readline may miss the key
     shell.type("\x03", "inner ")
     shell.type("suspend\n", r"Stopped[\s\S]*147> ")
     shell.type("fg\n", "inner ")
