@@ -5,9 +5,11 @@
 #include <linux/futex.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/wait.h>
 
 #include "daemon/installed.h"
 #include "libop/base/file.h"
@@ -18,36 +20,79 @@ enum { REST_US = 1000 };   // between answers to agents, which may call at every
 
 static struct error *find_agent(struct feed *feed, const char *name)
 {
-	autofree char *place = installed_file(name);
-	feed->agent_fd = place ? open(place, O_RDONLY | O_CLOEXEC) : -1;
-	if (feed->agent_fd < 0)
+	feed->agent = installed_file(name);
+	if (!feed->agent)
 		return error_new(PKGLIBDIR "/%s is missing; run 'make install' again", name);
-	// The loader splits its list at spaces and colons.
-	autofree char *path = strpbrk(place, " :")
-				      ? format_text("/proc/%d/fd/%d", getpid(), feed->agent_fd)
-				      : xstrdup(place);
+	// The loader splits its list at spaces and colons, and expands names after a dollar sign.
+	if (!strpbrk(feed->agent, " :$"))
+		return NULL;
+	autofree char *folder = xstrndup(feed->agent, lbasename(feed->agent) - feed->agent);
+	feed->agent_folder = open(folder, O_PATH | O_CLOEXEC);
+	return feed->agent_folder < 0 ? error_os(errno, "open %s", folder) : NULL;
+}
+
+void feed_set_holder(struct feed *feed, pid_t holder)
+{
+	strings_free(&feed->environment);
+	autofree char *descriptors = format_text("/proc/%d/fd", holder);
+	autofree char *path = feed->agent_folder < 0
+				      ? xstrdup(feed->agent)
+				      : format_text("%s/%d/%s", descriptors, feed->agent_folder,
+						    lbasename(feed->agent));
+	// The loader of a 32-bit program comes to an empty library by this name: see agent.am.
 	const char *others = getenv("LD_PRELOAD");
-	strings_add(&feed->environment, "LD_PRELOAD=%s%s%s", path, others ? ":" : "",
+	strings_add(&feed->environment, "LD_PRELOAD=%s.$PLATFORM%s%s", path, others ? ":" : "",
 		    others ? others : "");
 	// AddressSanitizer would end a program in which it is not the first library.
 	const char *options = getenv("ASAN_OPTIONS");
 	strings_add(&feed->environment, "ASAN_OPTIONS=verify_asan_link_order=0:%s",
 		    options ? options : "");
-	return NULL;
+	strings_add(&feed->environment, AGENT_VARIABLE "=%u:%s/%d", feed->filters, descriptors,
+		    feed->fd);
+}
+
+static void learn_namespaces(struct agent_header *header)
+{
+	struct stat status;
+	header->pid_namespace = stat("/proc/self/ns/pid", &status) < 0 ? 0 : status.st_ino;
+	header->time_namespace = stat("/proc/self/ns/time", &status) < 0 ? 0 : status.st_ino;
+}
+
+/*
+ * The seccomp filters that the command inherits from us, as in a container. If they end a process
+ * for one of the agent's calls this is 0, and the agent keeps out as it does under the program's
+ * own.
+ */
+static unsigned count_harmless_filters(void)
+{
+	autofree char *count = file_read_field("/proc/self/status", "Seccomp_filters");
+	int status = 0;
+	if (!prctl(PR_GET_SECCOMP))
+		return 0;
+	// Without a signal at its end, it can be waited for even if SIGCHLD is ignored.
+	pid_t child = (pid_t)syscall(SYS_clone, 0L, 0L, 0L, 0L, 0L);
+	if (!child) {
+		prctl(PR_SET_DUMPABLE, 0); // no core file
+		for (size_t i = 0; i < ARRAY_SIZE(agent_calls); i++)
+			if (agent_calls[i] != SYS_rt_sigreturn) // the others refuse these arguments
+				syscall(agent_calls[i], -1L, -1L, -1L, -1L, -1L, -1L);
+		syscall(SYS_exit_group, 0);
+	}
+	if (child < 0 || TEMP_FAILURE_RETRY(waitpid(child, &status, __WALL)) < 0 || status)
+		return 0;
+	return count ? strtoul(count, NULL, 10) : 1;
 }
 
 static struct error *make_memory(struct feed *feed)
 {
-	struct stat pid_namespace;
 	struct rlimit file_size = {RLIM_INFINITY, RLIM_INFINITY};
 	getrlimit(RLIMIT_FSIZE, &file_size); // it applies to memory files too
 	if (file_size.rlim_cur < 4L * AGENT_SLOT_SIZE)
 		return error_new(
 			"the agent needs 1 MiB of shared memory for each thread, which 'ulimit -f' forbids; raise that limit");
 	feed->slot_count = MIN(file_size.rlim_cur / AGENT_SLOT_SIZE - 1, AGENT_SLOTS);
-	feed->fd = memfd_create("oplens-agent", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-	if (feed->fd < 0 || stat("/proc/self/ns/pid", &pid_namespace) < 0 ||
-	    ftruncate(feed->fd, (feed->slot_count + 1L) * AGENT_SLOT_SIZE) < 0 ||
+	feed->fd = memfd_create(AGENT_MEMORY, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	if (feed->fd < 0 || ftruncate(feed->fd, (feed->slot_count + 1L) * AGENT_SLOT_SIZE) < 0 ||
 	    fcntl(feed->fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) < 0)
 		return error_os(errno, "make memory to share with the program");
 	void *header = mmap(NULL, AGENT_SLOT_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, feed->fd, 0);
@@ -55,16 +100,14 @@ static struct error *make_memory(struct feed *feed)
 		return error_os(errno, "map memory to share with the program");
 	feed->header = header;
 	feed->header->magic = AGENT_MAGIC;
-	feed->header->pid_namespace = pid_namespace.st_ino;
-	feed->header->reader = getpid();
-	strings_add(&feed->environment, AGENT_VARIABLE "=/proc/%d/fd/%d", getpid(), feed->fd);
+	learn_namespaces(feed->header);
 	return NULL;
 }
 
 struct error *feed_create(bool watches, bool whole_heap, struct feed **ret)
 {
 	struct feed *feed = xcalloc(1, sizeof(*feed));
-	feed->fd = feed->agent_fd = -1;
+	feed->fd = feed->agent_folder = -1;
 	struct error *error = find_agent(feed, watches ? AGENT_STEM "-watch.so" : AGENT_STEM ".so");
 	if (!error)
 		error = make_memory(feed);
@@ -73,6 +116,8 @@ struct error *feed_create(bool watches, bool whole_heap, struct feed **ret)
 		return error;
 	}
 	feed->header->is_sparse = !whole_heap;
+	feed->filters = count_harmless_filters();
+	feed_set_holder(feed, getpid());
 	*ret = feed;
 	return NULL;
 }
@@ -87,14 +132,15 @@ void feed_destroy(struct feed *feed)
 		feed->ending = true;
 		if (feed->listening)
 			pthread_join(feed->listener, NULL);
+		watchpoints_destroy(feed->watchpoints);
 		munmap(feed->header, AGENT_SLOT_SIZE);
 	}
 	for (size_t i = 0; i < AGENT_SLOTS; i++)
 		if (feed->slots[i])
 			munmap(feed->slots[i], AGENT_SLOT_SIZE);
 	close_indirect(&feed->fd);
-
-	close_indirect(&feed->agent_fd);
+	close_indirect(&feed->agent_folder);
+	free(feed->agent);
 	strings_free(&feed->environment);
 	vec_free(&feed->waiting);
 	vec_free(&feed->walk.frames);
@@ -110,8 +156,10 @@ static void *listen_for_bell(void *context)
 	while (!feed->ending) {
 		syscall(SYS_futex, &feed->header->bell, FUTEX_WAIT, 0,
 			&(struct timespec){.tv_nsec = 200 * NS_PER_MS});
+		feed->header->is_stalled = false;
 		if (!feed->header->bell || feed->header->closed)
 			continue;
+		feed->header->answers++;
 		feed->called = true;
 		eventfd_write(feed->ready, 1);
 		usleep(REST_US);
@@ -125,7 +173,7 @@ struct error *feed_listen(struct feed *feed, int ready)
 	feed->ready = ready;
 	TRY(thread_start(&feed->listener, "oplens-bell", listen_for_bell, feed));
 	feed->listening = true;
-	return NULL;
+	return feed->watchpoints ? watchpoints_start(feed->watchpoints) : NULL;
 }
 
 bool feed_was_called(struct feed *feed)
@@ -257,6 +305,7 @@ static void look_ahead(const struct feed *feed, const struct memory_map *memory,
 
 void feed_advance(struct feed *feed, struct recorder *recorder, uint64_t limit_ns)
 {
+	recorder->objects->coverage = feed_coverage;
 	while (feed->waiting.count && feed->waiting.at->time_ns <= limit_ns) {
 		struct waiting_lane *lane = feed->waiting.at;
 		uint64_t until_ns = limit_ns;
@@ -277,28 +326,46 @@ void feed_advance(struct feed *feed, struct recorder *recorder, uint64_t limit_n
 	}
 }
 
-enum heap_coverage feed_retire(void *context, uint32_t pid, uint64_t time_ns)
+static bool is_claimed_by(const struct agent_slot *slot, uint32_t pid, uint64_t time_ns)
+{
+	return slot->state >= SLOT_LANE && slot->pid == pid && slot->claimed_ns <= time_ns;
+}
+
+enum coverage feed_coverage(void *context, uint32_t pid, uint64_t time_ns)
+{
+	const struct feed *feed = context;
+	for (uint32_t index = 0, count = feed_slots_in_use(feed); index < count; index++) {
+		const struct agent_slot *slot = &feed->header->slots[index];
+		if (slot->state != SLOT_RULES || !is_claimed_by(slot, pid, time_ns))
+			continue;
+		uint32_t coverage = slot->coverage;
+		return feed->spoilt || coverage >= COVERAGES ? COVERAGE_UNREAD
+		       : slot->coverage_ns <= time_ns	     ? coverage
+							     : COVERAGE_WHOLE;
+	}
+	return COVERAGE_UNSEEN;
+}
+
+enum coverage feed_retire(void *context, uint32_t pid, uint64_t time_ns)
 {
 	struct feed *feed = context;
-	enum heap_coverage coverage = HEAP_UNSEEN;
+	enum coverage coverage = feed_coverage(feed, pid, time_ns);
 	map_remove(&feed->rules_slots, pid);
+	// At the end of the run, the process may still be writing there.
+	if (time_ns == UINT64_MAX)
+		return coverage;
+	if (feed->watchpoints)
+		watchpoints_retire(feed->watchpoints, pid, time_ns);
 	for (uint32_t index = 0, count = feed_slots_in_use(feed); index < count; index++) {
 		struct agent_slot *slot = &feed->header->slots[index];
-		uint32_t state = slot->state;
-		if (state < SLOT_LANE || slot->pid != pid || slot->claimed_ns > time_ns)
-			continue;
-		if (state == SLOT_RULES)
-			coverage = slot->trouble & TROUBLE_OWN_ALLOCATOR ? HEAP_BYPASSED
-				   : slot->trouble || feed->spoilt	 ? HEAP_CUT_SHORT
-									 : HEAP_SEEN;
-		// At the end of the run, the process may still be writing there.
-		if (time_ns == UINT64_MAX)
+		if (!is_claimed_by(slot, pid, time_ns))
 			continue;
 		fallocate(feed->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
 			  (index + 1L) * AGENT_SLOT_SIZE, AGENT_SLOT_SIZE);
 		slot->head = 0;
 		slot->tail = 0;
-		slot->trouble = 0;
+		slot->is_writing = false;
+		slot->coverage = COVERAGE_WHOLE;
 		slot->state = SLOT_FREE;
 	}
 	return coverage;

@@ -4,7 +4,7 @@
 
 #include <pthread.h>
 
-#include "daemon/agent/protocol.h"
+#include "daemon/watchpoints.h"
 #include "libop/analysis/waste.h"
 #include "libop/attribute/recorder.h"
 
@@ -16,8 +16,11 @@ struct waiting_lane {
 };
 
 struct feed {
-	int fd, agent_fd;
-	int ready; // borrowed
+	int fd;
+	char *agent;	  // the path of the library
+	int agent_folder; // open only if the loader cannot take that path
+	unsigned filters; // of seccomp, that operf was started under
+	int ready;	  // borrowed
 	uint32_t slot_count;
 	struct agent_header *header;
 	uint8_t *slots[AGENT_SLOTS];	      // mapped on demand
@@ -31,12 +34,18 @@ struct feed {
 	struct map rules_slots;		  // by process id: the slot, plus 1
 	struct walk walk;
 	struct waste_shapes waste;
+	struct watchpoints *watchpoints; // NULL unless it watches
 	struct map firsts; // a lane and a watch, to the held context of its first access
 };
 
 // Finds the agent and makes the memory. It starts no thread, so a fork may follow.
 struct error *feed_create(bool watches, bool whole_heap, struct feed **ret);
 void feed_destroy(struct feed *feed);
+/*
+ * Makes `environment` anew, for a process that has the feed's descriptors under the same numbers
+ * and whose /proc/PID/fd the command may open. After feed_create that is this process.
+ */
+void feed_set_holder(struct feed *feed, pid_t holder);
 // Signals an eventfd, which must outlast the feed, whenever an agent calls.
 struct error *feed_listen(struct feed *feed, int ready);
 // Whether an agent has called since the last time.
@@ -46,7 +55,9 @@ void feed_refresh(struct feed *feed);
 // Passes on the known records up to a time.
 void feed_advance(struct feed *feed, struct recorder *recorder, uint64_t limit_ns);
 // Frees the slots of a process whose program ended at that time, and returns how it was recorded.
-enum heap_coverage feed_retire(void *feed, uint32_t pid, uint64_t time_ns);
+enum coverage feed_retire(void *feed, uint32_t pid, uint64_t time_ns);
+// How a process that is still running was being recorded at that time.
+enum coverage feed_coverage(void *feed, uint32_t pid, uint64_t time_ns);
 
 // Whether this machine and user can have any.
 struct error *feed_check_watchpoints(void);
@@ -54,8 +65,8 @@ struct error *feed_check_watchpoints(void);
 void feed_start_watching(struct feed *feed, struct recorder *recorder,
 			 const struct waste_options *options, uint32_t frequency_hz,
 			 bool by_instructions);
-// A note about the threads that lacked watchpoints, or NULL.
-char *feed_watching_trouble(const struct feed *feed);
+// At the end: a note about what was left out and has no name, such as threads; or NULL.
+char *feed_watching_trouble(struct feed *feed);
 
 // Between the feed's own files.
 

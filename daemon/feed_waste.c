@@ -2,16 +2,11 @@
 /* The agent's observations of watched bytes, as entries. */
 #include <errno.h>
 
-#include <sys/syscall.h>
-
 #include "daemon/feed.h"
 
 struct error *feed_check_watchpoints(void)
 {
-	static char unwatched;
-	struct perf_event_attr attr = agent_watchpoint((uintptr_t)&unwatched, false);
-	autoclose int fd =
-		(int)syscall(SYS_perf_event_open, &attr, 0, -1, -1, PERF_FLAG_FD_CLOEXEC);
+	autoclose int fd = watchpoint_open(0);
 	return fd >= 0 ? NULL
 		       : error_append(
 				 error_os(errno, "set a hardware watchpoint"),
@@ -25,29 +20,29 @@ void feed_start_watching(struct feed *feed, struct recorder *recorder,
 			 const struct waste_options *options, uint32_t frequency_hz,
 			 bool by_instructions)
 {
-	feed->header->watching = (struct agent_watching){.kinds = options->kinds,
-							 .by_instructions = by_instructions,
-							 .period_ns = NS_PER_S / frequency_hz,
-							 .tolerance = options->tolerance};
+	struct agent_watching *shared = &feed->header->watching;
+	shared->kinds = options->kinds;
+	shared->by_instructions = by_instructions;
+	shared->period_ns = NS_PER_S / frequency_hz;
+	shared->tolerance = options->tolerance;
+	feed->watchpoints = watchpoints_create(shared);
 	waste_declare(&recorder->sink, options, true, &feed->waste);
 	profile_add_fact(&recorder->sink.profile, FACT_WASTE_SOURCE,
 			 by_instructions ? "instructions" : "timer");
 }
 
-char *feed_watching_trouble(const struct feed *feed)
+char *feed_watching_trouble(struct feed *feed)
 {
-	const struct agent_watching *watching = &feed->header->watching;
-	int cause = watching->failure;
-	if (!watching->has_none && !watching->has_fewer)
-		return NULL;
-	return format_text(
-		"Some threads had %s: %s.",
-		watching->has_none
-			? "no watchpoints, and their wasted accesses are not seen"
-			: "fewer than four watchpoints, and so fewer distant pairs are seen",
-		cause == ENOSPC	  ? "something else has them, such as a debugger"
-		: cause == EMFILE ? "each needs five descriptors, so raise 'ulimit -n'"
-				  : strerror(cause));
+	autostrings string_vec notes = {0};
+	uint32_t strangers = feed->header->strangers;
+	if (strangers)
+		strings_add(
+			&notes,
+			"The agent stepped aside in %u forked process%s in another PID or time namespace, or without /proc.",
+			strangers, strangers == 1 ? "" : "es");
+	if (feed->watchpoints)
+		watchpoints_finish(feed->watchpoints, &notes);
+	return notes.count ? strings_join(&notes, " ") : NULL;
 }
 
 void feed_forget_watches(struct feed *feed)

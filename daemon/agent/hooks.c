@@ -1,44 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* The functions that the agent stands in for. Each passes on to whichever allocator comes next. */
+/* The hooks for allocation. Each passes on to whichever allocator comes next. */
 #include <dlfcn.h>
 #include <errno.h>
-#include <gnu/libc-version.h>
-#include <link.h>
 #include <malloc.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
-#include <unistd.h>
 
-#include "daemon/agent/agent.h"
+#include "daemon/agent/next.h"
 #include "daemon/agent/sparse.h"
 
-// clang-format off
-#define C_FUNCTIONS(X) X(malloc) X(calloc) X(realloc) X(free) X(memalign) X(aligned_alloc) \
-	X(posix_memalign) X(valloc) X(pvalloc) X(mmap) X(munmap) X(mremap) X(dlclose)
-#define PLAIN_NEW(X) X(_Znwm) X(_Znam) X(_ZnwmRKSt9nothrow_t) X(_ZnamRKSt9nothrow_t)
-#define ALIGNED_NEW(X) X(_ZnwmSt11align_val_t) X(_ZnamSt11align_val_t) \
-	X(_ZnwmSt11align_val_tRKSt9nothrow_t) X(_ZnamSt11align_val_tRKSt9nothrow_t)
-#define DELETE(X) X(_ZdlPv) X(_ZdaPv) X(_ZdlPvm) X(_ZdaPvm) X(_ZdlPvRKSt9nothrow_t) \
-	X(_ZdaPvRKSt9nothrow_t) X(_ZdlPvSt11align_val_t) X(_ZdaPvSt11align_val_t) \
-	X(_ZdlPvmSt11align_val_t) X(_ZdaPvmSt11align_val_t) \
-	X(_ZdlPvSt11align_val_tRKSt9nothrow_t) X(_ZdaPvSt11align_val_tRKSt9nothrow_t)
-#define FUNCTIONS(X) C_FUNCTIONS(X) PLAIN_NEW(X) ALIGNED_NEW(X) DELETE(X)
-#define AS_ID(name) NEXT_##name,
-#define AS_TEXT(name) #name,
-enum next { FUNCTIONS(AS_ID) NEXT_COUNT };
-static const char *const names[] = { FUNCTIONS(AS_TEXT) };
-// clang-format on
-
-static next_fn next[NEXT_COUNT];
-static _Atomic bool resolved;
 static bool is_sparse;
-// libc's allocator calls no hook, so for blocks that are not announced ours can step aside.
-static bool is_libcs, steps_aside;
+// libc's allocator calls no hook, so for blocks that are not announced ours can just pass on.
+static bool passes_on;
 _Atomic uint32_t sparse_tags[SETS][WAYS];
-static _Thread_local volatile bool resolving __attribute__((tls_model("initial-exec")));
 static _Atomic bool reaches_hook[NEXT_COUNT]; // that operator calls malloc or free itself
 
 // For what dlsym allocates before the real allocator is known. It is never given back.
@@ -58,61 +35,6 @@ static bool is_early(const void *block)
 	return (uintptr_t)block - (uintptr_t)early < sizeof(early);
 }
 
-// The entry of our own symbol table that the program binds to by that name, or NULL.
-static ElfW(Sym) * own_symbol(const char *name, bool *defined)
-{
-	Dl_info ours, found;
-	ElfW(Sym) *symbol = NULL;
-	bool known = dladdr(names, &ours) &&
-		     dladdr1(dlsym(RTLD_DEFAULT, name), &found, (void **)&symbol, RTLD_DL_SYMENT);
-	*defined = known && symbol && symbol->st_shndx != SHN_UNDEF;
-	return *defined && ours.dli_fbase == found.dli_fbase ? symbol : NULL;
-}
-
-/*
- * With no operator to pass on to, ours must not take the place of those that a plugin brings later.
- * The loader passes over a symbol without a value.
- */
-static void withdraw(const char *name)
-{
-	bool defined;
-	ElfW(Sym) *symbol = own_symbol(name, &defined);
-	void *page =
-		symbol ? (void *)((uintptr_t)&symbol->st_value & -(uintptr_t)getpagesize()) : NULL;
-	if (!page || mprotect(page, 1, PROT_READ | PROT_WRITE) < 0)
-		return;
-	symbol->st_value = 0;
-	mprotect(page, 1, PROT_READ);
-}
-
-// Once, at the program's first allocation or our constructor: before it can have a second thread.
-static __attribute__((noinline)) void resolve(void)
-{
-	int saved = errno;
-	resolving = true;
-	for (enum next id = 0; id < NEXT_COUNT; id++)
-		next[id] = (next_fn)dlsym(RTLD_NEXT, names[id]);
-	for (enum next id = NEXT__Znwm; id < NEXT_COUNT; id++)
-		if (!next[id])
-			withdraw(names[id]);
-	Dl_info allocator, libc;
-	is_libcs = dladdr(next[NEXT_malloc], &allocator) && dladdr(gnu_get_libc_version, &libc) &&
-		   allocator.dli_fbase == libc.dli_fbase;
-	// A C program has no operators. The second call frees the message that says so.
-	dlerror();
-	dlerror();
-	resolving = false;
-	resolved = true;
-	errno = saved;
-}
-
-static inline bool is_ready(void)
-{
-	if (!resolved && !resolving)
-		resolve();
-	return resolved;
-}
-
 static inline bool enter(void)
 {
 	bool outermost = !thread.busy;
@@ -128,16 +50,13 @@ static inline void leave(bool outermost)
 	thread.busy = !outermost;
 }
 
-static void write_record(enum agent_kind kind, const void *address, size_t length,
-			 const struct caller *caller)
+static inline void write_record(struct agent_record *record, enum agent_kind kind,
+				const void *address, size_t length, const struct caller *caller)
 {
-	struct agent_record *record = lane_begin();
-	if (!record)
-		return;
 	// The first block tells which way it is.
-	if (!is_sparse && lane_header()->is_sparse) {
+	if (!is_sparse && header->is_sparse) {
 		is_sparse = true;
-		steps_aside = is_libcs;
+		passes_on = allocator_is_libcs;
 		if (kind == AGENT_ALLOCATE && !sparse_admits(address, length))
 			return;
 	}
@@ -151,6 +70,16 @@ static void write_record(enum agent_kind kind, const void *address, size_t lengt
 	lane_commit(record, false);
 }
 
+static void write_to_lane(enum agent_kind kind, const void *address, size_t length,
+			  const struct caller *caller)
+{
+	struct agent_record *record = lane_begin();
+	if (!record)
+		return;
+	write_record(record, kind, address, length, caller);
+	lane_end();
+}
+
 // Memory is announced after it is had and before it is given up, so that times never overlap.
 static inline void announce(enum agent_kind kind, const void *address, size_t length,
 			    const struct caller *caller)
@@ -161,7 +90,7 @@ static inline void announce(enum agent_kind kind, const void *address, size_t le
 		return;
 	thread.is_writing = true;
 	atomic_signal_fence(memory_order_seq_cst);
-	write_record(kind, address, length, caller);
+	write_to_lane(kind, address, length, caller);
 	atomic_signal_fence(memory_order_seq_cst);
 	thread.is_writing = false;
 }
@@ -173,6 +102,8 @@ static inline void *allocate(enum next id, uintptr_t first, uintptr_t second, si
 		return allocate_early(size);
 	bool outermost = enter();
 	void *block = next[id](first, second, 0, 0, 0, 0);
+	if (!block && agent_gives_way(size))
+		block = next[id](first, second, 0, 0, 0, 0);
 	thread.last_block = block;
 	if (outermost && block)
 		announce(AGENT_ALLOCATE, block, size, &caller);
@@ -180,7 +111,7 @@ static inline void *allocate(enum next id, uintptr_t first, uintptr_t second, si
 	return block;
 }
 
-// Out of line, so that stepping aside saves no registers.
+// Out of line, so that passing on saves no registers.
 static __attribute__((noinline)) void *malloc_and_announce(size_t size, struct caller caller)
 {
 	return allocate(NEXT_malloc, size, 0, size, caller);
@@ -188,7 +119,7 @@ static __attribute__((noinline)) void *malloc_and_announce(size_t size, struct c
 
 EXPORT void *malloc(size_t size)
 {
-	if (steps_aside && !sparse_wants(size))
+	if (passes_on && !sparse_wants(size))
 		return next[NEXT_malloc](size, 0, 0, 0, 0, 0);
 	return malloc_and_announce(size, CALLER());
 }
@@ -226,8 +157,11 @@ EXPORT int posix_memalign(void **ret, size_t alignment, size_t size)
 	if (!is_ready())
 		return ENOMEM;
 	bool outermost = enter();
-	int failure =
-		(int)(intptr_t)next[NEXT_posix_memalign]((uintptr_t)ret, alignment, size, 0, 0, 0);
+	int failure;
+	do
+		failure = (int)(intptr_t)next[NEXT_posix_memalign]((uintptr_t)ret, alignment, size,
+								   0, 0, 0);
+	while (failure == ENOMEM && agent_gives_way(size));
 	thread.last_block = failure ? NULL : *ret;
 	if (outermost && !failure && *ret)
 		announce(AGENT_ALLOCATE, *ret, size, (struct caller[]){CALLER()});
@@ -251,7 +185,7 @@ EXPORT void free(void *block)
 {
 	if (is_early(block))
 		return;
-	if (!steps_aside || sparse_holds(block))
+	if (!passes_on || sparse_holds(block))
 		return announce_and_free(block);
 	thread.last_block = block;
 	next[NEXT_free]((uintptr_t)block, 0, 0, 0, 0, 0);
@@ -268,6 +202,8 @@ EXPORT void *realloc(void *old, size_t size)
 	if (outermost && old)
 		announce(AGENT_FREE, old, 0, NULL);
 	void *block = next[NEXT_realloc]((uintptr_t)old, size, 0, 0, 0, 0);
+	if (!block && agent_gives_way(size))
+		block = next[NEXT_realloc]((uintptr_t)old, size, 0, 0, 0, 0);
 	if (outermost && block)
 		announce(AGENT_ALLOCATE, block, size, (struct caller[]){CALLER()});
 	else if (outermost && old && size)
@@ -279,8 +215,13 @@ EXPORT void *realloc(void *old, size_t size)
 // An allocator may call these while we are still looking for it.
 static void *call_mapping(enum next id, long number, const uintptr_t a[6])
 {
-	return is_ready() ? next[id](a[0], a[1], a[2], a[3], a[4], a[5])
-			  : (void *)syscall(number, a[0], a[1], a[2], a[3], a[4], a[5]);
+	if (!is_ready())
+		return (void *)with_errno(arch_syscall(number, a[0], a[1], a[2], a[3], a[4], a[5]));
+	void *start = next_call(id, a);
+	if (start == MAP_FAILED && errno == ENOMEM && id != NEXT_munmap &&
+	    agent_gives_way(id == NEXT_mmap ? a[1] : a[2]))
+		start = next_call(id, a);
+	return start;
 }
 
 EXPORT void *mmap(void *wanted, size_t size, int protection, int flags, int fd, off_t offset)
@@ -398,10 +339,18 @@ DELETE(DEFINE_DELETE)
 // Joins even if nothing is ever allocated, so that operf knows that the agent was there.
 __attribute__((constructor)) static void start(void)
 {
-	bool defined;
 	is_ready();
-	bool outermost = enter();
-	if (lane_begin() && !own_symbol("malloc", &defined) && defined)
-		lane_report(TROUBLE_OWN_ALLOCATOR);
-	leave(outermost);
+	agent_join();
+	sandbox_search_images();
+	if (next_is_bypassed("malloc"))
+		agent_report(COVERAGE_OWN_ALLOCATOR);
+	if (!calls_begin())
+		return;
+	bool fits = !is_recording() || memory_fits(AGENT_SLOT_SIZE, memory_limit());
+	calls_end();
+	// If it has stepped aside within a hook, it could not give its memory back then.
+	if (!fits || !is_recording())
+		agent_step_aside(COVERAGE_MEMORY_LIMIT);
+	else if (watch_start)
+		watch_start();
 }

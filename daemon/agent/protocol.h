@@ -2,18 +2,23 @@
 /*
  * What the agent, preloaded into a program, shares with operf: one memory file, made of a header
  * and slots. Each thread writes records into a slot of its own, its lane. Each process has one
- * more slot, in which operf publishes unwind rules. Neither side trusts what the other wrote.
+ * more slot, in which operf publishes unwind rules. A thread that is watched for wasted accesses
+ * also has a post in the header, where it says what it wants of the perf events that operf holds
+ * for it. Neither side trusts what the other wrote.
  */
 #pragma once
 
-#include <linux/hw_breakpoint.h>
-#include <linux/perf_event.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stdint.h>
+#include <sys/syscall.h>
 
-#define AGENT_VARIABLE "OPLENS_AGENT" // the path of the file
-#define AGENT_MAGIC UINT64_C(0x31746e656761706f)
+#include "libop/attribute/coverage.h"
+
+// "N:PATH": the seccomp filters that operf itself is under, and the path of the file.
+#define AGENT_VARIABLE "OPLENS_AGENT"
+#define AGENT_MEMORY "oplens-agent" // its name
+#define AGENT_MAGIC UINT64_C(0x32746e656761706f)
 
 enum {
 	AGENT_SLOTS = 8191,
@@ -21,53 +26,103 @@ enum {
 	AGENT_MOST_FRAMES = 1024,
 	AGENT_MOST_STACK = 32 << 10,
 	AGENT_WATCHES = 4,
+	AGENT_POSTS = 3968,
+	AGENT_KNOWN_IMAGES = 1024,
+	AGENT_SHARE_OF_LIMIT = 64, // the agent takes no more than 1/64 of a limit on memory
+	// glibc keeps this one for setuid in threads, and lets no program handle, block or await
+	// it.
+	AGENT_SIGNAL = 33,
+	AGENT_INSTRUCTIONS_IN_NS = 4, // at a guess, which only sets the scale of weights
+	AGENT_SHOTS = 64, // the traps that a watchpoint may make before operf has heard of them
 };
+
+// Every system call that the agent may make once it has started.
+static const uint16_t agent_calls[] = {SYS_access,
+				       SYS_clock_gettime,
+				       SYS_close,
+				       SYS_futex,
+				       SYS_getpid,
+				       SYS_gettid,
+				       SYS_madvise,
+				       SYS_membarrier,
+				       SYS_mmap,
+				       SYS_mprotect,
+				       SYS_mremap,
+				       SYS_munmap,
+				       SYS_nanosleep,
+				       SYS_newfstatat,
+				       SYS_openat,
+				       SYS_pread64,
+				       SYS_prlimit64,
+				       SYS_process_vm_readv,
+				       SYS_remap_file_pages,
+				       SYS_rt_sigaction,
+				       SYS_rt_sigreturn,
+				       SYS_sigaltstack,
+				       SYS_tgkill};
 
 enum slot_state { SLOT_FREE, SLOT_CLAIMED, SLOT_LANE, SLOT_RULES };
 
-// What kept a process from being recorded whole.
-enum agent_trouble { TROUBLE_OWN_ALLOCATOR = 1, TROUBLE_GAVE_UP = 2 };
-
 struct agent_slot {
 	_Alignas(64) _Atomic uint64_t head; // bytes written, ever
-	_Atomic uint32_t state, trouble;
+	_Atomic uint64_t tail;		    // bytes read
+	_Atomic uint32_t state;
 	uint32_t pid;
 	uint64_t claimed_ns;
-	_Alignas(64) _Atomic uint64_t tail; // bytes read
+	_Atomic bool is_writing; // the lane's thread is using the agent's mappings
+	// In a slot for rules: how much of the process is recorded, and since when.
+	_Atomic uint32_t coverage;
+	uint64_t coverage_ns;
 };
 
-// How to sample for wasted accesses, and what went wrong with that.
+// Only operf frees a post. Before it frees one that is SILENCED, no signal is on its way.
+enum post_state { POST_FREE, POST_CLAIMED, POST_OPEN, POST_ENDED, POST_SILENCED };
+
+#define AIM_WRITES_ONLY (UINT64_C(1) << 63)
+
+// The thread fills in its wishes and then adds to `asked`; operf copies that to `answered`.
+struct agent_post {
+	_Alignas(64) _Atomic uint32_t state;
+	_Atomic uint32_t asked, answered; // the latter is a futex
+	uint32_t pid, tid;
+	uint32_t ticks;	  // when it changes, the clock is started for one more tick,
+	float tick_share; // after that share of its period
+	bool wants_watchpoints;
+	_Atomic uint8_t ran_out; // a bit for each watchpoint that has used all its shots
+	uint64_t claimed_ns;
+	uint64_t aims[AGENT_WATCHES];  // the address of a byte, or 0 for none
+	uint32_t traps[AGENT_WATCHES]; // ever
+	uint32_t outputs;	       // when it changes, operf reads `written` afresh
+	// From operf: the bytes that the thread has written, if that can be known.
+	uint64_t written;
+	// Its descriptors, whose numbers the signals carry; -1 for none.
+	int clock_fd, watch_fds[AGENT_WATCHES];
+};
+
+// How to sample for wasted accesses.
 struct agent_watching {
 	uint32_t kinds; // enum waste_kind
 	bool by_instructions;
 	uint64_t period_ns;
 	double tolerance;
-	_Atomic int failure; // an errno
-	_Atomic bool has_fewer, has_none;
+	_Atomic uint32_t unserved;		    // threads that found no free post, or no memory
+	_Atomic uint32_t bell;			    // a futex: 0 while operf waits to be called
+	_Atomic uint64_t calling[AGENT_POSTS / 64]; // a bit for each post that has changed
+	struct agent_post posts[AGENT_POSTS];
 };
-
-static inline struct perf_event_attr agent_watchpoint(uint64_t address, bool writes_only)
-{
-	return (struct perf_event_attr){.type = PERF_TYPE_BREAKPOINT,
-					.size = sizeof(struct perf_event_attr),
-					.sample_period = 1,
-					.disabled = 1,
-					.exclude_kernel = 1,
-					.exclude_hv = 1,
-					.remove_on_exec = 1,
-					.bp_type = writes_only ? HW_BREAKPOINT_W : HW_BREAKPOINT_RW,
-					.bp_addr = address,
-					.bp_len = HW_BREAKPOINT_LEN_1};
-}
 
 struct agent_header {
 	uint64_t magic;
-	uint64_t pid_namespace; // operf's, in which alone process ids agree
-	uint32_t reader;	// its process id
+	uint64_t pid_namespace, time_namespace; // operf's, in which alone ids and clocks agree
 	_Atomic uint32_t closed;
 	_Atomic uint32_t bell;	       // a futex: 0 while operf waits to be called
+	_Atomic uint32_t answers;      // to the bell, ever
+	_Atomic uint32_t strangers;    // forked processes that could not show those namespaces
 	_Atomic uint32_t slots_in_use; // none beyond these
 	bool is_sparse;		       // only some heap blocks are to be announced
+	_Atomic bool is_stalled;       // an agent has waited in vain, and operf has not run since
+	// Hashes of images whose code has been searched, with what was found in the lowest bits.
+	_Atomic uint64_t known_images[AGENT_KNOWN_IMAGES];
 	struct agent_watching watching;
 	struct agent_slot slots[AGENT_SLOTS];
 };

@@ -4,17 +4,14 @@
  * operf has published, and where there is none yet it sends the rest of the stack instead, from
  * which operf both finishes that context and learns which rules to publish.
  */
-#include <errno.h>
 #include <pthread.h>
-
 #include <sys/param.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
-#include <unistd.h>
 
 #include "daemon/agent/agent.h"
 
-enum { PAGE = 4096, PAGES_TO_PROBE = 1 << 14 };
+enum { PAGES_TO_PROBE = 1 << 14 };
 
 extern void *__libc_stack_end;
 
@@ -28,10 +25,11 @@ size_t read_safely(void *to, uintptr_t from, size_t size)
 		end = MIN((at | (PAGE - 1)) + 1, from + size);
 		pages[count++] = (struct iovec){(void *)at, end - at};
 	}
-	int saved = errno;
-	ssize_t read = syscall(SYS_process_vm_readv, (long)gettid(), &(struct iovec){to, size}, 1L,
-			       pages, count, 0L);
-	errno = saved;
+	if (!calls_begin())
+		return 0;
+	long read = arch_syscall(SYS_process_vm_readv, arch_syscall(SYS_gettid),
+				 &(struct iovec){to, size}, 1L, pages, count, 0L);
+	calls_end();
 	return MAX(read, 0);
 }
 
@@ -52,7 +50,7 @@ static __attribute__((noinline)) void find_stack(uintptr_t sp)
 {
 	uintptr_t low = sp & -(uintptr_t)PAGE;
 	if (!thread.stack_high) {
-		bool first = gettid() == getpid() &&
+		bool first = (uint32_t)own_tid() == process->pid &&
 			     (uintptr_t)__libc_stack_end - sp < (uintptr_t)PAGE * PAGES_TO_PROBE;
 		thread.stack_low = thread.stack_high =
 			first ? (uintptr_t)__libc_stack_end + 8 : (uintptr_t)pthread_self();

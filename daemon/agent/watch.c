@@ -63,7 +63,7 @@ static void report(const struct watch *watch, enum agent_finding finding,
 	record->kind = AGENT_OBSERVATION;
 	record->address = watch->address;
 	record->length = (uint64_t)watch->weight;
-	*seen = (struct agent_observation){.tid = gettid(),
+	*seen = (struct agent_observation){.tid = own_tid(),
 					   .watch = watch - watcher->watches,
 					   .kind = watch->kind,
 					   .finding = finding,
@@ -76,11 +76,12 @@ static void report(const struct watch *watch, enum agent_finding finding,
 		finding == FINDING_NEEDED ? 0 : copy_stack(seen->stack, view->registers[RSP]);
 	record->size = sizeof(*record) + sizeof(*seen) + stack / 8 * 8;
 	lane_commit(record, false);
+	lane_end();
 }
 
 static void release(struct watch *watch)
 {
-	event_stop(&watch->event);
+	watchpoint_stop(watch);
 	watch->state = WATCH_FREE;
 }
 
@@ -92,7 +93,7 @@ static void release(struct watch *watch)
 static struct watch *make_room(double *weight)
 {
 	struct watch *heavier = NULL, *lighter = NULL, *end = watcher->watches;
-	for (; end < watcher->watches + AGENT_WATCHES && end->event.fd; end++)
+	for (size_t left = watchpoint_count(); left; left--, end++)
 		if (end->state == WATCH_FREE)
 			return end;
 	for (struct watch *a = watcher->watches; a < end; a++)
@@ -145,7 +146,7 @@ static enum waste_kind next_kind(unsigned kinds)
 
 static void pick(const ucontext_t *context)
 {
-	const struct agent_watching *shared = &lane_header()->watching;
+	const struct agent_watching *shared = &header->watching;
 	struct thread_view view = view_of(context);
 	struct foresight *ahead = &watcher->foresight;
 	thread.small_blocks += SMALL_BLOCKS_FOR_TICK;
@@ -173,16 +174,17 @@ static void pick(const ucontext_t *context)
 			  (access->stores || !writes_only);
 	// In a tight loop, a later round is as good as the one that was picked.
 	passes = passes > MOST_PASSES ? 0 : passes;
-	double weight = (double)(shared->period_ns * INSTRUCTIONS_IN_NS * bytes) *
+	double weight = (double)(shared->period_ns * AGENT_INSTRUCTIONS_IN_NS * bytes) *
 			__builtin_popcount(shared->kinds & 7) /
-			(watcher->counts_instructions ? ahead->instructions : ahead->cost);
+			(shared->by_instructions ? ahead->instructions : ahead->cost);
 	struct watch *watch = make_room(&weight);
 	if (!watch)
 		return;
 	*watch = (struct watch){
-		watch->event, WATCH_AWAITS_FIRST, kind, address, *picked, passes, weight, 0, {0},
-		{0}};
-	if (!read_value(watch, watch->latest) || !event_aim(&watch->event, address, writes_only))
+		WATCH_AWAITS_FIRST, kind, address, *picked, passes, weight, 0, {0}, {0}};
+	if (read_value(watch, watch->latest))
+		watchpoint_aim(watch);
+	else
 		release(watch);
 }
 
@@ -197,6 +199,12 @@ void watch_tick(const ucontext_t *context)
 {
 	pick(context);
 	clock_restart(0.5 + uniform());
+	if (events_ask(true))
+		return;
+	// Accesses may pass unseen while operf is late.
+	for (size_t i = 0; i < AGENT_WATCHES; i++)
+		release(&watcher->watches[i]);
+	events_ask(false);
 }
 
 // An instruction that changes its operand loaded what the access before it left there.
@@ -239,7 +247,7 @@ static enum agent_finding compare(const struct watch *watch, const struct forese
 	bool agrees = low < high && values_agree(watch->value + (low - first->address),
 						 now + (low - first->address), high - low,
 						 high - low == second->size ? element : OPLENS_BITS,
-						 lane_header()->watching.tolerance);
+						 header->watching.tolerance);
 	return !agrees ? FINDING_NEEDED : element ? FINDING_NEARLY_WASTED : FINDING_WASTED;
 }
 
@@ -273,18 +281,26 @@ static bool take_second(struct watch *watch, const struct thread_view *view, con
 void watch_trap(struct watch *watch, const ucontext_t *context)
 {
 	struct thread_view view = view_of(context);
-	watch->event.shots_used++;
-	// This handler itself uses errno and the stack's canary.
-	if (watch->address - view.fs_base + THREAD_DATA < 2 * THREAD_DATA)
-		event_stop(&watch->event);
+	// In a tight loop, the next trap comes before operf has stopped the watchpoint.
 	if (watch->state == WATCH_FREE)
-		return;
+		return (void)events_ask(true);
+	// This handler itself uses errno and the stack's canary.
+	bool is_paused = watch->address - view.fs_base + THREAD_DATA < 2 * THREAD_DATA;
+	if (is_paused) {
+		watchpoint_stop(watch);
+		events_ask(true);
+	}
 	uint8_t now[REMEMBERED] = {0};
 	bool goes_on = read_value(watch, now) &&
 		       (thread.is_writing ||
 			(watch->state == WATCH_AWAITS_FIRST ? take_first
 							    : take_second)(watch, &view, now));
 	memcpy(watch->latest, now, sizeof(now));
-	if (!goes_on || !event_start(&watch->event))
-		release(watch);
+	if (goes_on && is_paused)
+		watchpoint_aim(watch);
+	if (goes_on &&
+	    ((!is_paused && ++watcher->traps_untold < AGENT_SHOTS / 4) || events_ask(true)))
+		return;
+	release(watch);
+	events_ask(false);
 }

@@ -13,27 +13,11 @@
 #include "libop/arch/x86_foresight.h"
 #include "libop/trace/verdict.h"
 
-/*
- * glibc keeps this one for setuid in threads. It lets no program handle, block or wait for it, and
- * so none of a program's own doings with signals get in our way.
- */
-enum { OUR_SIGNAL = 33 };
-
-enum { INSTRUCTIONS_IN_NS = 4 }; // at a guess, which only sets the scale of weights
-
 enum { REMEMBERED = 64, READ_CHUNKS = 16, CHUNK_STEP = 256, CHUNK_SIZE = CHUNK_STEP + 64 };
-
-struct event {
-	int fd;		     // 0 if it is not open
-	uint64_t id;	     // the kernel's, which shows whether the descriptor is still ours
-	unsigned shots_used; // since it was last given more
-	bool is_on;
-};
 
 enum watch_state { WATCH_FREE, WATCH_AWAITS_FIRST, WATCH_AWAITS_SECOND };
 
 struct watch {
-	struct event event;
 	enum watch_state state;
 	enum waste_kind kind;
 	uint64_t address;      // of the byte
@@ -46,13 +30,13 @@ struct watch {
 };
 
 struct watcher {
-	int watchdog; // the kernel's number for a timer
-	bool has_ticked, has_watchdog, counts_instructions;
-	struct event clock;
-	int io_fd;
+	struct agent_post *post; // NULL once it has ended
+	uint32_t asked;
+	unsigned traps_untold; // since operf was last asked for anything
+	bool is_unanswered;    // operf did not answer in time, and has not since
 	uint64_t sends;
 	struct watch watches[AGENT_WATCHES];
-	uint64_t period, random;
+	uint64_t random;
 	unsigned ticks;
 	// The program's memory, as read since the signal came.
 	struct {
@@ -64,21 +48,32 @@ struct watcher {
 	struct foresight foresight;
 };
 
-extern _Thread_local struct watcher *watcher __attribute__((tls_model("initial-exec")));
+extern THREAD_LOCAL struct watcher *watcher;
 
-// watch_events.c
+// watch_events.c. Changes to the events take effect when operf is asked.
 
-// Opens the thread's events, after closing any that it has.
-void events_open(void);
+// Takes a post for the thread. False if there is none.
+bool events_open(void);
 void events_close(void);
-// Each turns the event on, and is false if it is gone.
-bool event_start(struct event *event);
-bool event_aim(struct event *event, uint64_t address, bool writes_only);
+// False if operf has not answered, or was not waited for.
+bool events_ask(bool waits);
+// How many watchpoints the thread has. They are opened at the first call.
+size_t watchpoint_count(void);
+void watchpoint_aim(const struct watch *watch);
+void watchpoint_stop(const struct watch *watch);
 // Starts the clock again, to tick after that share of its period.
 void clock_restart(double share);
-void event_stop(struct event *event);
 // Grows whenever the thread passes bytes to write, send or their kin.
 uint64_t output_mark(void);
+
+// watch_signals.c
+
+// From now on the kernel builds this thread's signal frames there.
+void signal_stack_begin(void *start, size_t size);
+// False if the thread is running on it.
+bool signal_stack_end(void);
+// Keeps a SIGIO that stands for one of our signals from ending the program.
+void signals_catch_overflow(void);
 
 // watch.c
 

@@ -1,23 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* Gives each thread its signal handler's stacks and a watchdog, and keeps both out of its sight. */
+/* Gives each thread its events and its stacks for signals, and takes the signals of those events.
+ */
 #include <Zydis/Zydis.h>
-#include <dlfcn.h>
-#include <errno.h>
 #include <pthread.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
-#include <threads.h>
+#include <sys/resource.h>
 
+#include "daemon/agent/next.h"
 #include "daemon/agent/watch.h"
+#include "libop/arch/x86_signal.h"
 #include "libop/base/clock.h"
 
-#define LEAST_WATCHDOG_NS (100 * NS_PER_MS)
+enum { SIGNAL_STACK = 256 << 10, WORK_STACK = 64 << 10, RESTORER = 0x04000000 };
 
-enum { GUARD = 4096, SIGNAL_STACK = 256 << 10, WORK_STACK = 64 << 10, RESTORER = 0x04000000 };
-
-// One mapping. The program's own handlers may run on the first stack, as on any alternate one.
+// One mapping. The kernel builds signal frames on the first stack.
 struct thread_memory {
-	char guard[GUARD], signal_stack[SIGNAL_STACK], work_stack[WORK_STACK];
+	char guard[PAGE], signal_stack[SIGNAL_STACK], work_stack[WORK_STACK];
 	void *(*start)(void *);
 	void *argument;
 	struct watcher watcher;
@@ -30,7 +28,7 @@ struct kernel_action {
 	uint64_t mask;
 };
 
-_Thread_local struct watcher *watcher;
+THREAD_LOCAL struct watcher *watcher;
 static struct kernel_action libcs_action;
 static pthread_key_t exit_key;
 static bool is_watching;
@@ -40,48 +38,47 @@ static struct thread_memory *memory_of(const struct watcher *whose)
 	return (struct thread_memory *)((char *)whose - offsetof(struct thread_memory, watcher));
 }
 
-/*
- * The watchdog needs no descriptor. It opens the events, so threads that hardly run never have any;
- * and opens them again after a program has closed all descriptors.
- */
-static void dispatch(const siginfo_t *info, const ucontext_t *context)
+static void take_event(const siginfo_t *info, const ucontext_t *context)
 {
-	int saved = errno;
-	if (info->si_code == SI_TIMER) {
-		if (!watcher->has_ticked && !lane_header()->closed)
-			events_open();
-		watcher->has_ticked = false;
-	} else if (lane_header()->closed) {
-		events_close();
-	} else if (info->si_fd == watcher->clock.fd) {
-		watcher->has_ticked = true;
-		watch_tick(context);
-	} else if (info->si_code == POLL_HUP) {
-		events_open();
+	struct agent_post *post = watcher->post;
+	if (info->si_fd == post->clock_fd)
+		return watch_tick(context);
+	for (size_t i = 0; i < AGENT_WATCHES; i++) {
+		if (info->si_fd != post->watch_fds[i])
+			continue;
+		post->traps[i]++;
+		if (info->si_code == POLL_IN)
+			return watch_trap(&watcher->watches[i], context);
+		watcher->watches[i].state = WATCH_FREE;
+		watchpoint_stop(&watcher->watches[i]);
+		post->ran_out |= 1 << i;
+		events_ask(true);
 	}
-	for (size_t i = 0; info->si_code == POLL_IN && i < AGENT_WATCHES; i++)
-		if (info->si_fd == watcher->watches[i].event.fd)
-			watch_trap(&watcher->watches[i], context);
-	errno = saved;
 }
 
-// The program's alternate stack may be small, so the work is done on another.
+static void dispatch(const siginfo_t *info, const ucontext_t *context)
+{
+	if (!calls_begin())
+		return;
+	if (is_recording() && watcher->post && !header->closed)
+		take_event(info, context);
+	calls_end();
+}
+
+// A stack that the program has set without libc may be small, so the work is done on another.
 __attribute__((naked)) static void call_on_stack(__attribute__((unused)) const siginfo_t *info,
 						 __attribute__((unused)) const void *context,
 						 __attribute__((unused)) void *function,
 						 __attribute__((unused)) void *top)
 {
-	__asm__("push %rbp\n.cfi_def_cfa_offset 16\n.cfi_offset %rbp, -16\n"
-		"mov %rsp, %rbp\n.cfi_def_cfa_register %rbp\n"
-		"mov %rcx, %rsp\ncall *%rdx\n"
-		"leave\n.cfi_def_cfa %rsp, 8\nret");
+	ARCH_CALL_ON_STACK();
 }
 
 static void on_signal(int number, siginfo_t *info, void *context)
 {
 	if (info->si_code == SI_TKILL && (uintptr_t)libcs_action.handler > (uintptr_t)SIG_IGN)
 		libcs_action.handler(number, info, context);
-	else if (watcher && (info->si_code > 0 || info->si_code == SI_TIMER))
+	else if (watcher && info->si_code > 0)
 		call_on_stack(info, context, dispatch, memory_of(watcher)->work_stack + WORK_STACK);
 }
 
@@ -89,18 +86,32 @@ static void on_signal(int number, siginfo_t *info, void *context)
 static void claim_signal(void)
 {
 	struct kernel_action present;
-	syscall(SYS_rt_sigaction, OUR_SIGNAL, NULL, &present, sizeof(uint64_t));
+	arch_syscall(SYS_rt_sigaction, AGENT_SIGNAL, NULL, &present, sizeof(uint64_t));
 	if (present.handler == on_signal)
 		return;
 	libcs_action = present;
 	// libc's way back from a handler is the one that unwinders know; any action shows it.
 	struct sigaction any;
-	if (!present.restorer && sigaction(SIGWINCH, NULL, &any) == 0 &&
-	    sigaction(SIGWINCH, &any, NULL) == 0)
-		syscall(SYS_rt_sigaction, SIGWINCH, NULL, &present, sizeof(uint64_t));
+	__typeof__(sigaction) *libcs = (void *)next[NEXT_sigaction];
+	if (!present.restorer && libcs(SIGWINCH, NULL, &any) == 0 &&
+	    libcs(SIGWINCH, &any, NULL) == 0)
+		arch_syscall(SYS_rt_sigaction, SIGWINCH, NULL, &present, sizeof(uint64_t));
 	struct kernel_action ours = {on_signal, SA_SIGINFO | SA_ONSTACK | SA_RESTART | RESTORER,
 				     present.restorer, UINT64_MAX};
-	syscall(SYS_rt_sigaction, OUR_SIGNAL, &ours, NULL, sizeof(uint64_t));
+	arch_syscall(SYS_rt_sigaction, AGENT_SIGNAL, &ours, NULL, sizeof(uint64_t));
+	// A tick that was passed over has left the clock stopped.
+	if (watcher && watcher->post) {
+		watch_begin();
+		events_ask(false);
+	}
+}
+
+static void claim_signal_if_allowed(void)
+{
+	if (!is_recording() || !calls_begin())
+		return;
+	claim_signal();
+	calls_end();
 }
 
 void watch_notice_threads(void)
@@ -110,151 +121,134 @@ void watch_notice_threads(void)
 	if (!is_watching || has_noticed || !&__libc_single_threaded || __libc_single_threaded)
 		return;
 	has_noticed = true;
-	claim_signal();
-}
-
-static bool is_our_stack(const stack_t *stack)
-{
-	return watcher && stack->ss_sp == memory_of(watcher)->signal_stack;
-}
-
-// Signal frames stay off the program's stack, which may be nearly full, and whose bytes are
-// watched.
-static void fill_in_stack(void)
-{
-	stack_t present;
-	if (watcher && syscall(SYS_sigaltstack, NULL, &present) == 0 &&
-	    (present.ss_flags & SS_DISABLE))
-		syscall(SYS_sigaltstack,
-			&(stack_t){memory_of(watcher)->signal_stack, 0, SIGNAL_STACK}, NULL);
-}
-
-EXPORT int sigaltstack(const stack_t *stack, stack_t *old)
-{
-	int result = (int)syscall(SYS_sigaltstack, stack, old);
-	if (result == 0 && old && is_our_stack(old))
-		*old = (stack_t){.ss_flags = SS_DISABLE};
-	if (result == 0 && stack)
-		fill_in_stack();
-	return result;
-}
-
-static void start_watchdog(void)
-{
-	struct sigevent how = {.sigev_notify = SIGEV_THREAD_ID, .sigev_signo = OUR_SIGNAL};
-	how._sigev_un._tid = gettid();
-	watcher->random = monotonic_ns() * 0x9e3779b97f4a7c15;
-	watcher->has_ticked = false;
-	// It must not take a slow clock for one that has stopped.
-	uint64_t interval_ns = MAX(LEAST_WATCHDOG_NS, 4 * lane_header()->watching.period_ns);
-	watcher->has_watchdog =
-		syscall(SYS_timer_create, CLOCK_THREAD_CPUTIME_ID, &how, &watcher->watchdog) == 0;
-	if (watcher->has_watchdog)
-		syscall(SYS_timer_settime, watcher->watchdog, 0,
-			&(struct itimerspec){
-				.it_interval = {interval_ns / NS_PER_S, interval_ns % NS_PER_S},
-				.it_value.tv_nsec = NS_PER_MS},
-			NULL);
+	claim_signal_if_allowed();
 }
 
 static struct thread_memory *map_thread(void)
 {
-	void *memory = (void *)syscall(
-		SYS_mmap, NULL, sizeof(struct thread_memory), PROT_READ | PROT_WRITE,
-		MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1L, 0L);
-	if (memory == MAP_FAILED)
+	struct thread_memory *memory =
+		memory_fits(sizeof(*memory), memory_limit()) ? memory_map(sizeof(*memory)) : NULL;
+	if (!memory) {
+		header->watching.unserved++;
 		return NULL;
-	mprotect(memory, GUARD, PROT_NONE);
+	}
+	process->mapped += sizeof(*memory);
+	arch_syscall(SYS_mprotect, memory, (long)PAGE, (long)PROT_NONE);
 	return memory;
+}
+
+static void unmap_thread(struct thread_memory *memory)
+{
+	arch_syscall(SYS_munmap, memory, sizeof(*memory));
+	if (is_recording())
+		process->mapped -= sizeof(*memory);
+}
+
+static void begin_events(void)
+{
+	watcher->random = monotonic_ns() * 0x9e3779b97f4a7c15;
+	if (!events_open())
+		header->watching.unserved++;
 }
 
 static void begin_thread(struct thread_memory *memory)
 {
-	int saved = errno;
-	watcher = &memory->watcher;
-	pthread_setspecific(exit_key, memory);
-	fill_in_stack();
-	start_watchdog();
-	errno = saved;
+	if (!calls_begin())
+		return;
+	if (is_recording()) {
+		claim_signal();
+		watcher = &memory->watcher;
+		pthread_setspecific(exit_key, memory);
+		signal_stack_begin(memory->signal_stack, SIGNAL_STACK);
+		begin_events();
+	} else {
+		unmap_thread(memory);
+	}
+	calls_end();
 }
 
+// A signal may still come until operf has closed the events, and is passed over.
 static void end_thread(void *memory)
 {
-	stack_t present;
-	struct watcher *ending = watcher;
-	int saved = errno;
-	if (ending->has_watchdog)
-		syscall(SYS_timer_delete, ending->watchdog);
-	uint64_t blocked = UINT64_C(1) << (OUR_SIGNAL - 1), before;
-	syscall(SYS_rt_sigprocmask, SIG_BLOCK, &blocked, &before, sizeof(blocked));
+	if (!calls_begin())
+		return;
 	events_close();
-	syscall(SYS_sigaltstack, NULL, &present);
-	bool is_free = !is_our_stack(&present) ||
-		       syscall(SYS_sigaltstack, &(stack_t){.ss_flags = SS_DISABLE}, NULL) == 0;
 	watcher = NULL;
-	syscall(SYS_rt_sigprocmask, SIG_SETMASK, &before, NULL, sizeof(before));
-	if (is_free)
-		syscall(SYS_munmap, memory, sizeof(struct thread_memory));
-	errno = saved;
+	atomic_signal_fence(memory_order_seq_cst);
+	if (signal_stack_end())
+		unmap_thread(memory);
+	calls_end();
 }
 
 static void *run_thread(void *context)
 {
 	struct thread_memory *memory = context;
-	claim_signal();
+	void *(*start)(void *) = memory->start, *argument = memory->argument;
 	begin_thread(memory);
-	return memory->start(memory->argument);
+	return start(argument);
 }
 
-EXPORT int pthread_create(pthread_t *created, const pthread_attr_t *attributes,
-			  void *(*start)(void *), void *argument)
+void *watch_before_thread(void *(**start)(void *), void **argument)
 {
-	static __typeof__(pthread_create) *_Atomic next;
-	if (!next)
-		next = dlsym(RTLD_NEXT, "pthread_create");
-	struct thread_memory *memory = is_watching ? map_thread() : NULL;
-	if (!memory)
-		return next(created, attributes, start, argument);
-	memory->start = start;
-	memory->argument = argument;
-	int failure = next(created, attributes, run_thread, memory);
-	if (failure)
-		syscall(SYS_munmap, memory, sizeof(*memory));
-	claim_signal();
-	return failure;
+	if (!is_watching || !calls_begin())
+		return NULL;
+	struct thread_memory *memory = is_recording() ? map_thread() : NULL;
+	calls_end();
+	if (memory) {
+		memory->start = *start;
+		memory->argument = *argument;
+		*start = run_thread;
+		*argument = memory;
+	}
+	return memory;
 }
 
-// libc's own goes round the function above.
-EXPORT int thrd_create(thrd_t *created, thrd_start_t start, void *argument)
+void watch_after_thread(void *prepared, bool was_created)
 {
-	int failure = pthread_create(created, NULL, (void *)start, argument);
-	return !failure ? thrd_success : failure == ENOMEM ? thrd_nomem : thrd_error;
+	if (is_watching)
+		claim_signal_if_allowed();
+	if (!prepared || was_created || !calls_begin())
+		return;
+	unmap_thread(prepared);
+	calls_end();
 }
 
-// The child has copies of the descriptors, but neither the events nor the watchdog.
+// The child has the stacks of the thread that forked, but its events are not inherited.
 static void in_child(void)
 {
-	int saved = errno;
-	if (watcher) {
-		events_close();
-		start_watchdog();
-	}
-	errno = saved;
+	if (!watcher)
+		return;
+	watcher->post = NULL;
+	if (!agent_join() || !calls_begin())
+		return;
+	process->mapped += sizeof(struct thread_memory);
+	begin_events();
+	calls_end();
 }
 
-__attribute__((constructor)) static void start_watching(void)
+static enum coverage cause_not_to_watch(void)
 {
-	int saved = errno;
-	thread.is_writing = true;
+	struct rlimit signals = {0};
+	arch_syscall(SYS_prlimit64, 0, RLIMIT_SIGPENDING, NULL, &signals);
+	return was_traced()				  ? COVERAGE_DEBUGGED
+	       : signals.rlim_cur < LEAST_PENDING_SIGNALS ? COVERAGE_SIGNAL_LIMIT
+							  : COVERAGE_WHOLE;
+}
+
+void watch_start(void)
+{
 	// A program with a Zydis of its own has taken the place of ours.
-	bool can_watch = lane_begin() && ZydisGetVersion() >> 32 == ZYDIS_VERSION >> 32;
-	thread.is_writing = false;
-	struct thread_memory *memory = can_watch ? map_thread() : NULL;
+	if (!is_recording() || ZydisGetVersion() >> 32 != ZYDIS_VERSION >> 32 || !calls_begin())
+		return;
+	enum coverage cause = cause_not_to_watch();
+	struct thread_memory *memory = cause == COVERAGE_WHOLE ? map_thread() : NULL;
 	is_watching = memory && pthread_key_create(&exit_key, end_thread) == 0;
 	if (is_watching) {
 		pthread_atfork(NULL, NULL, in_child);
-		claim_signal();
+		signals_catch_overflow();
 		begin_thread(memory);
 	}
-	errno = saved;
+	calls_end();
+	if (cause != COVERAGE_WHOLE)
+		agent_step_aside(cause);
 }

@@ -38,6 +38,7 @@ void objects_destroy(struct objects *objects)
 	map_free(&objects->processes);
 	allocations_deinit(&objects->allocations);
 	strtab_deinit(&objects->paths);
+	gaps_deinit(&objects->gaps);
 	free(objects);
 }
 
@@ -67,41 +68,48 @@ static void write_ledger(struct objects *objects, struct memory_map *memory, uin
 	allocations_write(&objects->allocations, &memory->ledger, blank, end);
 }
 
-static void note_coverage(struct objects *objects, const struct memory_map *memory,
-			  uint64_t time_ns)
+// Returns why the agent stepped aside in the process, if it did.
+static enum coverage count_coverage(struct objects *objects, const struct memory_map *memory,
+				    uint64_t time_ns)
 {
-	static const char *const causes[] = {
-		[HEAP_UNSEEN] =
-			"the agent could not be loaded into it: it is static, setuid or 32-bit, runs as another user or in another namespace, or lost LD_PRELOAD",
-		[HEAP_BYPASSED] = "its allocator is linked into the program itself",
-		[HEAP_CUT_SHORT] =
-			"the agent had to stop early, and what it says from then on may be out of date",
-	};
-	enum heap_coverage coverage =
+	enum coverage coverage =
 		objects->retire ? objects->retire(objects->retire_context, memory->pid, time_ns)
-				: HEAP_SEEN;
+				: COVERAGE_WHOLE;
+	if (coverage == COVERAGE_UNSEEN && memory->inherited)
+		coverage = memory->inherited;
 	const struct process *process = map_get_pointer(&objects->tasks->processes, memory->pid);
+	bool stepped_aside = coverage_is_aside(coverage);
 	// A forked process joins only once it allocates.
-	if (coverage != HEAP_SEEN && process && memory->sampled &&
-	    (memory->ran_exec || coverage != HEAP_UNSEEN))
-		sink_note(objects->sink, "%s: its heap is not known by its allocation sites%s: %s.",
-			  process->name,
-			  objects->watches && coverage != HEAP_BYPASSED
-				  ? ", nor are its wasted accesses"
-				  : "",
-			  causes[coverage]);
+	if (coverage != COVERAGE_WHOLE && process && (stepped_aside || memory->sampled) &&
+	    (memory->ran_exec || coverage != COVERAGE_UNSEEN))
+		gaps_add(&objects->gaps, coverage, process->name);
+	return stepped_aside ? coverage : COVERAGE_WHOLE;
 }
 
-static void end_process(struct objects *objects, uint32_t pid, uint64_t time_ns)
+// A forked child keeps what made the agent step aside in its parent.
+static enum coverage cause_to_inherit(const struct objects *objects,
+				      const struct memory_map *parent, uint64_t time_ns)
+{
+	enum coverage coverage =
+		objects->coverage ? objects->coverage(objects->retire_context, parent->pid, time_ns)
+				  : COVERAGE_WHOLE;
+	return coverage == COVERAGE_UNSEEN   ? parent->inherited
+	       : coverage_is_aside(coverage) ? coverage
+					     : COVERAGE_WHOLE;
+}
+
+// Returns the same as count_coverage.
+static enum coverage end_process(struct objects *objects, uint32_t pid, uint64_t time_ns)
 {
 	struct memory_map *memory = map_get_pointer(&objects->processes, pid);
 	if (!memory)
-		return;
+		return COVERAGE_WHOLE;
 	write_ledger(objects, memory, time_ns, true);
-	note_coverage(objects, memory, time_ns);
+	enum coverage cause = count_coverage(objects, memory, time_ns);
 	map_remove(&objects->processes, pid);
 	objects->recent = NULL;
 	memory_destroy(memory);
+	return cause;
 }
 
 static void take_fork(struct objects *objects, const struct record *record)
@@ -117,6 +125,7 @@ static void take_fork(struct objects *objects, const struct record *record)
 	child->threads = 1;
 	if (!parent || (record->misc & PERF_RECORD_MISC_FORK_EXEC))
 		return;
+	child->inherited = cause_to_inherit(objects, parent, record->time_ns);
 	heap_unref(child->heap);
 	child->heap = parent->heap;
 	child->heap->references++;
@@ -149,8 +158,9 @@ void objects_take(struct objects *objects, const struct record *record)
 	} else if (record->type == PERF_RECORD_COMM) {
 		if (!(record->misc & PERF_RECORD_MISC_COMM_EXEC))
 			return;
-		end_process(objects, record->pid, record->time_ns);
+		enum coverage cause = end_process(objects, record->pid, record->time_ns);
 		memory = objects_process(objects, record->pid);
+		memory->inherited = cause >= COVERAGE_SANDBOX ? cause : COVERAGE_WHOLE;
 		memory->threads = 1;
 		memory->ran_exec = true;
 	} else if ((record->misc & PERF_RECORD_MISC_CPUMODE_MASK) == PERF_RECORD_MISC_USER) {
@@ -185,10 +195,12 @@ void objects_write(struct objects *objects, uint64_t now_ns, bool end)
 		write_ledger(objects, memory, now_ns, end);
 
 		if (end)
-			note_coverage(objects, memory, UINT64_MAX);
+			count_coverage(objects, memory, UINT64_MAX);
 	}
 	vec_each (pid, &gone)
 		end_process(objects, *pid, now_ns);
+	if (end)
+		gaps_write(&objects->gaps, objects->sink, objects->watches);
 }
 
 static void release(struct objects *objects, struct memory_map *memory, struct heap_block block)

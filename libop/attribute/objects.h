@@ -3,6 +3,7 @@
 #pragma once
 
 #include "libop/attribute/allocations.h"
+#include "libop/attribute/gaps.h"
 #include "libop/attribute/heap.h"
 #include "libop/attribute/tasks.h"
 
@@ -11,6 +12,8 @@ struct memory_map {
 	uint32_t pid;
 	uint32_t threads; // that are alive, as far as their forks were seen
 	bool sampled, ran_exec;
+	enum coverage
+		inherited; // why the agent had stepped aside in its parent or its last program
 	// What was last unmapped, in case it has moved: a region, or the bias of another mapping.
 	bool unmapped_region;
 	uint64_t unmapped_other;
@@ -21,10 +24,8 @@ struct memory_map {
 	address_space others;  // files and stacks
 };
 
-enum heap_coverage { HEAP_SEEN, HEAP_UNSEEN, HEAP_BYPASSED, HEAP_CUT_SHORT };
-
-// Is told of the end of each process's program, and says how well its heap was recorded.
-typedef enum heap_coverage (*retire_fn)(void *context, uint32_t pid, uint64_t time_ns);
+// Says how well a process had been recorded by that time.
+typedef enum coverage (*coverage_fn)(void *context, uint32_t pid, uint64_t time_ns);
 
 struct objects {
 	struct tasks *tasks;
@@ -34,8 +35,10 @@ struct objects {
 	struct memory_map *recent;
 	struct strtab paths;
 	uint64_t written_ns; // when the ledgers last were
-	retire_fn retire;    // NULL without an agent
+	// NULL without an agent. The first is called at the end of each process's program.
+	coverage_fn retire, coverage;
 	void *retire_context;
+	struct gaps gaps;
 	bool is_sparse; // the agent announces only some blocks, so their sums would mislead
 	bool watches;
 };

@@ -12,7 +12,6 @@ enum { LANES = 4, FIRST_PID = 4242, CODE_START = 0x400000, RETIRES = 0x80 };
 static void map_code(struct recorder *recorder, const struct feed *feed)
 {
 	static const struct stream_event event;
-	autofree char *path = format_text("/proc/self/fd/%d", feed->agent_fd);
 	recorder->tasks.modules.has_code = true;
 	recorder_take(recorder, &(struct record){.type = PERF_RECORD_MMAP,
 						 .misc = PERF_RECORD_MISC_USER,
@@ -21,7 +20,7 @@ static void map_code(struct recorder *recorder, const struct feed *feed)
 						 .tid = FIRST_PID,
 						 .mmap = {.start = CODE_START,
 							  .size = 1 << 16,
-							  .path = path,
+							  .path = feed->agent,
 							  .executable = true}});
 }
 

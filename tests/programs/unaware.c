@@ -183,7 +183,7 @@ static void *watch_limit(void *expected)
 	return NULL;
 }
 
-// The agent's descriptors take none of the program's, whose limit never changes.
+// The agent has no descriptor in the program, whose limit never changes.
 static void limits(void)
 {
 	struct rlimit limit;
@@ -194,7 +194,7 @@ static void limits(void)
 	for (int i = 0; i < 12; i++)
 		pthread_join(ids[i], NULL);
 	afterwards();
-	for (int fd = 3; limit.rlim_max >= 2 * limit.rlim_cur && fd < (int)limit.rlim_cur; fd++)
+	for (int fd = 3; fd < (int)limit.rlim_cur; fd++)
 		CHECK(fcntl(fd, F_GETFD) < 0);
 	CHECK(waitpid(-1, NULL, WNOHANG | __WALL) < 0);
 }
@@ -258,10 +258,10 @@ static void unmapping(void)
 	afterwards();
 }
 
-// It takes all the watchpoints before the agent has had a tick.
+// It needs all the watchpoints itself.
 static void debugged(void)
 {
-	syscall(SYS_close_range, 3, ~0U, 0);
+	reread(table, 10);
 	for (int i = 0; i < 4; i++) {
 		struct perf_event_attr attr = {.type = PERF_TYPE_BREAKPOINT,
 					       .size = sizeof(attr),
@@ -270,7 +270,7 @@ static void debugged(void)
 					       .bp_type = HW_BREAKPOINT_W,
 					       .bp_addr = (size_t)&small_stack[i],
 					       .bp_len = 1};
-		syscall(SYS_perf_event_open, &attr, 0, -1, -1, 0);
+		CHECK(syscall(SYS_perf_event_open, &attr, 0, -1, -1, 0) >= 0);
 	}
 	reread(table, 300);
 }

@@ -80,14 +80,14 @@ class TestUnaware:
         assert lab.stacks("event:redundant-bytes").weight(";afterwards;reread$")
 
     @pytest.mark.parametrize("case,rate", [("slow", 8), ("brief", 45)])
-    def test_period_longer_than_watchdog_or_thread(self, lab, case, rate):
+    def test_period_that_is_long_or_outlasts_a_thread(self, lab, case, rate):
         report = watch(lab, "--redundancy", "-F", rate, "./unaware", case)
         assert report["estimates"]["redundant"]["observations"]
 
     def test_taken_watchpoints_are_reported(self, lab):
         watch(lab, "--redundancy", "./unaware", "debugged")
         text = lab.report("--redundancy")
-        assert "no watchpoints" in text and "debugger" in text and "too few to conclude" in text
+        assert "stepped aside" in text and "debugger" in text and "too few to conclude" in text
 
     def test_stores_that_the_kernel_reads_are_not_dead(self, lab):
         report = watch(lab, "--redundancy=dead-stores", "-F", 3000, "./unaware", "writes")
