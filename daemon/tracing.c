@@ -13,48 +13,59 @@
 #include "daemon/installed.h"
 #include "daemon/tracer/traceable.h"
 #include "libop/base/file.h"
+#include "libop/trace/checkpoint.h"
 #include "libop/trace/protocol.h"
 
 #define TRACER_NAME "oplens-tracer"
 
-enum { MOST_THREADS = 4000, LARGEST_STACK = 1 << 30, POLL_MS = 20 };
+enum { MOST_THREADS = 4000, LARGEST_STACK = 1 << 30, POLL_MS = 20, SILENCE_US = 250000 };
 
 struct channel {
 	struct source_of_records source;
 	struct tracing *tracing;
 	int socket;
-	uint32_t taken; // buffers
-	bool has_ended;
-	atomic_bool is_cut_off; // and so runs on, and writes over its buffer
+	uint32_t taken;	 // whole buffers
+	uint32_t offset; // how much of the next has been taken ahead of its being sent
+	bool holds_buffer, has_ended;
 };
+
+// A process that is silent may be asleep or dead, so what it has written so far is taken too.
+static struct error *take_records(struct channel *channel, struct cursor *ret)
+{
+	const struct wire_ring *ring = channel->source.ring;
+	uint32_t length = 0;
+	ssize_t got = recv(channel->socket, &length, sizeof(length), 0);
+	// A process that ends with our bytes unread has that reported once, ahead of what it sent.
+	if (got < 0 && (errno == EINTR || errno == ECONNRESET))
+		return NULL;
+	channel->holds_buffer = got == sizeof(length);
+	if (!channel->holds_buffer) {
+		channel->has_ended = got >= 0 || errno != EAGAIN;
+		uint64_t unsent = __atomic_load_n(&ring->unsent, __ATOMIC_ACQUIRE);
+		length = unsent >> 32 == channel->taken ? (uint32_t)unsent : channel->offset;
+	}
+	if (length > WIRE_BUFFER_SIZE || length < channel->offset || length % 4)
+		return error_new(
+			"the trace of process %u is damaged: it wrote over the tracer's memory",
+			channel->source.live_pid);
+	*ret = cursor_over(ring->buffers[channel->taken % WIRE_BUFFERS] + channel->offset,
+			   length - channel->offset);
+	channel->taken += channel->holds_buffer;
+	channel->offset = channel->holds_buffer ? 0 : length;
+	return NULL;
+}
 
 static struct error *fill(struct source_of_records *source, struct oplens_stream *stream,
 			  struct cursor *ret)
 {
 	struct channel *channel = (struct channel *)source;
-	uint32_t length = 0;
-	(void)stream;
-	*ret = (struct cursor){0};
-	if (channel->has_ended)
-		return NULL;
-	if (channel->taken)
-		send(channel->socket, "", 1, MSG_NOSIGNAL);
-	// A process that ends with our bytes unread has that reported once, ahead of what it sent.
-	ssize_t got;
-	do
-		got = recv(channel->socket, &length, sizeof(length), 0);
-	while (got < 0 && (errno == EINTR || errno == ECONNRESET));
-	if (got != sizeof(length)) {
-		uint64_t unsent = __atomic_load_n(&source->ring->unsent, __ATOMIC_ACQUIRE);
-		channel->has_ended = true;
-		length = !channel->is_cut_off && unsent >> 32 == channel->taken ? (uint32_t)unsent
-										: 0;
+	for (*ret = (struct cursor){0}; !cursor_left(ret) && !channel->has_ended;) {
+		if (channel->holds_buffer)
+			send(channel->socket, "", 1, MSG_NOSIGNAL);
+		checkpoint_tend(stream, !channel->holds_buffer);
+		channel->holds_buffer = false;
+		TRY(take_records(channel, ret));
 	}
-	if (length > WIRE_BUFFER_SIZE || length % 4)
-		return error_new(
-			"the trace of process %u is damaged: it wrote over the tracer's memory",
-			source->live_pid);
-	*ret = cursor_over(source->ring->buffers[channel->taken++ % WIRE_BUFFERS], length);
 	return NULL;
 }
 
@@ -108,6 +119,8 @@ static struct error *welcome(struct tracing *tracing, int *socket)
 			: MAP_FAILED;
 	if (ring == MAP_FAILED)
 		return error_os(errno, "make the buffers for process %d", peer.pid);
+	setsockopt(*socket, SOL_SOCKET, SO_RCVTIMEO, &(struct timeval){.tv_usec = SILENCE_US},
+		   sizeof(struct timeval));
 	struct channel *channel = xmalloc(sizeof(*channel));
 	*channel = (struct channel){.source = {.number = ++tracing->connections,
 					       .parent_stream = hello.parent_stream,
@@ -159,7 +172,6 @@ static void cut_off_stragglers(struct tracing *tracing)
 	for (struct map_slot *slot = NULL; (slot = map_next(&tracing->channels, slot));) {
 		struct channel *channel = slot->pointer;
 		if (poll(&(struct pollfd){.fd = channel->socket}, 1, 0) == 0) {
-			channel->is_cut_off = true;
 			shutdown(channel->socket, SHUT_RD);
 			count++;
 		}

@@ -19,6 +19,7 @@ struct tracing {
 	int listener;
 	uint32_t connections;
 	struct map channels; // those that are open, under the trace's lock
+	uint64_t tend_ns;    // the watcher's: when trace_tend is next due
 	tracing_watcher *watch;
 	void *argument;
 };

@@ -4,14 +4,21 @@
 #include <inttypes.h>
 
 #include "daemon/tracing.h"
+#include "libop/base/clock.h"
 #include "libop/event/access.h"
 #include "libop/event/machine.h"
 #include "utils/supervise.h"
 #include "utils/terminal.h"
 
-static struct error *take_in(void *tracing)
+// The session replaces the last one only once the tracer has started.
+static struct error *take_in(void *context)
 {
-	return tracing_accept(tracing);
+	struct tracing *tracing = context;
+	TRY(tracing_accept(tracing));
+	if (!tracing->connections || monotonic_ns() < tracing->tend_ns)
+		return NULL;
+	tracing->tend_ns = monotonic_ns() + NS_PER_S;
+	return trace_tend(tracing->trace);
 }
 
 static char *progress(void *context)
@@ -41,6 +48,7 @@ int exact_record(const struct exact_run *run)
 	struct tracing *tracing = (struct tracing *)trace->driver;
 	struct supervisor *supervisor = supervisor_create(&workload);
 	access_raise_limits();
+	trace->has_checkpoints = true;
 	tracing->watch = watch;
 	tracing->argument = supervisor;
 	cleanup(machine_deinit) struct machine machine;

@@ -19,6 +19,7 @@ static Int socket_fd = -1, listener_fd = -1;
 static struct vki_sockaddr_un address = {.sun_family = VKI_AF_UNIX};
 static struct wire_hello identity; // as this process's next child will give it
 static UInt sent, freed, turns_seen;
+static Bool is_shared; // the ring
 static UChar *buffer, *cursor;
 static ThreadId borrower;
 
@@ -77,11 +78,20 @@ void channel_pass_on(Bool passes)
 	system_call(__NR_fcntl, listener_fd, VKI_F_SETFD, passes ? 0 : VKI_FD_CLOEXEC, 0);
 }
 
+// Without a shared one, records go to memory that nobody reads.
+static void replace_ring(struct wire_ring *shared)
+{
+	if (ring)
+		VG_(am_munmap_valgrind)((Addr)ring, sizeof(*ring));
+	is_shared = shared != NULL;
+	ring = shared ? shared : VG_(am_shadow_alloc)(sizeof(*ring));
+	if (!ring)
+		VG_(out_of_memory_NORETURN)("oplens.ring", sizeof(*ring));
+}
+
 void channel_connect(void)
 {
 	hang_up();
-	if (ring)
-		VG_(am_munmap_valgrind)((Addr)ring, sizeof(*ring));
 	Int fd = (Int)system_call(__NR_socket, VKI_AF_UNIX, SOCK_SEQPACKET, 0, 0);
 	socket_fd = fd < 0 ? -1 : VG_(safe_fd)(fd);
 	if (system_call(__NR_connect, socket_fd, (Long)&address, sizeof(address), 0) < 0)
@@ -93,9 +103,7 @@ void channel_connect(void)
 	system_call(__NR_close, fd, 0, 0, 0);
 	if (sr_isError(mapped))
 		hang_up();
-	ring = sr_isError(mapped) ? VG_(am_shadow_alloc)(sizeof(*ring)) : (void *)sr_Res(mapped);
-	if (!ring)
-		VG_(out_of_memory_NORETURN)("oplens.ring", sizeof(*ring));
+	replace_ring(sr_isError(mapped) ? NULL : (void *)sr_Res(mapped));
 	sent = freed = 0;
 	begin_buffer();
 }
@@ -144,6 +152,9 @@ static void send_buffer(void)
 	if (!length)
 		return;
 	exchange(__NR_sendmsg, &length, sizeof(length));
+	// A reader that has cut us off may still be going through the buffers.
+	if (!channel_is_open() && is_shared)
+		replace_ring(NULL);
 	sent++;
 	wait_for_buffers(WIRE_BUFFERS - 1);
 	begin_buffer();

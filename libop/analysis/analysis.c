@@ -81,6 +81,21 @@ static void count_accesses(const struct analysis *analysis, struct oplens_stream
 			1);
 }
 
+// The analyses of a stream that hold counts back.
+struct holders {
+	struct redundancy *redundancy;
+	struct reuse *reuse;
+};
+
+static void list_unsettled(void *analyses, struct unsettled *list)
+{
+	const struct holders *holders = analyses;
+	if (holders->redundancy)
+		redundancy_list_unsettled(holders->redundancy, &list->items);
+	if (holders->reuse)
+		reuse_list_unsettled(holders->reuse, &list->figures);
+}
+
 static void read_stream(struct oplens_stream *stream, void *argument)
 {
 	struct analysis *analysis = argument;
@@ -96,6 +111,8 @@ static void read_stream(struct oplens_stream *stream, void *argument)
 	struct census *census = options->census ? census_create(stream, &analysis->census) : NULL;
 	struct saver *saver =
 		options->save_directory ? saver_create(stream, options->save_directory) : NULL;
+	stream->analyses = &(struct holders){redundancy, reuse};
+	stream->list_unsettled = list_unsettled;
 	for (const struct oplens_step *step; (step = oplens_next_step(stream));) {
 		if (options->memory)
 			count_accesses(analysis, stream);
@@ -110,6 +127,8 @@ static void read_stream(struct oplens_stream *stream, void *argument)
 		if (saver)
 			saver_take(saver, step);
 	}
+	stream->list_unsettled = NULL;
+	stream->analyses = NULL;
 	redundancy_destroy(redundancy);
 	stores_destroy(stores);
 	reuse_destroy(reuse);

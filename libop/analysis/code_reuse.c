@@ -243,13 +243,13 @@ void code_reuse_take(struct code_reuse *code, struct oplens_stream *stream,
 }
 
 // Fetches that were not looked up were from the unit of the one before.
-void code_reuse_finish(struct code_reuse *code)
+void code_reuse_bins(const struct code_reuse *code, enum reuse_kind kind,
+		     uint64_t ret[REUSE_BINS + 1])
 {
-	unit_stack_finish(&code->stacks[REUSE_LINE]);
-	for (enum reuse_kind kind = REUSE_LINE; kind < REUSE_DATA; kind++) {
-		uint64_t *bins = code->stacks[kind].bins, fetches = code->fetches[kind];
-		for (size_t bin = 1; bin <= REUSE_BINS; bin++)
-			fetches -= bins[bin];
-		bins[0] = fetches;
-	}
+	unit_stack_bins(&code->stacks[kind], ret);
+	if (kind == REUSE_INSTRUCTION)
+		return;
+	ret[0] = code->fetches[kind];
+	for (size_t bin = 1; bin <= REUSE_BINS; bin++)
+		ret[0] -= ret[bin];
 }

@@ -25,5 +25,6 @@ struct code_reuse {
 void code_reuse_deinit(struct code_reuse *code);
 void code_reuse_take(struct code_reuse *code, struct oplens_stream *stream,
 		     const struct reuse_totals *totals, const struct oplens_step *step);
-// Call it once, at the end, to add the uses at distance 0.
-void code_reuse_finish(struct code_reuse *code);
+// The counts so far of one of its stacks, those at distance 0 included.
+void code_reuse_bins(const struct code_reuse *code, enum reuse_kind kind,
+		     uint64_t ret[REUSE_BINS + 1]);

@@ -66,17 +66,32 @@ struct redundancy *redundancy_create(struct oplens_stream *stream,
 	return state;
 }
 
-static void give_up(struct redundancy *state, const struct habit *habit)
+// Of its fresh bytes, or of its repeated ones.
+static struct tally_item item_of(const struct habit *habit, bool is_repeated)
 {
 	oplens_context context = habit->key;
-	struct tally_table *tally = &state->stream->tally;
-	if (habit->fresh)
-		tally_add(tally, (struct tally_key){habit->shapes[0], context, 0, habit->key >> 32},
-			  habit->fresh, habit->fresh);
-	if (habit->repeated)
-		tally_add(tally,
-			  (struct tally_key){habit->shapes[1], context, context, habit->key >> 32},
-			  habit->repeated, habit->repeated);
+	uint64_t bytes = is_repeated ? habit->repeated : habit->fresh;
+	return (struct tally_item){
+		{habit->shapes[is_repeated], context, is_repeated ? context : 0, habit->key >> 32},
+		bytes,
+		bytes};
+}
+
+static void give_up(struct redundancy *state, const struct habit *habit)
+{
+	for (int is_repeated = 0; is_repeated < 2; is_repeated++) {
+		struct tally_item item = item_of(habit, is_repeated);
+		if (item.count)
+			tally_add(&state->stream->tally, item.key, item.count, item.weight);
+	}
+}
+
+void redundancy_list_unsettled(const struct redundancy *state, tally_items *items)
+{
+	for (size_t i = 0; i < HABITS; i++)
+		for (int is_repeated = 0; is_repeated < 2; is_repeated++)
+			if (item_of(&state->habits[i], is_repeated).count)
+				vec_push(items, item_of(&state->habits[i], is_repeated));
 }
 
 void redundancy_destroy(struct redundancy *state)

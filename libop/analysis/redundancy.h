@@ -3,6 +3,7 @@
 #pragma once
 
 #include "libop/analysis/waste.h"
+#include "libop/trace/tally.h"
 
 struct redundancy;
 
@@ -12,3 +13,5 @@ struct redundancy *redundancy_create(struct oplens_stream *stream,
 				     const struct waste_shapes *shapes);
 void redundancy_destroy(struct redundancy *redundancy);
 void redundancy_take(struct redundancy *redundancy, const struct oplens_step *step);
+// Appends what it has counted and not yet added to the stream's tally.
+void redundancy_list_unsettled(const struct redundancy *state, tally_items *items);

@@ -205,19 +205,9 @@ static uint64_t add_units(struct map *set, uint64_t group, uint64_t units)
 	return __builtin_popcountll(units & ~known);
 }
 
-// How much of a shard's footprint is new to its process.
-static uint64_t add_footprint(struct reuse *reuse, struct shard *shard, enum reuse_kind kind)
+// Adds a shard's footprint to the set of its process, and returns how much of it is new there.
+static uint64_t add_footprint(struct map *set, struct shard *shard, enum reuse_kind kind)
 {
-	struct reuse_totals *totals = reuse->totals;
-	TRACE_LOCKED(reuse->stream->trace);
-	struct map *sets = reuse->footprints;
-	if (!reuse->stream->source->live_pid) {
-		uint32_t pid = shard->thread->task.pid;
-		if (!map_get(&totals->processes, pid))
-			map_put_pointer(&totals->processes, pid,
-					xcalloc(REUSE_KINDS, sizeof(*sets)));
-		sets = map_get_pointer(&totals->processes, pid);
-	}
 	const struct unit_stack *stack = stack_of(shard, kind);
 	const struct map *keys =
 		kind == REUSE_INSTRUCTION ? &shard->code.instructions : &stack->groups;
@@ -226,52 +216,101 @@ static uint64_t add_footprint(struct reuse *reuse, struct shard *shard, enum reu
 		uint64_t units = 0;
 		for (size_t i = 0; kind != REUSE_INSTRUCTION && i < 64; i++)
 			units |= (uint64_t)(stack->lru.stamps.at[slot->value - 1 + i] != 0) << i;
-		added += kind == REUSE_INSTRUCTION ? add_units(&sets[kind], slot->key / 64,
-							       UINT64_C(1) << slot->key % 64)
-						   : add_units(&sets[kind], slot->key, units);
+		added += kind == REUSE_INSTRUCTION
+				 ? add_units(set, slot->key / 64, UINT64_C(1) << slot->key % 64)
+				 : add_units(set, slot->key, units);
 	}
+	// A unit has no stamp while it is in the front.
+	for (const uint64_t *unit = stack->front; unit < stack->front + FRONT_UNITS; unit++)
+		if (*unit)
+			added += add_units(set, (*unit - 1) / 64, UINT64_C(1) << (*unit - 1) % 64);
 	return added;
 }
 
-static void add_bin(struct reuse *reuse, const struct shard *shard, enum reuse_kind kind,
-		    uint64_t index, uint64_t amount)
+// The figures of one shard, as they are listed.
+struct listing {
+	const struct reuse_totals *totals;
+	struct trace_task task;
+	uint32_t core;
+	task_figures *figures;
+};
+
+static void add_bin(const struct listing *to, enum reuse_kind kind, uint64_t index, uint64_t amount)
 {
-	struct oplens_stream *stream = reuse->stream;
-	struct trace_task task = shard->thread->task;
-	uint32_t core = stream_is_by_core(stream) ? stream->source->number : 0;
-	task.tid = core ? 0 : task.tid;
 	if (amount)
-		trace_add_figure(
-			stream->trace, &task,
-			(struct figure){reuse->totals->histograms[kind], core, index, amount});
+		vec_push(to->figures,
+			 {to->task, {to->totals->histograms[kind], to->core, index, amount}});
 }
 
-static void end_shard(struct reuse *reuse, struct shard *shard)
+static void list_shard(struct reuse *reuse, struct shard *shard, struct map footprints[REUSE_KINDS],
+		       task_figures *figures)
 {
-	submit(reuse);
-	queue_wait(&reuse->batches, 0);
-	code_reuse_finish(&shard->code);
-	unit_stack_finish(&shard->data);
-	unit_stack_finish(&shard->unified);
-
-	shard->unified.bins[REUSE_BINS] = shard->first_uses[0] + shard->first_uses[1];
-	add_bin(reuse, shard, REUSE_UNIFIED_DATA, REUSE_FIRST_USES, shard->first_uses[1]);
+	struct oplens_stream *stream = reuse->stream;
+	struct listing to = {reuse->totals, shard->thread->task,
+			     stream_is_by_core(stream) ? stream->source->number : 0, figures};
+	to.task.tid = to.core ? 0 : to.task.tid;
+	add_bin(&to, REUSE_UNIFIED_DATA, REUSE_FIRST_USES, shard->first_uses[1]);
 	for (enum reuse_kind kind = 0; kind <= REUSE_UNIFIED; kind++) {
-		const uint64_t *bins = stack_of(shard, kind)->bins;
+		uint64_t bins[REUSE_BINS + 1];
+		if (kind < REUSE_DATA)
+			code_reuse_bins(&shard->code, kind, bins);
+		else
+			unit_stack_bins(stack_of(shard, kind), bins);
+		if (kind == REUSE_UNIFIED)
+			bins[REUSE_BINS] = shard->first_uses[0] + shard->first_uses[1];
 		for (size_t bin = 0; bin < REUSE_BINS; bin++)
-			add_bin(reuse, shard, kind, bin, bins[bin]);
-		add_bin(reuse, shard, kind, REUSE_FIRST_USES, bins[REUSE_BINS]);
-		add_bin(reuse, shard, kind, REUSE_NEW_TO_PROCESS,
-			add_footprint(reuse, shard, kind));
+			add_bin(&to, kind, bin, bins[bin]);
+		add_bin(&to, kind, REUSE_FIRST_USES, bins[REUSE_BINS]);
+		add_bin(&to, kind, REUSE_NEW_TO_PROCESS,
+			add_footprint(&footprints[kind], shard, kind));
 	}
 	for (int of_data = 0; of_data < 2; of_data++) {
 		vec_each (count, &shard->distances[of_data]) {
 			size_t distance = count - shard->distances[of_data].at;
-			add_bin(reuse, shard, REUSE_UNIFIED, distance, *count);
-			add_bin(reuse, shard, REUSE_UNIFIED_DATA, distance, of_data ? *count : 0);
+			add_bin(&to, REUSE_UNIFIED, distance, *count);
+			add_bin(&to, REUSE_UNIFIED_DATA, distance, of_data ? *count : 0);
 		}
-		vec_free(&shard->distances[of_data]);
 	}
+}
+
+static void wait_for_helper(struct reuse *reuse)
+{
+	submit(reuse);
+	queue_wait(&reuse->batches, 0);
+}
+
+void reuse_list_unsettled(struct reuse *reuse, task_figures *figures)
+{
+	wait_for_helper(reuse);
+	struct map footprints[REUSE_KINDS] = {0};
+	for (enum reuse_kind kind = 0; kind < REUSE_KINDS; kind++)
+		map_copy(&footprints[kind], &reuse->footprints[kind]);
+	for (struct map_slot *slot = NULL; (slot = map_next(&reuse->shards, slot));)
+		list_shard(reuse, slot->pointer, footprints, figures);
+	for (enum reuse_kind kind = 0; kind < REUSE_KINDS; kind++)
+		map_free(&footprints[kind]);
+}
+
+// In a saved trace, the threads of a process are in many streams.
+static void list_saved_shard(struct reuse *reuse, struct shard *shard)
+{
+	struct map *processes = &reuse->totals->processes;
+	uint32_t pid = shard->thread->task.pid;
+	TRACE_LOCKED(reuse->stream->trace);
+	if (!map_get(processes, pid))
+		map_put_pointer(processes, pid, xcalloc(REUSE_KINDS, sizeof(struct map)));
+	list_shard(reuse, shard, map_get_pointer(processes, pid), &reuse->stream->figures);
+}
+
+static void end_shard(struct reuse *reuse, struct shard *shard)
+{
+	wait_for_helper(reuse);
+	if (reuse->stream->source->live_pid)
+		list_shard(reuse, shard, reuse->footprints, &reuse->stream->figures);
+	else
+		list_saved_shard(reuse, shard);
+	vec_free(&shard->distances[0]);
+	vec_free(&shard->distances[1]);
 	code_reuse_deinit(&shard->code);
 	unit_stack_deinit(&shard->data);
 	unit_stack_deinit(&shard->unified);

@@ -25,6 +25,8 @@ void reuse_totals_deinit(struct reuse_totals *totals);
 struct reuse;
 
 struct reuse *reuse_create(struct oplens_stream *stream, struct reuse_totals *totals);
-// Adds the histograms to the session.
+// Adds the histograms to the stream.
 void reuse_destroy(struct reuse *reuse);
 void reuse_take(struct reuse *reuse, const struct oplens_step *step);
+// Appends the histograms so far of the shards that have not ended.
+void reuse_list_unsettled(struct reuse *reuse, task_figures *figures);

@@ -133,11 +133,9 @@ void unit_stack_measure(struct unit_stack *stack, uint64_t *units, size_t count)
 		measure_some(stack, units + done, MIN(count - done, UNITS_AT_ONCE));
 }
 
-void unit_stack_finish(struct unit_stack *stack)
+void unit_stack_bins(const struct unit_stack *stack, uint64_t ret[REUSE_BINS + 1])
 {
-	for (unsigned place = 0; place < FRONT_UNITS; place++) {
-		stack->bins[reuse_bin(place)] += stack->near[place];
-		if (stack->front[place])
-			stack->lru.stamps.at[stack->items[place]] = 1;
-	}
+	memcpy(ret, stack->bins, sizeof(stack->bins));
+	for (unsigned place = 0; place < FRONT_UNITS; place++)
+		ret[reuse_bin(place)] += stack->near[place];
 }

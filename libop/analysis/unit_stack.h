@@ -32,5 +32,5 @@ uint32_t unit_stack_item(struct unit_stack *stack, uint64_t unit);
 void unit_stack_count(struct unit_stack *stack, const uint64_t *units, size_t count);
 // Counts nothing, and replaces each unit by its distance.
 void unit_stack_measure(struct unit_stack *stack, uint64_t *units, size_t count);
-// Call it once, at the end. It completes the bins, and gives every unit that was used a stamp.
-void unit_stack_finish(struct unit_stack *stack);
+// The counts so far, those of uses in the front included.
+void unit_stack_bins(const struct unit_stack *stack, uint64_t ret[REUSE_BINS + 1]);

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include "libop/trace/cct.h"
 
-enum { FIRST_SHIFT = 64 - 12, SMALL_TABLE = 1 << 17, SIGNPOST_STEP = 16 };
+enum { FIRST_SHIFT = 64 - 12, SMALL_TABLE = 1 << 17 };
 
 void cct_init(struct cct *cct)
 {
@@ -66,7 +66,7 @@ struct cct_entry *cct_add(struct cct *cct, oplens_context caller, const struct b
 
 struct slot *cct_slot(const struct cct *cct, oplens_context context)
 {
-	struct slot *slot = &cct->slots.at[cct->signposts.at[context / SIGNPOST_STEP]];
+	struct slot *slot = &cct->slots.at[*cct_signpost(cct, context)];
 	while (slot + 1 < cct->slots.at + cct->slots.count && slot[1].base <= context)
 		slot++;
 	return slot;

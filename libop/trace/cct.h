@@ -31,7 +31,7 @@ struct cct {
 	uint64_t handles;
 };
 
-enum { CCT_HANDLE_LIMIT = 1U << 30 };
+enum { CCT_HANDLE_LIMIT = 1U << 30, SIGNPOST_STEP = 16 };
 
 void cct_init(struct cct *cct);
 // The handles stay valid, and the counts are left behind.
@@ -71,5 +71,12 @@ struct cct_entry *cct_add(struct cct *cct, oplens_context caller, const struct b
 // A slot that no look-up finds.
 oplens_context cct_append(struct cct *cct, oplens_context caller, const struct block *block,
 			  uint32_t owner);
+
+// Where the search for a handle's slot begins.
+static inline const uint32_t *cct_signpost(const struct cct *cct, oplens_context context)
+{
+	return &cct->signposts.at[context / SIGNPOST_STEP];
+}
+
 // That of a valid handle.
 struct slot *cct_slot(const struct cct *cct, oplens_context context);

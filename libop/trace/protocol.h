@@ -104,7 +104,8 @@ struct wire_hello {
  * all are free, the hooks are those of the last code that it mapped.
  */
 struct wire_ring {
-	// The count of buffers sent << 32 | the length of the next so far, in case it is killed.
+	// The count of buffers sent << 32 | the length of the next so far, in case it sleeps or is
+	// killed.
 	uint64_t unsent;
 	uint64_t hook_count;
 	struct {

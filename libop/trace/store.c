@@ -8,24 +8,10 @@
 
 #include <inttypes.h>
 
-enum {
-	EVERY_VIEW = 0,
-	FLAT_ONLY = METRIC_NOT_TOP_DOWN | METRIC_NOT_BOTTOM_UP,
-	TOP_DOWN_ONLY = METRIC_NOT_FLAT | METRIC_NOT_BOTTOM_UP,
-	ENTRIES_TO_WRITE = 1 << 14,
-};
-
-struct slot_counts {
-	uint64_t runs, arrivals;
-};
+enum { ENTRIES_TO_WRITE = 1 << 14, ENTRIES_IN_BATCH = 256 };
 
 struct coarse_row {
-	struct coarse_key {
-		uint64_t function; // its address at run time, or that of a block in none
-		struct module *module;
-		oplens_context caller;
-		uint32_t owner;
-	} key;
+	struct coarse_key key;
 	const struct block *block;
 	uint64_t costs[COSTS];
 };
@@ -35,17 +21,8 @@ struct flat_row {
 	struct slot_counts counts;
 };
 
-struct store {
-	struct oplens_stream *stream;
-	struct oplens_trace *trace;
-	struct sink *sink;
-	struct slot_counts *counts; // by slot
-	struct map nodes;	    // a context, to its node plus 1
-	id_vec tasks, objects;
+struct light_slots {
 	struct intern coarse, flat;
-	// By the views that they are left out of. The last counts an instruction with its accesses.
-	uint32_t shapes[8][COSTS + 1];
-	struct error *failure;
 };
 
 static const uint32_t *shapes_for(struct store *store, uint32_t left_out)
@@ -84,20 +61,20 @@ static void add_entry(struct store *store, uint32_t thread, struct entry entry)
 {
 	uint32_t *task = &store->tasks.at[thread];
 	if (!*task)
-		*task = trace_task_row(store->trace, &store->stream->threads.at[thread]->task);
+		*task = trace_task_row(store->sink, &store->stream->threads.at[thread]->task);
 	entry.task = *task;
 	entry.time_us = store->trace->time_us;
 	entry.cpu = stream_is_by_core(store->stream) ? store->stream->source->number : 0;
 	vec_push(&store->sink->entries, entry);
-	if (store->sink->entries.count < ENTRIES_TO_WRITE)
+	if (store->sink->entries.count < ENTRIES_TO_WRITE || store->sink != &store->trace->sink)
 		return;
 	if (!store->failure)
 		store->failure = sink_write_more(store->sink);
 	store->sink->entries.count = 0;
 }
 
-static void add_costs(struct store *store, uint32_t thread, uint32_t node, uint32_t left_out,
-		      const uint64_t costs[COSTS])
+void store_costs(struct store *store, uint32_t thread, uint32_t node, uint32_t left_out,
+		 const uint64_t costs[COSTS])
 {
 	for (enum cost cost = 0; cost < COSTS; cost++)
 		if (costs[cost])
@@ -121,7 +98,7 @@ static uint32_t root_node(struct store *store, const struct slot *slot, uint32_t
 	return block->label ? sink_marker(store->sink, 0, IMAGE_CUT, block->label) : 0;
 }
 
-static uint32_t node_of(struct store *store, oplens_context context)
+uint32_t store_node(struct store *store, oplens_context context)
 {
 	const struct oplens_stream *stream = store->stream;
 	uint64_t known = context ? map_get(&store->nodes, context) : 1;
@@ -144,11 +121,11 @@ static uint32_t node_of(struct store *store, oplens_context context)
 	return node;
 }
 
-static uint32_t function_node(struct store *store, oplens_context caller, const struct block *block)
+uint32_t store_function_node(struct store *store, oplens_context caller, const struct block *block)
 {
 	uint64_t start = block->function ? block->function : block->address;
 	return sink_child(
-		store->sink, node_of(store, caller),
+		store->sink, store_node(store, caller),
 		sink_frame(store->sink, block->module, start - block->bias, FRAME_FUNCTION));
 }
 
@@ -177,34 +154,58 @@ static void add_instructions(struct store *store, uint32_t thread, uint32_t pare
 			apart[COST_LOADS] = made[0] * counts.runs;
 			apart[COST_STORES] = made[1] * counts.runs;
 		}
-		add_costs(store, thread, node, left_out, apart);
+		store_costs(store, thread, node, left_out, apart);
 	}
 }
 
-static void count_slots(struct store *store)
+void store_slot(struct store *store, const struct slot *slot, struct slot_counts counts)
 {
-	const struct cct *cct = &store->stream->cct;
-	store->counts = xcalloc(cct->slots.count, sizeof(*store->counts));
+	add_instructions(store, slot->owner >> 1, store_node(store, slot->caller),
+			 store->stream->blocks.all.at[slot->block], counts,
+			 slot->owner & 1 ? METRIC_NOT_TOP_DOWN : EVERY_VIEW);
+}
 
-	for (size_t i = 0; i < cct_capacity(cct); i++) {
-		const struct cct_entry *entry = &cct->entries[i];
-		if (!entry->base)
-			continue;
-		uint64_t count = map_get(&cct->carries, entry->key) << 32 | entry->count;
-		struct slot_counts *counts =
-			&store->counts[cct_slot(cct, entry->base) - cct->slots.at];
-		counts->runs += count;
-		counts->arrivals += entry->key & 1 ? count : 0;
+// The entries are in no order, so the memory for a batch of them is fetched a stage at a time.
+static void count_batch(const struct cct *cct, const struct cct_entry *batch, size_t size,
+			struct slot_counts *all)
+{
+	const struct cct_entry *used[ENTRIES_IN_BATCH];
+	size_t count = 0;
+	for (const struct cct_entry *entry = batch; entry < batch + size; entry++) {
+		used[count] = entry;
+		count += entry->base != 0;
+		__builtin_prefetch(cct_signpost(cct, entry->base));
 	}
+	for (size_t i = 0; i < count; i++) {
+		uint32_t near = *cct_signpost(cct, used[i]->base);
+		__builtin_prefetch(&cct->slots.at[near]);
+		__builtin_prefetch(&cct->slots.at[near] + 3);
+		__builtin_prefetch(&all[near] + 2, 1);
+	}
+	for (size_t i = 0; i < count; i++) {
+		uint64_t runs = map_get(&cct->carries, used[i]->key) << 32 | used[i]->count;
+		struct slot_counts *counts = &all[cct_slot(cct, used[i]->base) - cct->slots.at];
+		counts->runs += runs;
+		counts->arrivals += used[i]->key & 1 ? runs : 0;
+	}
+}
+
+struct slot_counts *store_count_slots(const struct cct *cct)
+{
+	struct slot_counts *all = alloc_large_zeros(cct->slots.count, sizeof(*all));
+	for (size_t i = 0; i < cct_capacity(cct); i += ENTRIES_IN_BATCH)
+		count_batch(cct, cct->entries + i, MIN(ENTRIES_IN_BATCH, cct_capacity(cct) - i),
+			    all);
+	return all;
 }
 
 // The least count of runs with which a slot is stored by instruction.
-static uint64_t least_runs(const struct store *store)
+static uint64_t least_runs(const struct store *store, const struct slot_counts *counts)
 {
 	const struct oplens_stream *stream = store->stream;
 	uint64_t nodes[64] = {0}, all = 0, limit = store->trace->context_limit;
 	vec_each (slot, &stream->cct.slots) {
-		uint64_t runs = store->counts[slot - stream->cct.slots.at].runs,
+		uint64_t runs = counts[slot - stream->cct.slots.at].runs,
 			 size = runs ? stream->blocks.all.at[slot->block]->public.instruction_count
 				     : 0;
 		nodes[63 - __builtin_clzll(runs | 1)] += size;
@@ -217,18 +218,15 @@ static uint64_t least_runs(const struct store *store)
 	return UINT64_C(1) << magnitude;
 }
 
-static void add_light_slot(struct store *store, const struct slot *slot, struct slot_counts counts)
+static void add_light_slot(struct light_slots *light, const struct slot *slot,
+			   const struct block *block, struct slot_counts counts)
 {
-	const struct block *block = store->stream->blocks.all.at[slot->block];
-	struct coarse_key key = {block->function ? block->function : block->address, block->module,
-				 slot->caller, slot->owner};
-	struct coarse_row *row = intern_row(&store->coarse, intern_add(&store->coarse, &key));
+	struct coarse_key key = coarse_key(block, slot->caller, slot->owner);
+	struct coarse_row *row = intern_row(&light->coarse, intern_add(&light->coarse, &key));
 	row->block = block;
-	for (enum cost cost = 0; cost < COST_CALLS; cost++)
-		row->costs[cost] += block->costs[cost] * counts.runs;
-	row->costs[COST_CALLS] += counts.arrivals;
+	add_slot_costs(row->costs, block, counts);
 	struct flat_row *flat = intern_row(
-		&store->flat, intern_add(&store->flat, (uint32_t[]){slot->block, key.owner >> 1}));
+		&light->flat, intern_add(&light->flat, (uint32_t[]){slot->block, key.owner >> 1}));
 	flat->counts.runs += counts.runs;
 	flat->counts.arrivals += counts.arrivals;
 }
@@ -236,31 +234,35 @@ static void add_light_slot(struct store *store, const struct slot *slot, struct 
 static void store_slots(struct store *store)
 {
 	const struct oplens_stream *stream = store->stream;
-	count_slots(store);
+	autofree struct slot_counts *all = store_count_slots(&stream->cct);
 	free(take(store->stream->cct.entries));
-	uint64_t least = least_runs(store);
+	struct light_slots light;
+	intern_init(&light.coarse, sizeof(struct coarse_row), sizeof(struct coarse_key));
+	intern_init(&light.flat, sizeof(struct flat_row), offsetof(struct flat_row, counts));
+	uint64_t least = least_runs(store, all);
 	vec_each (slot, &stream->cct.slots) {
-		struct slot_counts counts = store->counts[slot - stream->cct.slots.at];
+		struct slot_counts counts = all[slot - stream->cct.slots.at];
 		if (counts.runs >= least)
-			add_instructions(store, slot->owner >> 1, node_of(store, slot->caller),
-					 stream->blocks.all.at[slot->block], counts,
-					 slot->owner & 1 ? METRIC_NOT_TOP_DOWN : EVERY_VIEW);
+			store_slot(store, slot, counts);
 		else if (counts.runs)
-			add_light_slot(store, slot, counts);
+			add_light_slot(&light, slot, stream->blocks.all.at[slot->block], counts);
 	}
-	for (uint32_t id = 1; id < store->coarse.count; id++) {
-		const struct coarse_row *row = intern_row(&store->coarse, id);
-		add_costs(store, row->key.owner >> 1,
-			  function_node(store, row->key.caller, row->block),
-			  METRIC_NOT_FLAT | (row->key.owner & 1 ? METRIC_NOT_TOP_DOWN : 0),
-			  row->costs);
+	for (uint32_t id = 1; id < light.coarse.count; id++) {
+		const struct coarse_row *row = intern_row(&light.coarse, id);
+		store_costs(store, row->key.owner >> 1,
+			    store_function_node(store, row->key.caller, row->block),
+			    METRIC_NOT_FLAT | (row->key.owner & 1 ? METRIC_NOT_TOP_DOWN : 0),
+			    row->costs);
 	}
-	for (uint32_t id = 1; id < store->flat.count; id++) {
-		const struct flat_row *row = intern_row(&store->flat, id);
-		add_instructions(store, row->thread,
-				 node_of(store, stream->threads.at[row->thread]->stack.short_root),
-				 stream->blocks.all.at[row->block], row->counts, FLAT_ONLY);
+	for (uint32_t id = 1; id < light.flat.count; id++) {
+		const struct flat_row *row = intern_row(&light.flat, id);
+		add_instructions(
+			store, row->thread,
+			store_node(store, stream->threads.at[row->thread]->stack.short_root),
+			stream->blocks.all.at[row->block], row->counts, FLAT_ONLY);
 	}
+	intern_deinit(&light.coarse);
+	intern_deinit(&light.flat);
 }
 
 static void add_counter(struct store *store, const char *name, uint64_t count)
@@ -274,22 +276,26 @@ static void add_counter(struct store *store, const char *name, uint64_t count)
 						 .shape = sink_shape(store->sink, 0, metric, 0)});
 }
 
-static void store_folds(struct store *store)
+void store_folded(struct store *store, uint32_t thread, uint32_t node, const uint64_t costs[COSTS])
+{
+	store_costs(store, thread, sink_marker(store->sink, node, IMAGE_MARKER, FOLDED_LABEL),
+		    TOP_DOWN_ONLY, costs);
+	store->folded += costs[COST_INSTRUCTIONS];
+}
+
+void store_fold(struct store *store, const struct fold_row *row)
 {
 	const struct oplens_stream *stream = store->stream;
-	uint64_t folded = 0;
-	for (uint32_t id = 1; id < stream->folds.count; id++) {
-		const struct fold_row *row = intern_row(&stream->folds, id);
-		oplens_context caller = row->fold >> 32;
-		uint32_t callee =
-			function_node(store, caller, stream->blocks.all.at[(uint32_t)row->fold]);
-		add_costs(store, cct_slot(&stream->cct, caller)->owner >> 1,
-			  sink_marker(store->sink, callee, IMAGE_MARKER, FOLDED_LABEL),
-			  TOP_DOWN_ONLY, row->costs);
-		folded += row->costs[COST_INSTRUCTIONS];
-	}
-	add_counter(store, COUNTER_FOLDED, folded);
-	add_counter(store, COUNTER_SAMPLES, stream->costs[COST_INSTRUCTIONS]);
+	oplens_context caller = row->fold >> 32;
+	store_folded(store, cct_slot(&stream->cct, caller)->owner >> 1,
+		     store_function_node(store, caller, stream->blocks.all.at[(uint32_t)row->fold]),
+		     row->costs);
+}
+
+void store_counters(struct store *store)
+{
+	add_counter(store, COUNTER_FOLDED, store->folded);
+	add_counter(store, COUNTER_SAMPLES, store->stream->costs[COST_INSTRUCTIONS]);
 }
 
 static uint32_t object_of(struct store *store, oplens_object id)
@@ -299,7 +305,7 @@ static uint32_t object_of(struct store *store, oplens_object id)
 	const struct data_object *from = data_object(&store->stream->data, id);
 	struct object object = {.kind = from->kind};
 	if (from->kind == OPLENS_HEAP)
-		object.node = node_of(store, from->id);
+		object.node = store_node(store, from->id);
 	else if (from->kind == OPLENS_STATIC)
 		object.frame = sink_frame(store->sink, from->module, from->address, FRAME_VARIABLE);
 	else if (from->kind == OPLENS_STACK)
@@ -311,7 +317,7 @@ static uint32_t object_of(struct store *store, oplens_object id)
 }
 
 // A block that a process inherited stays on its parent's account.
-static void count_unfreed(struct oplens_stream *stream)
+void store_list_unfreed(const struct oplens_stream *stream, tally_items *items)
 {
 	const struct data_map *data = &stream->data;
 	autovec VEC(struct heap_block) left = {0};
@@ -322,66 +328,115 @@ static void count_unfreed(struct oplens_stream *stream)
 	vec_each (block, &left) {
 		const struct data_object *object = data_object(data, block->site);
 		if (object->kind == OPLENS_HEAP && block->site >= stream->first_own_object)
-			tally_add(&stream->tally,
-				  (struct tally_key){stream->unfreed, object->id, 0, block->site},
-				  0, block->size);
+			vec_push(items,
+				 {{stream->unfreed, object->id, 0, block->site}, 0, block->size});
 	}
 }
 
-static void store_tally(struct store *store)
+// A shape of the trace's sink, as the store's own sink numbers it.
+static uint32_t own_shape(struct store *store, uint32_t id)
+{
+	const struct profile *from = &store->trace->sink.profile;
+	if (!id || store->sink == &store->trace->sink)
+		return id;
+	const struct shape *shape = profile_shape(from, id);
+	const struct metric *metric = profile_metric(from, shape->metric);
+	vec_extend(&store->own_shapes, id + 1);
+	if (!store->own_shapes.at[id]) {
+		uint32_t rest = own_shape(store, shape->rest);
+		store->own_shapes.at[id] =
+			sink_shape(store->sink, rest,
+				   sink_metric(store->sink, profile_string(from, metric->name),
+					       profile_string(from, metric->description), *metric),
+				   shape->slot);
+	}
+	return store->own_shapes.at[id];
+}
+
+// A client of the library may have counted in a metric that it never made.
+static bool is_known(const struct store *store, const struct tally_item *item)
+{
+	return item->key.metric &&
+	       item->key.metric < profile_count(&store->trace->sink.profile, TABLE_SHAPE);
+}
+
+void store_item_at(struct store *store, const struct tally_item *item, uint32_t thread,
+		   struct entry nodes)
+{
+	struct tally_key key = item->key;
+	struct entry entry = nodes;
+	entry.count = item->count;
+	entry.weight = item->weight;
+	entry.shape = own_shape(store, key.metric);
+	entry.access.bits = map_get(&store->trace->shape_traits, key.metric);
+	entry.object = object_of(store, key.object);
+	// Reports tell an access in no object from one without an address by its having one.
+	entry.address = key.object == NO_OBJECT;
+	add_entry(store, thread, entry);
+}
+
+void store_item(struct store *store, const struct tally_item *item)
 {
 	struct oplens_stream *stream = store->stream;
-	vec_extend(&store->objects, stream->data.objects.count);
-	for (size_t i = 0; i < tally_capacity(&stream->tally); i++) {
-		const struct tally_item *item = &stream->tally.rows[i];
-		struct tally_key key = item->key;
-		if (!key.metric || key.metric >= profile_count(&store->sink->profile, TABLE_SHAPE))
-			continue;
-		const struct scope *scope = key.earlier == key.context
-						    ? map_get_pointer(&stream->scopes, key.context)
-						    : NULL;
-		struct entry entry = {.count = item->count,
-				      .weight = item->weight,
-				      .node = node_of(store, key.context),
-				      .shape = key.metric,
-				      .access.bits =
-					      map_get(&store->trace->shape_traits, key.metric),
-				      .object = object_of(store, key.object),
-				      .earlier = node_of(store, key.earlier)};
-		// Reports tell an access in no object from one without an address by its having
-		// one.
-		entry.address = key.object == NO_OBJECT;
-		if (scope)
-			entry.scope =
-				sink_frame(store->sink, scope->module, scope->address, FRAME_CODE);
-		add_entry(store, cct_slot(&stream->cct, key.context)->owner >> 1, entry);
+	struct tally_key key = item->key;
+	const struct scope *scope =
+		key.earlier == key.context ? map_get_pointer(&stream->scopes, key.context) : NULL;
+	struct entry nodes = {.node = store_node(store, key.context),
+			      .earlier = store_node(store, key.earlier)};
+	if (scope)
+		nodes.scope = sink_frame(store->sink, scope->module, scope->address, FRAME_CODE);
+	store_item_at(store, item, cct_slot(&stream->cct, key.context)->owner >> 1, nodes);
+}
+
+void store_figures(struct store *store, const task_figures *more)
+{
+	const task_figures *lists[] = {&store->stream->figures, more};
+	for (size_t i = 0; i < ARRAY_SIZE(lists); i++) {
+		vec_each (item, lists[i]) {
+			struct figure figure = item->figure;
+			figure.metric = own_shape(store, figure.metric);
+			trace_push_figure(store->trace, store->sink, &item->task, figure);
+		}
 	}
+}
+
+void store_init(struct store *store, struct oplens_stream *stream, struct sink *sink)
+{
+	*store = (struct store){.stream = stream, .trace = stream->trace, .sink = sink};
+	vec_extend(&store->tasks, stream->threads.count);
+	vec_extend(&store->objects, stream->data.objects.count);
+	shapes_for(store, EVERY_VIEW);
+}
+
+void store_deinit(struct store *store)
+{
+	map_free(&store->nodes);
+	vec_free(&store->tasks);
+	vec_free(&store->objects);
+	vec_free(&store->own_shapes);
+}
+
+void store_prepare(struct oplens_stream *stream)
+{
+	stream_settle_fold(stream);
+	autovec tally_items unfreed = {0};
+	store_list_unfreed(stream, &unfreed);
+	vec_each (item, &unfreed)
+		tally_add(&stream->tally, item->key, item->count, item->weight);
+	tally_settle(&stream->tally);
 }
 
 struct error *store_stream(struct oplens_stream *stream)
 {
-	struct oplens_trace *trace = stream->trace;
-	trace->instructions += stream->costs[COST_INSTRUCTIONS] - stream->instructions_told;
-	if (!trace->session || !stream->has_begun)
-		return NULL;
-	stream_settle_fold(stream);
-	count_unfreed(stream);
-	tally_settle(&stream->tally);
-	TRACE_LOCKED(trace);
-	struct store store = {.stream = stream, .trace = trace, .sink = &trace->sink};
-	intern_init(&store.coarse, sizeof(struct coarse_row), sizeof(struct coarse_key));
-	intern_init(&store.flat, sizeof(struct flat_row), offsetof(struct flat_row, counts));
-	vec_extend(&store.tasks, stream->threads.count);
-	shapes_for(&store, EVERY_VIEW);
+	cleanup(store_deinit) struct store store;
+	store_init(&store, stream, &stream->trace->sink);
+	store_figures(&store, &(task_figures){0});
 	store_slots(&store);
-	store_folds(&store);
-	store_tally(&store);
-
-	free(store.counts);
-	map_free(&store.nodes);
-	vec_free(&store.tasks);
-	vec_free(&store.objects);
-	intern_deinit(&store.coarse);
-	intern_deinit(&store.flat);
-	return store.failure ? store.failure : sink_flush(&trace->sink);
+	for (uint32_t id = 1; id < stream->folds.count; id++)
+		store_fold(&store, intern_row(&stream->folds, id));
+	store_counters(&store);
+	for (size_t i = 0; i < tally_capacity(&stream->tally); i++)
+		if (is_known(&store, &stream->tally.rows[i]))
+			store_item(&store, &stream->tally.rows[i]);
+	return store.failure;
 }

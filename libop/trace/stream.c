@@ -94,6 +94,8 @@ void stream_destroy(struct oplens_stream *stream)
 	blocks_deinit(&stream->blocks);
 	code_map_deinit(&stream->code);
 	vec_free(&stream->touches);
+	vec_free(&stream->figures);
+	checkpoint_deinit(&stream->checkpoint);
 	error_free(stream->failure);
 	free(stream);
 }

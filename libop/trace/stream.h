@@ -3,6 +3,7 @@
 #pragma once
 
 #include "libop/trace/callstack.h"
+#include "libop/trace/checkpoint.h"
 #include "libop/trace/data_map.h"
 #include "libop/trace/tally.h"
 
@@ -31,6 +32,17 @@ struct trace_thread {
 struct fold_row {
 	uint64_t fold; // as in a call_frame
 	uint64_t costs[COSTS];
+};
+
+typedef VEC(struct task_figure {
+	struct trace_task task;
+	struct figure figure;
+}) task_figures;
+
+// What the analyses have counted, and will add to the stream later.
+struct unsettled {
+	tally_items items;
+	task_figures figures;
 };
 
 // Where oplens_next is within the present step.
@@ -63,6 +75,11 @@ struct oplens_stream {
 	struct map scopes; // a context, to its struct scope
 	oplens_metric allocated, unfreed;
 	oplens_object first_own_object; // those before it were its parent's
+	task_figures figures;
+	struct checkpoint checkpoint;
+	// Set while analyses read the stream. It must not change what they go on to count.
+	void (*list_unsettled)(void *analyses, struct unsettled *list);
+	void *analyses;
 
 	struct ordinals ordinals;
 	int64_t answers[OPLENS_QUERIES]; // those that are simply kept

@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include "libop/trace/tally.h"
 
-#include "libop/base/vec.h"
-
 enum { FIRST_SHIFT = 64 - 10 };
 
 void tally_init(struct tally_table *tally, size_t limit, tally_shortener *shorten, void *argument)
@@ -35,21 +33,20 @@ static void merge(struct tally_table *tally, const struct tally_item *item, uint
 	*row = (struct tally_item){item->key, row->count + item->count, row->weight + item->weight};
 }
 
-static unsigned magnitude(uint64_t weight)
+unsigned least_heavy_magnitude(const size_t counts[WEIGHT_MAGNITUDES], size_t most)
 {
-	return weight ? 64 - __builtin_clzll(weight) : 0;
-}
-
-// The least magnitude that no more than `most` rows reach.
-static unsigned heavy_magnitude(const struct tally_table *tally, size_t most)
-{
-	size_t counts[65] = {0}, heavy = 0;
-	for (size_t i = 0; i < tally_capacity(tally); i++)
-		counts[magnitude(tally->rows[i].weight)] += tally->rows[i].key.metric != 0;
-	unsigned least = ARRAY_SIZE(counts);
-	while (least && (heavy += counts[least - 1]) <= most)
+	unsigned least = WEIGHT_MAGNITUDES;
+	for (size_t heavy = 0; least && (heavy += counts[least - 1]) <= most;)
 		least--;
 	return least;
+}
+
+static unsigned heavy_magnitude(const struct tally_table *tally, size_t most)
+{
+	size_t counts[WEIGHT_MAGNITUDES] = {0};
+	for (size_t i = 0; i < tally_capacity(tally); i++)
+		counts[weight_magnitude(tally->rows[i].weight)] += tally->rows[i].key.metric != 0;
+	return least_heavy_magnitude(counts, most);
 }
 
 static void rebuild(struct tally_table *tally, unsigned shift, unsigned heavy, bool wholly)
@@ -62,7 +59,7 @@ static void rebuild(struct tally_table *tally, unsigned shift, unsigned heavy, b
 	for (struct tally_item *item = old; item < old + capacity; item++) {
 		if (!item->key.metric)
 			continue;
-		if (magnitude(item->weight) < heavy)
+		if (weight_magnitude(item->weight) < heavy)
 			tally->shorten(tally->argument, &item->key, wholly);
 		merge(tally, item, hash_of(item->key));
 	}
@@ -92,13 +89,16 @@ void tally_add(struct tally_table *tally, struct tally_key key, uint64_t count, 
 	__builtin_prefetch(&tally->rows[waiting->hash >> tally->shift], 1);
 }
 
+static struct tally_key key_of(const struct tally_recent *recent)
+{
+	return (struct tally_key){recent->labels, recent->contexts, recent->contexts >> 32,
+				  recent->labels >> 32};
+}
+
 void tally_evict(struct tally_table *tally, struct tally_recent *recent)
 {
 	if (recent->amount)
-		tally_add(tally,
-			  (struct tally_key){recent->labels, recent->contexts,
-					     recent->contexts >> 32, recent->labels >> 32},
-			  recent->amount, recent->amount);
+		tally_add(tally, key_of(recent), recent->amount, recent->amount);
 	recent->amount = 0;
 }
 
@@ -109,4 +109,19 @@ void tally_settle(struct tally_table *tally)
 			tally_evict(tally, &tally->recent[i]);
 	for (size_t i = 0; i < TALLY_QUEUE; i++)
 		tally_add(tally, (struct tally_key){0}, 0, 0);
+}
+
+void tally_list(const struct tally_table *tally, tally_items *items)
+{
+	for (size_t i = 0; i < tally_capacity(tally); i++)
+		if (tally->rows[i].key.metric)
+			vec_push(items, tally->rows[i]);
+	for (size_t i = 0; i < TALLY_QUEUE; i++)
+		if (tally->queue[i].item.key.metric)
+			vec_push(items, tally->queue[i].item);
+	for (size_t i = 0; i < 1 << TALLY_RECENT_BITS; i++) {
+		const struct tally_recent *recent = &tally->recent[i];
+		if (recent->amount)
+			vec_push(items, {key_of(recent), recent->amount, recent->amount});
+	}
 }

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "libop/base/map.h"
+#include "libop/base/vec.h"
 #include "libop/trace/oplens.h"
 
 struct tally_key {
@@ -20,7 +21,9 @@ struct tally_item {
 	uint64_t count, weight;
 };
 
-enum { TALLY_QUEUE = 16, TALLY_RECENT_BITS = 14 };
+typedef VEC(struct tally_item) tally_items;
+
+enum { TALLY_QUEUE = 16, TALLY_RECENT_BITS = 14, WEIGHT_MAGNITUDES = 65 };
 
 struct tally_recent {
 	uint64_t contexts, labels; // a key, in two halves
@@ -51,6 +54,17 @@ void tally_deinit(struct tally_table *tally);
 void tally_settle(struct tally_table *tally);
 void tally_add(struct tally_table *tally, struct tally_key key, uint64_t count, uint64_t weight);
 void tally_evict(struct tally_table *tally, struct tally_recent *recent);
+
+// Appends all that it holds or is to add, and changes nothing. A key may come more than once.
+void tally_list(const struct tally_table *tally, tally_items *items);
+
+static inline unsigned weight_magnitude(uint64_t weight)
+{
+	return weight ? 64 - __builtin_clzll(weight) : 0;
+}
+
+// Given how many weights have each magnitude, the least that no more than `most` of them reach.
+unsigned least_heavy_magnitude(const size_t counts[WEIGHT_MAGNITUDES], size_t most);
 
 static inline size_t tally_capacity(const struct tally_table *tally)
 {

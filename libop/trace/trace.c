@@ -2,7 +2,7 @@
 #include "libop/trace/trace.h"
 
 #include "libop/base/queue.h"
-#include "libop/trace/store.h"
+#include "libop/trace/stream.h"
 
 struct error *trace_create(struct trace_driver *driver, unsigned wants, struct oplens_trace **ret)
 {
@@ -31,6 +31,7 @@ void oplens_close(struct oplens_trace *trace)
 	trace->driver->destroy(trace->driver);
 	for (struct map_slot *slot = NULL; (slot = map_next(&trace->bequests, slot));)
 		stream_destroy(slot->pointer);
+	namer_destroy(trace->checkpoint_namer);
 	sink_deinit(&trace->sink);
 	session_close(trace->session);
 	code_close_files(trace);
@@ -69,6 +70,18 @@ struct error *trace_read(struct oplens_trace *trace, oplens_reader *read, void *
 			"%zu of the command's forks are not counted: they failed, or the child could not reach the profiler, as after chroot.",
 			(size_t)trace->bequests.count);
 	return take(trace->failure);
+}
+
+struct error *trace_tend(struct oplens_trace *trace)
+{
+	TRACE_LOCKED(trace);
+	if (trace->failure)
+		return take(trace->failure);
+	if (trace->sink.part || trace->sink.epoch > 1)
+		return sink_flush(&trace->sink);
+	// The first write gives the facts and metrics, which checkpoints leave out.
+	TRY(session_commit(trace->session));
+	return sink_write_more(&trace->sink);
 }
 
 struct error *trace_commit(struct oplens_trace *trace)
@@ -132,7 +145,8 @@ void trace_read_stream(struct oplens_trace *trace, struct source_of_records *sou
 			   source->live_pid);
 	}
 	if (stream) {
-		trace_fail(trace, store_stream(stream));
+		trace->instructions += stream->costs[COST_INSTRUCTIONS] - stream->instructions_told;
+		trace_fail(trace, checkpoint_supersede(stream));
 		stream_destroy(stream);
 	}
 	source->destroy(source);
@@ -202,9 +216,8 @@ void trace_fact(struct oplens_trace *trace, const char *key, const char *format,
 	profile_add_fact(&trace->sink.profile, key, value);
 }
 
-uint32_t trace_task_row(struct oplens_trace *trace, const struct trace_task *task)
+uint32_t trace_task_row(struct sink *sink, const struct trace_task *task)
 {
-	struct sink *sink = &trace->sink;
 	struct task row = {.pid = task->pid, .tid = task->tid};
 	row.process_name = strtab_add(&sink->profile.strings, task->process_name);
 	row.thread_name = strtab_add(&sink->profile.strings, task->thread_name);
@@ -212,21 +225,25 @@ uint32_t trace_task_row(struct oplens_trace *trace, const struct trace_task *tas
 	return sink_task(sink, row);
 }
 
+void trace_push_figure(const struct oplens_trace *trace, struct sink *sink,
+		       const struct trace_task *task, struct figure figure)
+{
+	vec_push(&sink->entries, {.time_us = trace->time_us,
+				  .count = figure.amount,
+				  .weight = figure.amount,
+				  .node = sink_marker(sink, 0, IMAGE_MARKER, THREAD_LABEL),
+				  .task = trace_task_row(sink, task),
+				  .shape = figure.metric,
+				  .cpu = figure.cpu,
+				  .address = figure.index});
+}
+
 void trace_add_figure(struct oplens_trace *trace, const struct trace_task *task,
 		      struct figure figure)
 {
 	TRACE_LOCKED(trace);
-	if (!trace->session || !figure.amount)
-		return;
-	vec_push(&trace->sink.entries,
-		 {.time_us = trace->time_us,
-		  .count = figure.amount,
-		  .weight = figure.amount,
-		  .node = sink_marker(&trace->sink, 0, IMAGE_MARKER, THREAD_LABEL),
-		  .task = trace_task_row(trace, task),
-		  .shape = figure.metric,
-		  .cpu = figure.cpu,
-		  .address = figure.index});
+	if (trace->session && figure.amount)
+		trace_push_figure(trace, &trace->sink, task, figure);
 }
 
 char *oplens_record_to(struct oplens_trace *trace, const char *directory)

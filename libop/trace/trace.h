@@ -42,6 +42,7 @@ struct oplens_trace {
 	oplens_reader *read;
 	void *argument;
 	int exit_status;
+	bool has_checkpoints;	       // and is current from its start; see checkpoint.h
 	_Atomic uint64_t instructions; // so far
 	atomic_uint shards;
 	atomic_bool is_saved_in_part;
@@ -60,6 +61,8 @@ struct oplens_trace {
 	struct map running;	 // the numbers of the streams that are being read
 	struct map bequests;	 // a stream and a fork's serial number, to the child's stream
 	uint64_t time_us;	 // of the entries
+	struct namer *checkpoint_namer; // NULL until it is needed
+	uint32_t checkpoint_epoch;
 	struct error *failure;
 };
 
@@ -79,6 +82,11 @@ struct error *trace_open_session(struct oplens_trace *trace, const char *directo
 				 enum session_mode mode, struct ownership ownership);
 // Reads all streams, without ending the session.
 struct error *trace_read(struct oplens_trace *trace, oplens_reader *read, void *argument);
+/*
+ * For a trace with checkpoints: makes its session current, writes what is new, and returns any
+ * failure of a stream. Call it about once a second.
+ */
+struct error *trace_tend(struct oplens_trace *trace);
 // Ends the session, if there is one, and makes it current.
 struct error *trace_commit(struct oplens_trace *trace);
 
@@ -105,5 +113,7 @@ struct figure {
 
 void trace_add_figure(struct oplens_trace *trace, const struct trace_task *task,
 		      struct figure figure);
-// The task's row in the profile. The caller holds the lock.
-uint32_t trace_task_row(struct oplens_trace *trace, const struct trace_task *task);
+// The caller of these two holds the lock. The second returns the task's row in the sink's profile.
+void trace_push_figure(const struct oplens_trace *trace, struct sink *sink,
+		       const struct trace_task *task, struct figure figure);
+uint32_t trace_task_row(struct sink *sink, const struct trace_task *task);

@@ -243,6 +243,49 @@ def test_either_side_may_be_killed(lab, victim):
     assert not list(lab.path.glob("oplens-*"))
 
 
+def outline(lab, *session):
+    """What a checkpoint must have exactly."""
+
+    def report(*arguments):
+        return lab.json(*session, *arguments)
+
+    waste = report("--redundancy")
+    return {
+        "events": report("--summary")["events"],
+        "functions": sorted(re.findall(r"^ *\d.*", lab.report(*session, "-l"), re.M)),
+        "tree": lab.stacks(*session).weight(),
+        "heavy": lab.stacks(*session).weight(";main;"),
+        "waste": [waste[key] for key in ("loaded_bytes", "redundant_bytes")],
+        "data": sorted(row["samples"] for row in report("--data")["rows"]),
+        "reuse": report("--reuse")["histograms"],
+    }
+
+
+@pytest.mark.parametrize("contexts", [20000, 1000000])
+def test_a_killed_run_keeps_its_counts(lab, contexts):
+    """Two runs come to rest at one place. One is killed whole; of the other, only the program."""
+    program = lab.build("sprawl", "-static")
+    options = "--exact", "--memory", "--redundancy", "--reuse", f"--contexts={contexts}"
+    runs = [
+        lab.start("setarch", "-R", "operf", "-d", name, *options, program, process_group=0)
+        for name in ("killed", "ending")
+    ]
+    pids = [int(run.stdout.readline()) for run in runs]
+    wait_until(lambda: lab.samples_so_far("--session-dir=ending"))
+    os.kill(pids[1], signal.SIGKILL)
+    assert runs[1].wait(60) == 128 + 9
+    whole = lab.summary("--session-dir=ending")
+    assert "had not ended" not in str(whole["notes"]) and "abruptly" not in str(whole["notes"])
+    assert all(name.endswith(".oplens") for name in os.listdir(lab.path / "ending/samples/current"))
+
+    wait_until(lambda: lab.samples_so_far("--session-dir=killed") == whole["samples"])
+    os.killpg(runs[0].pid, signal.SIGKILL)
+    runs[0].wait()
+    assert "had not ended" in str(lab.summary("--session-dir=killed")["notes"])
+    assert outline(lab, "--session-dir=killed") == outline(lab, "--session-dir=ending")
+    assert lab.stacks("--session-dir=killed").weight(r";main;heavy$") > 1e6
+
+
 def test_programs_start_as_they_do_alone(lab):
     lab.build("inherited")
     script = """

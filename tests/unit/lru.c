@@ -62,8 +62,9 @@ START_TEST(units_agree_with_a_naive_stack)
 				ck_abort_msg("batch %d, use %zu", batch, i);
 		}
 	}
-	unit_stack_finish(&counted);
-	ck_assert_mem_eq(bins, counted.bins, sizeof(bins));
+	uint64_t found[REUSE_BINS + 1];
+	unit_stack_bins(&counted, found);
+	ck_assert_mem_eq(bins, found, sizeof(bins));
 }
 
 START_TEST(sized_items_and_victims_agree_with_a_naive_stack)
