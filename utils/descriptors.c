@@ -17,13 +17,22 @@ void descriptors_reserve_standard(void)
 			open("/dev/null", O_RDONLY | O_CLOEXEC);
 }
 
+// systemd names the stream that leads to its log, whose reader waits for no end.
+static bool is_journal(const struct stat *file)
+{
+	const char *journal = getenv("JOURNAL_STREAM");
+	autofree char *name =
+		format_text("%ju:%ju", (uintmax_t)file->st_dev, (uintmax_t)file->st_ino);
+	return journal && equal(journal, name);
+}
+
 void descriptors_init(struct descriptors *descriptors)
 {
 	*descriptors = (struct descriptors){.null = open("/dev/null", O_RDWR | O_CLOEXEC),
 					    .terminal = open("/dev/tty", O_WRONLY | O_CLOEXEC)};
 	struct stat status;
 	if (fstat(STDERR_FILENO, &status) == 0 &&
-	    (S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode)))
+	    (S_ISFIFO(status.st_mode) || S_ISSOCK(status.st_mode)) && !is_journal(&status))
 		descriptors->errors = status;
 	autostrings string_vec names = {0};
 	file_list(&names, "/proc/self/fd");

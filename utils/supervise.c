@@ -23,7 +23,8 @@ struct supervisor {
 	struct workload *workload;
 	struct job_control control;
 	struct status_line status;
-	bool is_over; // the user has sent a signal or detached, or the command has ended
+	bool is_interactive; // the terminal has been seen in use, and gets no status line any more
+	bool is_over;	     // the user has sent a signal or detached, or the command has ended
 
 	// With a command:
 	struct relay *relay;
@@ -78,13 +79,19 @@ struct error *supervisor_release(struct supervisor *supervisor)
 	return workload_release(supervisor->workload);
 }
 
+// In the background, the terminal's modes are those of another's prompt.
+static bool is_at_prompt(const struct supervisor *supervisor)
+{
+	return job_control_is_in_front(&supervisor->control) &&
+	       terminal_is_in_use(supervisor->control.terminal);
+}
+
 // A program that answers SIGINT with a prompt was not asked to end.
 static void give_notice(struct supervisor *supervisor, struct relay_news news)
 {
 	if (supervisor->has_given_notice || news.request_ns == supervisor->settled_ns)
 		return;
-	if (job_control_is_in_front(&supervisor->control) &&
-	    terminal_is_in_use(supervisor->control.terminal)) {
+	if (is_at_prompt(supervisor)) {
 		supervisor->settled_ns = news.request_ns;
 	} else if (monotonic_ns() - news.request_ns > QUIET_NS) {
 		supervisor->has_given_notice = true;
@@ -139,7 +146,9 @@ static void wait_for_news(struct supervisor *supervisor, const struct supervised
 static void show_progress(struct supervisor *supervisor, const struct supervised *job,
 			  uint64_t running_ns)
 {
-	if (running_ns <= QUIET_NS || !job->progress || supervisor->has_given_notice)
+	supervisor->is_interactive = supervisor->is_interactive || is_at_prompt(supervisor);
+	if (running_ns <= QUIET_NS || !job->progress || supervisor->has_given_notice ||
+	    supervisor->is_interactive)
 		return;
 	autofree char *progress = job->progress(job->context);
 	status_line_show(&supervisor->status, "[%s: %" PRIu64 " s, %s]",
@@ -149,14 +158,14 @@ static void show_progress(struct supervisor *supervisor, const struct supervised
 struct error *supervisor_run(struct supervisor *supervisor, const struct supervised *job)
 {
 	struct error *error = NULL;
-	supervisor->status.terminal = supervisor->control.terminal;
 	for (uint64_t started_ns = monotonic_ns();
 	     !error && !supervisor->is_over && !(job->is_done && *job->is_done);) {
 		wait_for_news(supervisor, job);
 		error = job->step(job->context);
 		show_progress(supervisor, job, monotonic_ns() - started_ns);
 	}
-	status_line_clear(&supervisor->status);
+	if (!supervisor->is_interactive)
+		status_line_clear(&supervisor->status);
 	return error;
 }
 

@@ -30,8 +30,7 @@ static void draw(struct status_line *line, const char *text)
 	if (tcgetpgrp(STDERR_FILENO) != getpgrp() || !terminal || equal(terminal, "dumb"))
 		return;
 	// After Ctrl-S a write would block, and the recording with it.
-	if ((line->terminal && terminal_is_in_use(line->terminal)) ||
-	    poll(&(struct pollfd){.fd = STDERR_FILENO, .events = POLLOUT}, 1, 0) <= 0)
+	if (poll(&(struct pollfd){.fd = STDERR_FILENO, .events = POLLOUT}, 1, 0) <= 0)
 		return;
 	line->width = MAX(line->width, strlen(text));
 	fprintf(stderr, "\0337\033[999C\033[%zuD%*s\0338", line->width, (int)line->width, text);

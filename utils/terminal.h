@@ -7,7 +7,6 @@
 struct status_line {
 	size_t width; // of what is on the screen
 	uint64_t drawn_ns;
-	int terminal; // for terminal_is_in_use, if a command shares the screen; or else 0
 };
 
 /*
@@ -16,7 +15,7 @@ struct status_line {
  */
 bool terminal_is_in_use(int terminal);
 
-// Redraws it, at most twice a second and only if stderr is a free terminal that we are in front on.
+// Redraws it, at most twice a second and only if stderr is a terminal that we are in front on.
 void status_line_show(struct status_line *line, const char *format, ...) printf_like(2, 3);
 void status_line_clear(struct status_line *line);
 

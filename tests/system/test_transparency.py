@@ -281,6 +281,11 @@ def test_none_of_the_programs_pipes_is_held(lab, tool):
     assert puppet.tool.wait(30) == 0
 
 
+def test_the_journal_is_kept_for_our_messages(lab):
+    script = 'JOURNAL_STREAM=$(stat -Lc %d:%i /proc/$$/fd/2) operf sh -c "exec sleep 0.5 2>&-"'
+    assert "Profiling done" in lab.run("sh", "-c", script).stderr
+
+
 def test_closing_words_reach_a_shared_pipe(lab):
     done = lab.run("sh", "-c", "operf sh -c 'exec >&-; sleep 0.4; exec ls /absent' 2>&1 | cat")
     assert done.stdout.endswith("status: 2\n\nProfiling done.\n")
