@@ -28,9 +28,9 @@ enum { SPARE_DESCRIPTORS = 128 }; // for the rest of operf
 struct watched_thread {
 	uint32_t pid, tid; // 0 if the post is not open
 	uint64_t claimed_ns;
-	int clock_fd, io_fd;
+	int clock_fd;
 	uint32_t ticks, outputs;
-	bool has_tried_watchpoints;
+	bool has_tried_watchpoints, is_blind_to_output;
 	struct watchpoint {
 		int fd;
 		uint64_t aim;
@@ -48,6 +48,7 @@ struct watchpoints {
 	_Atomic uint32_t posts_in_use; // none beyond these
 	struct map thread_counts;      // by process id
 	struct map failures; // whether it has some watchpoints and an errno, to a count of threads
+	uint32_t blind_to_output; // threads
 	struct watched_thread threads[AGENT_POSTS];
 };
 
@@ -147,7 +148,6 @@ static void thread_close(struct watchpoints *watchpoints, struct watched_thread 
 	if (others)
 		map_put(&watchpoints->thread_counts, thread->pid, others);
 	close(take_fd(&thread->clock_fd));
-	close_indirect(&thread->io_fd);
 	for (size_t i = 0; i < AGENT_WATCHES; i++)
 		close_indirect(&thread->watchpoints[i].fd);
 }
@@ -165,7 +165,7 @@ static void thread_open(struct watchpoints *watchpoints, struct watched_thread *
 			struct agent_post *post)
 {
 	*thread = (struct watched_thread){
-		.pid = post->pid, .tid = post->tid, .claimed_ns = post->claimed_ns, .io_fd = -1};
+		.pid = post->pid, .tid = post->tid, .claimed_ns = post->claimed_ns};
 	if (thread->tid == thread->pid)
 		close_last_program(watchpoints, thread);
 	for (size_t i = 0; i < AGENT_WATCHES; i++)
@@ -216,17 +216,18 @@ static void watchpoint_update(struct watchpoint *watchpoint, uint64_t aim, uint3
 		watchpoint->traps_made_up = traps;
 }
 
-// The kernel's count of the bytes that the thread has passed to write and its kin.
-static uint64_t read_written(struct watched_thread *thread)
+/*
+ * The kernel's count of the bytes that the thread has passed to write and its kin. If that cannot
+ * be read it grows all the same, so that no store is wrongly called dead.
+ */
+static void read_written(struct watchpoints *watchpoints, struct watched_thread *thread,
+			 struct agent_post *post)
 {
-	if (thread->io_fd < 0) {
-		autofree char *path = format_text("/proc/%u/task/%u/io", thread->pid, thread->tid);
-		thread->io_fd = open(path, O_RDONLY | O_CLOEXEC);
-	}
-	char text[256] = "";
-	const char *field =
-		pread(thread->io_fd, text, sizeof(text) - 1, 0) > 0 ? strstr(text, "wchar:") : NULL;
-	return field ? strtoull(field + strlen("wchar:"), NULL, 10) : 0;
+	autofree char *path = format_text("/proc/%u/task/%u/io", thread->pid, thread->tid);
+	autofree char *bytes = file_read_field(path, "wchar");
+	post->written = bytes ? strtoull(bytes, NULL, 10) : post->written + 1;
+	watchpoints->blind_to_output += !bytes && !thread->is_blind_to_output;
+	thread->is_blind_to_output |= !bytes;
 }
 
 static void thread_update(struct watchpoints *watchpoints, struct watched_thread *thread,
@@ -241,7 +242,7 @@ static void thread_update(struct watchpoints *watchpoints, struct watched_thread
 			watchpoint_update(&thread->watchpoints[i], post->aims[i], post->traps[i]);
 	if (post->outputs != thread->outputs) {
 		thread->outputs = post->outputs;
-		post->written = read_written(thread);
+		read_written(watchpoints, thread, post);
 	}
 	uint32_t ticks = post->ticks;
 	if (ticks == thread->ticks)
@@ -395,6 +396,11 @@ void watchpoints_finish(struct watchpoints *watchpoints, string_vec *notes)
 			: cause == EACCES ? "the process had changed its user or was not dumpable"
 					  : strerror(cause));
 	}
+	if (watchpoints->blind_to_output)
+		strings_add(
+			notes,
+			"In %u of the threads only stores to the stack are found dead: their /proc/PID/io could not be read.",
+			watchpoints->blind_to_output);
 	uint32_t unserved = watchpoints->shared->unserved;
 	if (unserved)
 		note_threads(

@@ -102,6 +102,8 @@ static inline bool is_recording(void)
 
 // Makes this process known to operf, if it is not yet. False if it is not being recorded.
 bool agent_join(void);
+// Whether the next program that this process runs could load the agent, and that find operf.
+bool agent_is_within_reach(void);
 // Maps a slot of the shared memory, or returns NULL.
 void *slot_claim(enum slot_state use, struct agent_slot **ret);
 // Private zeros, or NULL.

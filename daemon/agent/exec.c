@@ -1,13 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 /*
  * The hooks for running other programs. A loader that cannot open the agent complains on the
- * program's standard error: after chroot, among other mounts, or as a user who may not read it. So
- * the agent then takes itself out of that program's LD_PRELOAD.
+ * program's standard error: after chroot, among other mounts, or as a user who may not read it. One
+ * that lacks the agent's libraries does not start the program. So the agent then takes itself out
+ * of that program's LD_PRELOAD.
  */
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "daemon/agent/next.h"
@@ -22,14 +22,15 @@ void exec_without_agent(void)
 	is_hidden = true;
 }
 
-// As the program will after exec, access(2) goes without the capabilities of any user but root.
 static bool can_be_loaded(void)
 {
+	if (!process)
+		agent_join();
 	if (is_hidden || !calls_begin())
 		return false;
-	bool is_readable = arch_syscall(SYS_access, agent_path, R_OK) == 0;
+	bool can = agent_is_within_reach();
 	calls_end();
-	return is_readable;
+	return can;
 }
 
 // The variable in which the agent has to be taken out, or NULL.

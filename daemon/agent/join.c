@@ -7,7 +7,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "daemon/agent/agent.h"
+#include "daemon/agent/next.h"
 #include "libop/base/clock.h"
 
 struct process_state *process;
@@ -15,6 +15,8 @@ struct agent_header *header;
 static uint64_t slot_count;
 static _Atomic int attachment;
 static bool is_traced;
+static char memory_path[64]; // a copy, since programs write over their environment
+static uint64_t libraries_at_start;
 static bool is_forked; // from a process that had joined
 
 static void *map(size_t size, long flags, long fd)
@@ -101,6 +103,21 @@ static struct agent_header *map_header(const char *path)
 	return mapped;
 }
 
+// 0 if it cannot be seen.
+static uint64_t inode_at(const char *path)
+{
+	struct stat status;
+	return arch_syscall(SYS_newfstatat, AT_FDCWD, path, &status, 0) < 0 ? 0 : status.st_ino;
+}
+
+// Changes if one of the paths by which the agent was loaded comes to lead elsewhere.
+static uint64_t identify_libraries(void)
+{
+	return is_ready() ? inode_at(agent_path) + 3 * inode_at(libc_path) +
+				    (decoder_path ? 5 * inode_at(decoder_path) : 0)
+			  : 0;
+}
+
 static bool attach(void)
 {
 	const char *value = NULL;
@@ -112,7 +129,10 @@ static bool attach(void)
 		calls_forbid();
 		return false;
 	}
-	struct agent_header *found = value && *value ? map_header(value + 1) : NULL;
+	for (size_t i = 0; value && *value && value[i + 1] && i < sizeof(memory_path) - 1; i++)
+		memory_path[i] = value[i + 1];
+	libraries_at_start = identify_libraries();
+	struct agent_header *found = map_header(memory_path);
 	struct process_state *state = found && found->magic == AGENT_MAGIC && !found->closed
 					      ? memory_map(sizeof(*state))
 					      : NULL;
@@ -172,17 +192,10 @@ void *slot_claim(enum slot_state use, struct agent_slot **ret)
 	return bytes;
 }
 
-// 0 if it cannot be seen.
-static uint64_t namespace_at(const char *path)
-{
-	struct stat status;
-	return arch_syscall(SYS_newfstatat, AT_FDCWD, path, &status, 0) < 0 ? 0 : status.st_ino;
-}
-
 static bool join(void)
 {
-	if (namespace_at("/proc/self/ns/pid") != header->pid_namespace ||
-	    namespace_at("/proc/self/ns/time") != header->time_namespace) {
+	if (inode_at("/proc/self/ns/pid") != header->pid_namespace ||
+	    inode_at("/proc/self/ns/time") != header->time_namespace) {
 		// One that has called exec is counted by operf, as never seen.
 		header->strangers += is_forked;
 		return false;
@@ -217,6 +230,14 @@ bool agent_join(void)
 			  once(&process->phase, join);
 	calls_end();
 	return has_joined;
+}
+
+// As the program will after exec, access(2) goes without the capabilities of any user but root.
+bool agent_is_within_reach(void)
+{
+	return arch_syscall(SYS_access, agent_path, R_OK) == 0 &&
+	       arch_syscall(SYS_access, memory_path, R_OK) == 0 &&
+	       identify_libraries() == libraries_at_start;
 }
 
 // The id of a thread's clock is made from the id of the thread.

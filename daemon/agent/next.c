@@ -13,7 +13,7 @@ static const char *const names[] = {FUNCTIONS(AS_TEXT)};
 next_fn next[NEXT_COUNT];
 _Atomic bool resolved;
 bool allocator_is_libcs;
-const char *agent_path;
+const char *agent_path, *libc_path, *decoder_path;
 static THREAD_LOCAL volatile bool resolving;
 
 // A function, and the entry for it in the symbol table of its image.
@@ -30,6 +30,12 @@ static struct definition definition_at(void *address)
 	    symbol->st_shndx == SHN_UNDEF)
 		return (struct definition){0};
 	return (struct definition){address, found.dli_fbase, symbol};
+}
+
+static const char *path_at(const void *address)
+{
+	Dl_info found;
+	return dladdr(address, &found) ? found.dli_fname : "";
 }
 
 static bool is_ours(struct definition definition)
@@ -89,7 +95,7 @@ static void redirect(enum next id, const char *libc)
 {
 	struct definition first = definition_at(dlsym(RTLD_DEFAULT, names[id])),
 			  second = definition_at(next[id]);
-	if (is_ours(first) && second.image == libc)
+	if (is_ours(first) && second.symbol && second.image == libc)
 		set_value(second.symbol, first.address - libc);
 }
 
@@ -105,14 +111,13 @@ bool next_resolve(void)
 	for (enum next id = NEXT__Znwm; id < NEXT_COUNT; id++)
 		if (!next[id])
 			withdraw(id);
-	Dl_info allocator, libc, agent;
-	if (dladdr(gnu_get_libc_version, &libc)) {
-		allocator_is_libcs = dladdr(next[NEXT_malloc], &allocator) &&
-				     allocator.dli_fbase == libc.dli_fbase;
-		for (enum next id = NEXT_prctl; id <= NEXT_prlimit; id++)
-			redirect(id, libc.dli_fbase);
-	}
-	agent_path = dladdr(names, &agent) ? agent.dli_fname : "";
+	const char *libc = definition_at(gnu_get_libc_version).image;
+	allocator_is_libcs = definition_at(next[NEXT_malloc]).image == libc;
+	for (enum next id = NEXT_prctl; id <= NEXT_prlimit; id++)
+		redirect(id, libc);
+	agent_path = path_at(names);
+	libc_path = path_at(gnu_get_libc_version);
+	decoder_path = watch_start ? path_at(dlsym(RTLD_NEXT, "ZydisGetVersion")) : NULL;
 	// A C program has no operators. The second call frees the message that says so.
 	dlerror();
 	dlerror();

@@ -45,7 +45,8 @@ typedef void *(*next_fn)(uintptr_t, uintptr_t, uintptr_t, uintptr_t, uintptr_t, 
 extern next_fn next[NEXT_COUNT];
 extern _Atomic bool resolved;
 extern bool allocator_is_libcs;
-extern const char *agent_path; // as the loader opened it
+// As the loader opened them. Only the agent that watches has a decoder.
+extern const char *agent_path, *libc_path, *decoder_path;
 #pragma GCC visibility pop
 
 // False while this thread is looking them up.

@@ -88,6 +88,8 @@ static enum coverage cause_to_step_aside(long number, const uintptr_t a[])
 		return before_limit((int)a[0], (int)a[1], a[2]);
 	case SYS_perf_event_open:
 		return before_perf_event(a[0]);
+	case SYS_rt_sigaction: // some reset every signal after fork
+		return COVERAGE_SIGNAL_TAKEN;
 	default: // Landlock would keep the loader from the agent, and access(2) does not show that
 		exec_without_agent();
 		return COVERAGE_WHOLE;
@@ -146,7 +148,8 @@ long hook_syscall(long number, long a, long b, long c, long d, long e, long f)
 		return with_errno(signal_stack_change((stack_t *)a, (stack_t *)b));
 	if (number == SYS_prctl || number == SYS_seccomp || number == SYS_mlockall ||
 	    number == SYS_setrlimit || number == SYS_prlimit64 || number == SYS_perf_event_open ||
-	    number == SYS_landlock_restrict_self)
+	    number == SYS_landlock_restrict_self ||
+	    (number == SYS_rt_sigaction && (int)a == AGENT_SIGNAL && b && watch_end_process))
 		before_syscall(number, a, b, c);
 	return ((__typeof__(hook_syscall) *)(void *)next[NEXT_syscall])(number, a, b, c, d, e, f);
 }

@@ -11,6 +11,7 @@
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <sys/mman.h>
+#include <sys/param.h>
 
 #include "daemon/agent/next.h"
 
@@ -100,7 +101,7 @@ static bool is_file_of(long fd, const struct dl_phdr_info *image, uint8_t *scrat
 
 static unsigned search_image(const struct dl_phdr_info *image)
 {
-	static uint8_t scratch[CODE_CHUNK]; // the loader's lock guards it
+	static uint8_t scratch[CODE_CHUNK]; // dlopen's lock guards it
 	long fd = arch_syscall(SYS_openat, AT_FDCWD,
 			       *image->dlpi_name ? image->dlpi_name : "/proc/self/exe",
 			       O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
@@ -121,13 +122,12 @@ static unsigned search_image(const struct dl_phdr_info *image)
 }
 
 // Each image is searched once in a recording, however many processes load it.
-static int visit_image(struct dl_phdr_info *image, size_t size, void *context)
+static unsigned raw_calls_of(const struct dl_phdr_info *image)
 {
 	enum { FINDINGS = RAW_SECCOMP | RAW_SIGALTSTACK };
-	(void)size;
 	// libc's calls go through the hooks.
 	if (image_protection_at(image, (uintptr_t)gnu_get_libc_version) ||
-	    image_protection_at(image, (uintptr_t)visit_image))
+	    image_protection_at(image, (uintptr_t)raw_calls_of))
 		return 0;
 	uint64_t hash = hash_bytes(1, image->dlpi_phdr, image->dlpi_phnum * sizeof(ElfW(Phdr)));
 	for (const ElfW(Phdr) *at = image->dlpi_phdr; at < image->dlpi_phdr + image->dlpi_phnum;
@@ -143,27 +143,40 @@ static int visit_image(struct dl_phdr_info *image, size_t size, void *context)
 	uint64_t known = *place;
 	if ((known ^ hash) & ~(uint64_t)FINDINGS)
 		*place = known = (hash & ~(uint64_t)FINDINGS) | search_image(image);
-	*(unsigned *)context |= known & FINDINGS;
-	return 0;
+	return known & FINDINGS;
 }
 
-static int count_loads(struct dl_phdr_info *image, size_t size, void *ret)
+struct image_choice {
+	size_t wanted, passed;
+	struct dl_phdr_info image; // the wanted one, or else the last
+};
+
+static int choose_image(struct dl_phdr_info *image, size_t size, void *context)
 {
+	struct image_choice *choice = context;
 	(void)size;
-	*(uint64_t *)ret = image->dlpi_adds;
-	return 1;
+	choice->image = *image;
+	return choice->passed++ == choice->wanted;
 }
 
+/*
+ * New images are at the end of the list. They are searched outside dl_iterate_phdr, whose lock
+ * would stay taken in the child if another thread forked meanwhile.
+ */
 void sandbox_search_images(void)
 {
 	static _Atomic uint64_t searched_loads;
 	if (!agent_join() || !calls_begin())
 		return;
-	uint64_t loads = 0;
+	struct image_choice all = {.wanted = SIZE_MAX};
+	dl_iterate_phdr(choose_image, &all);
+	uint64_t new = all.image.dlpi_adds - atomic_exchange(&searched_loads, all.image.dlpi_adds);
 	unsigned found = 0;
-	dl_iterate_phdr(count_loads, &loads);
-	if (atomic_exchange(&searched_loads, loads) != loads)
-		dl_iterate_phdr(visit_image, &found);
+	for (size_t i = all.passed - MIN(new, all.passed); i < all.passed; i++) {
+		struct image_choice one = {.wanted = i};
+		dl_iterate_phdr(choose_image, &one);
+		found |= raw_calls_of(&one.image);
+	}
 	calls_end();
 	if (found & RAW_SIGALTSTACK)
 		has_raw_sigaltstack = true;

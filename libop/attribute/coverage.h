@@ -17,7 +17,9 @@ enum coverage {
 	COVERAGE_MEMORY_LIMIT,
 	COVERAGE_LOCKED_MEMORY,
 	COVERAGE_SIGNAL_LIMIT,
+	// From here on, it also waits until none of its signals is on the way.
 	COVERAGE_DEBUGGED,
+	COVERAGE_SIGNAL_TAKEN,
 	// From here on, it makes no system call either.
 	COVERAGE_SANDBOX,
 	COVERAGE_RAW_SANDBOX,

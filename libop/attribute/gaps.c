@@ -16,6 +16,7 @@ static const char *const causes[COVERAGES] = {
 	[COVERAGE_LOCKED_MEMORY] = "of mlockall under a limit ('ulimit -l')",
 	[COVERAGE_SIGNAL_LIMIT] = "of the limit on pending signals ('ulimit -i')",
 	[COVERAGE_DEBUGGED] = "a debugger or the program itself may need the watchpoints",
+	[COVERAGE_SIGNAL_TAKEN] = "the program set the action of a signal that glibc reserves",
 	[COVERAGE_SANDBOX] = "of a seccomp filter or a like restriction",
 	[COVERAGE_RAW_SANDBOX] = "the program has code that installs a seccomp filter without libc",
 };

@@ -318,6 +318,15 @@ static void queued(void)
 	CHECK(signal(SIGIO, SIG_IGN) == SIG_DFL);
 }
 
+// As launchers do between fork and exec.
+static void reset(void)
+{
+	work();
+	for (long number = 1; number < NSIG; number++)
+		syscall(SYS_rt_sigaction, number, (long[4]){(long)SIG_DFL}, NULL, 8L);
+	work();
+}
+
 // Signal stacks
 
 static struct {
@@ -484,8 +493,9 @@ int main(int argc, char **argv)
 		     CASE(tsync),      CASE(forked),	     CASE(inherited),  CASE(harmless),
 		     CASE(namespaces), CASE(jailed),	     CASE(new_user),   CASE(descriptors),
 		     CASE(locked),     CASE(locked_threads), CASE(exhaust),    CASE(lowered),
-		     CASE(queued),     CASE(no_stack),	     CASE(tiny_stack), CASE(together),
-		     CASE(disarmed),   CASE(overflow),	     CASE(stopped),    CASE(killed)};
+		     CASE(queued),     CASE(reset),	     CASE(no_stack),   CASE(tiny_stack),
+		     CASE(together),   CASE(disarmed),	     CASE(overflow),   CASE(stopped),
+		     CASE(killed)};
 	// confined forbid NUMBER COMMAND...: as a container or a service manager would run it.
 	if (argc > 3 && strcmp(argv[1], "forbid") == 0) {
 		filter((int[]){(int)strtol(argv[2], NULL, 10)}, 1, false, 0);

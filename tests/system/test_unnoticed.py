@@ -125,6 +125,10 @@ class TestConfined:
         assert_same(lab, mode, "prlimit", f"--sigpending={most}", "./confined", case)
         assert ("ulimit -i" in notes(lab)) == (mode == "--redundancy")
 
+    def test_every_signal_is_reset(self, lab, mode):
+        assert_same(lab, mode, "./confined", "reset")
+        assert ("glibc reserves" in notes(lab)) == (mode == "--redundancy")
+
     @pytest.mark.parametrize("case,status", [("stopped", 0), ("killed", -9)])
     def test_program_goes_on_without_operf(self, lab, mode, case, status):
         assert operf(lab, mode, "./confined", case, status=status).stdout == "done\n"
@@ -147,6 +151,16 @@ class TestConfined:
         folder = Path(shutil.which("operf", path=lab.env["PATH"])).parent
         script = f'mount -t tmpfs none "$0" && {run}'
         assert_same(lab, mode, "unshare", "-rm", "sh", "-c", script, folder)
+
+    def test_program_starts_where_a_library_of_the_agent_is_missing(self, lab, mode):
+        need("unshare")
+        libraries = re.findall(
+            r"=> (\S*libZydis\S*)", lab.run("sh", "-c", 'ldd "$(which operf)"').stdout
+        )
+        if lab.run("unshare", "-rm", "true", status=None).returncode:
+            pytest.skip("this user may not make namespaces")
+        script = 'mount --bind /dev/null "$0" && env true'
+        assert_same(lab, mode, "unshare", "-rm", "sh", "-c", script, *libraries)
 
 
 @needs_root
