@@ -18,7 +18,8 @@ enum { MOV_EAX = 0xb8, MOV_EDI = 0xbf, MOV_TO_OPERAND = 0xc7, CALL = 0xe8, JUMP 
 enum {
 	BEFORE = 48,  // bytes before a constant in which other arguments may be set
 	REACH = 128,  // from a constant, or the start of a wrapper, to the system call
-	WRAPPERS = 3, // Go has as many, one within the other
+	WRAPPERS = 5, // Go has as many, one within the other,
+	CALLEES = 2,  // and calls its scheduler first
 	VECTOR = 16,
 };
 
@@ -40,11 +41,12 @@ static int32_t int_at(const uint8_t *at)
 	return (int32_t)(at[0] | at[1] << 8 | at[2] << 16 | (uint32_t)at[3] << 24);
 }
 
-// The registers for the number of a system call, and for the first argument in C and in Go.
-static bool goes_to_first_register(const uint8_t *constant)
+// Where the number of a system call goes, and the first argument in C and in both of Go's ABIs.
+static bool is_first_argument(const uint8_t *constant)
 {
 	return constant[-1] == MOV_EAX || constant[-1] == MOV_EDI ||
-	       (constant[-2] == MOV_TO_OPERAND && (constant[-1] == 0xc0 || constant[-1] == 0xc7));
+	       (constant[-2] == MOV_TO_OPERAND && (constant[-1] == 0xc0 || constant[-1] == 0xc7)) ||
+	       (constant[-3] == MOV_TO_OPERAND && constant[-2] == 0x04);
 }
 
 // To any register, or to a variable on the stack.
@@ -72,24 +74,24 @@ static bool is_syscall(const uint8_t *at)
 }
 
 /*
- * Whether a system call follows, here or in the first function that is called. Unless `also` is 0,
- * that constant must be moved on the way.
+ * Whether a system call follows, here or in the first functions that are called. Unless `also` is
+ * 0, that constant must be moved on the way.
  */
+// NOLINTNEXTLINE(misc-no-recursion)
 static bool leads_to_syscall(const struct code_reader *code, size_t offset, int wrappers,
 			     int32_t also)
 {
-	for (struct window window; offset < code->size; wrappers--) {
-		window_read(&window, code, offset);
-		also = also && moves(&window, also) ? 0 : also;
-		size_t callee = SIZE_MAX;
-		for (size_t i = 0; i < REACH; i++) {
-			const uint8_t *at = window.bytes + BEFORE + i;
-			if (is_syscall(at))
-				return !also;
-			if (callee >= code->size && (*at == CALL || *at == JUMP))
-				callee = offset + i + 5 + int_at(at + 1);
-		}
-		offset = wrappers ? callee : SIZE_MAX;
+	struct window window;
+	window_read(&window, code, offset);
+	also = also && moves(&window, also) ? 0 : also;
+	for (size_t i = 0, callees = 0; i < REACH; i++) {
+		const uint8_t *at = window.bytes + BEFORE + i;
+		if (is_syscall(at))
+			return !also;
+		size_t callee = offset + i + 5 + int_at(at + 1);
+		if (wrappers && (*at == CALL || *at == JUMP) && callee < code->size &&
+		    callees++ < CALLEES && leads_to_syscall(code, callee, wrappers - 1, also))
+			return true;
 	}
 	return false;
 }
@@ -108,7 +110,7 @@ static bool chunk_calls(const struct code_reader *code, size_t offset, const uin
 			const uint8_t *hit = chunk + at + __builtin_ctz(hits);
 			if (int_at(hit) == constant && is_moved(hit) &&
 			    leads_to_syscall(code, offset + (hit - chunk) + 4,
-					     goes_to_first_register(hit) ? WRAPPERS : 0, also))
+					     is_first_argument(hit) ? WRAPPERS : 0, also))
 				return true;
 		}
 	}
