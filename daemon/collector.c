@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include "daemon/collector.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <malloc.h>
 
@@ -53,6 +54,7 @@ void collector_destroy(struct collector *collector)
 	map_free(&collector->forks);
 	events_free(&collector->events);
 	strings_free(&collector->notes);
+	error_free(collector->no_room);
 	debug_search_deinit(&collector->search);
 	machine_deinit(&collector->machine);
 	free(collector);
@@ -213,6 +215,8 @@ struct error *collector_start(struct collector *collector, const struct collecto
 					    collector->machine.core_pmus.count);
 		TRY(feed_listen(collector->feed, collector->drain.ready));
 	}
+	if (target.kind == TARGET_COMMAND)
+		TRY(session_prepare_commit(session));
 	if (!options->paused)
 		collector_resume(collector);
 	collector->started_ns = monotonic_ns();
@@ -222,7 +226,11 @@ struct error *collector_start(struct collector *collector, const struct collecto
 
 struct error *collector_open_logs(struct collector *collector)
 {
-	return ibs_logs_open(&collector->recorder->logs, collector->recorder->sink.session);
+	autofree char *failure = error_to_message(
+		ibs_logs_open(&collector->recorder->logs, collector->recorder->sink.session));
+	if (failure)
+		strings_add(&collector->notes, "There is no IBS log: %s.", failure);
+	return NULL;
 }
 
 int collector_fd(const struct collector *collector)
@@ -356,6 +364,28 @@ static void follow_cpus(struct collector *collector)
 	}
 }
 
+static void take_news(struct collector *collector)
+{
+	string_vec *news = &collector->recorder->sink.news;
+	vec_each (item, news)
+		if (!strings_contain(&collector->notes, *item))
+			vec_push(&collector->notes, take(*item));
+	strings_free(news);
+}
+
+// The events stay on during a pause, so that no process or mapping goes unseen.
+static struct error *pause_while_full(struct collector *collector)
+{
+	error_free(collector->no_room);
+	collector->no_room = recorder_reserve(collector->recorder);
+	if (collector->no_room && collector->no_room->errnum == EFBIG)
+		return take(collector->no_room); // no wait makes a file's limit larger
+	if (collector->no_room && !collector->recorder->counts[COUNT_PAUSED_MS])
+		strings_add(&collector->notes, "Recording pauses until there is room: %s.",
+			    collector->no_room->message);
+	return recorder_set_paused(collector->recorder, collector->no_room);
+}
+
 struct error *collector_step(struct collector *collector)
 {
 	if (collector->feed && feed_was_called(collector->feed))
@@ -369,7 +399,11 @@ struct error *collector_step(struct collector *collector)
 	collector->flush_ns = now_ns + MIN(FLUSH_NS, now_ns - collector->started_ns);
 	if (collector->counters.target.kind == TARGET_SYSTEM)
 		follow_cpus(collector);
-	return recorder_flush(collector->recorder);
+	TRY(recorder_flush(collector->recorder));
+	if (collector->recorder->sink.session->is_daemon)
+		return NULL; // its service pauses it, and logs the news
+	take_news(collector);
+	return pause_while_full(collector);
 }
 
 static void settle(struct collector *collector, enum settling settling)
@@ -398,10 +432,7 @@ struct error *collector_end_part(struct collector *collector)
 struct error *collector_sync(struct collector *collector, bool end_part)
 {
 	settle(collector, SETTLE_ALL);
-	TRY(recorder_flush(collector->recorder));
-	if (end_part)
-		TRY(recorder_end_part(collector->recorder));
-	return namer_wait(collector->recorder->sink.namer, 0);
+	return (end_part ? recorder_end_part : recorder_flush_now)(collector->recorder);
 }
 
 struct error *collector_finish(struct collector *collector)
@@ -412,5 +443,21 @@ struct error *collector_finish(struct collector *collector)
 		sink_note(&collector->recorder->sink, "%s", trouble);
 		strings_add(&collector->notes, "%s", trouble);
 	}
-	return recorder_finish(collector->recorder);
+	if (collector->no_room)
+		error_free(pause_while_full(collector)); // a failure shows again below
+	struct error *error = recorder_finish(collector->recorder);
+	take_news(collector);
+	uint64_t unstored = collector->recorder->counts[COUNT_UNSTORED];
+	if (!unstored)
+		return error;
+	autofree char *gap = format_text("%" PRIu64 " samples were left out for lack of room",
+					 unstored),
+		      *failure = error_to_message(error);
+	if (failure)
+		return error_new("%s: %s", gap, failure);
+	if (collector->no_room)
+		return error_new("%s, and those before are stored: %s", gap,
+				 collector->no_room->message);
+	strings_add(&collector->notes, "%s.", gap);
+	return NULL;
 }

@@ -37,6 +37,7 @@ struct collector {
 	struct map chosen;  // for each thread, CPU and event, the one id whose samples count
 	struct map forks;   // by thread: how many tasks it has started since one first ended
 	struct map anchors; // by thread: 1 more than the descriptor of an event that it alone has
+	struct error *no_room; // why the recorder is paused, or NULL
 	bool saw_exit;
 	bool sampling;
 	uint64_t started_ns, flush_ns; // when the next write is due
@@ -60,8 +61,8 @@ int collector_timeout_ms(const struct collector *collector);
 struct error *collector_step(struct collector *collector);
 void collector_pause(struct collector *collector);
 void collector_resume(struct collector *collector);
-// Writes everything so far, names included.
+// Writes every sample so far. Their names follow, from the namer's thread.
 struct error *collector_sync(struct collector *collector, bool end_part);
 struct error *collector_end_part(struct collector *collector);
-// Stops sampling and writes everything.
+// Stops sampling and writes everything. It fails, after that, if the disk is full to the end.
 struct error *collector_finish(struct collector *collector);

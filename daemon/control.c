@@ -42,6 +42,12 @@ struct error *control_ask(const char *request, char **reply)
 	return NULL;
 }
 
+bool control_socket_exists(void)
+{
+	autofree char *path = concat(runtime_directory(), "/" SOCKET_NAME, NULL);
+	return access(path, F_OK) == 0;
+}
+
 struct error *control_open(struct control *control)
 {
 	*control = (struct control){.lock = -1, .listener = -1};

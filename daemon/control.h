@@ -14,10 +14,21 @@ enum { CONTROL_CLIENTS = 16, CONTROL_MESSAGE_LIMIT = 8192 };
 // *reply is NULL if no daemon is running.
 struct error *control_ask(const char *request, char **reply);
 
+// The work that the daemon's other threads had been given at some moment.
+struct milestone {
+	uint64_t names, files; // the namer's submissions, and the publisher's files
+	uint64_t deadline_ns;  // after which nobody waits for it
+};
+
+// False also if a daemon is running whose socket has been removed.
+bool control_socket_exists(void);
+
 struct control_client {
 	int fd;
 	bool privileged; // root, or the daemon's own user
 	char *request;	 // NULL until it has come
+	bool is_waiting; // it has been obeyed, and gets its reply at the milestone
+	struct milestone milestone;
 };
 
 struct control {

@@ -12,15 +12,38 @@
 #define ROOMY_SECONDS 0.05 // a ring that holds this much needs only one reader
 
 enum {
-
 	BATCH_BYTES = 1 << 20,
-
 	BACKLOG_TO_CUT = 256 << 20,
 	BACKLOG_TO_DROP = 512 << 20,
+	// Of records that are no samples.
+	SIDE_BACKLOG_TO_RATION = 4 << 20,
+	SIDE_BACKLOG_TO_DROP = 128 << 20,
+	RATION = 2048, // mappings and names of one process; the largest programs start with fewer
 	// Mappings come in bursts, and their files must be opened before they can vanish.
 	EAGER_MS = 8,
 	CALM_MS = 100,
 };
+
+// For a record that is no sample.
+static bool is_excess(struct drain *drain, const uint8_t *record, uint32_t type)
+{
+	size_t backlog = drain->side_backlog + drain->batch->side_bytes;
+	if (backlog < SIDE_BACKLOG_TO_RATION / 2 && drain->is_flooded) {
+		memset(drain->flood, 0, sizeof(drain->flood));
+		drain->is_flooded = false;
+	}
+	if (backlog < SIDE_BACKLOG_TO_RATION || type == PERF_RECORD_LOST)
+		return false;
+	if (backlog > SIDE_BACKLOG_TO_DROP)
+		return true;
+	if (type != PERF_RECORD_MMAP2 && type != PERF_RECORD_COMM)
+		return false;
+	drain->is_flooded = true;
+	uint32_t pid = load_uint(record + sizeof(struct perf_event_header), sizeof(pid));
+	uint16_t *count = &drain->flood[pid % ARRAY_SIZE(drain->flood)];
+	*count += *count < RATION;
+	return *count == RATION;
+}
 
 static void copy_record(void *context, const uint8_t *record)
 {
@@ -31,14 +54,19 @@ static void copy_record(void *context, const uint8_t *record)
 	const struct stream_event *event =
 		map_get_pointer(&drain->counters->by_id, record_id(record, &any->attr));
 	size_t backlog = drain->backlog + drain->batch->bytes;
-	if (header.type == PERF_RECORD_SAMPLE && (!event || backlog > BACKLOG_TO_DROP)) {
+	bool is_sample = header.type == PERF_RECORD_SAMPLE;
+	if (is_sample ? !event || backlog > BACKLOG_TO_DROP
+		      : is_excess(drain, record, header.type)) {
 		drain->batch->dropped++;
 		return;
 	}
 	if (!event)
 		event = any;
-	drain->batch->bytes += order_add(&drain->batch->records, &drain->pool, &drain->block,
-					 record, event, backlog > BACKLOG_TO_CUT ? 0 : SIZE_MAX);
+	size_t size = sizeof(struct pending) + order_add(&drain->batch->records, &drain->pool,
+							 &drain->block, record, event,
+							 backlog > BACKLOG_TO_CUT ? 0 : SIZE_MAX);
+	drain->batch->bytes += size;
+	drain->batch->side_bytes += is_sample ? 0 : size;
 	drain->saw_mapping |= header.type == PERF_RECORD_MMAP2;
 }
 
@@ -47,6 +75,7 @@ static void hand_over(struct drain *drain)
 	// Blocks have one owner at a time, so that their counts need no lock.
 	record_block_unref(take(drain->block));
 	drain->backlog += drain->batch->bytes;
+	drain->side_backlog += drain->batch->side_bytes;
 	drain->handed_ns = drain->batch->complete_ns;
 	queue_push(&drain->batches, &drain->batch->link);
 	drain->batch = xcalloc(1, sizeof(*drain->batch));
@@ -69,7 +98,8 @@ static bool read_rings(struct drain *drain, bool at_once)
 		ring_read(ring, drain->joined, copy_record, drain);
 	bool saw_mapping = drain->saw_mapping,
 	     due = batch->complete_ns - drain->handed_ns >= CALM_MS * NS_PER_MS;
-	if (at_once || saw_mapping || batch->bytes >= BATCH_BYTES || (due && batch->records.count))
+	if (at_once || saw_mapping || batch->bytes >= BATCH_BYTES ||
+	    (due && (batch->records.count || batch->dropped)))
 		hand_over(drain);
 	pthread_mutex_unlock(&drain->lock);
 	return saw_mapping;
@@ -207,6 +237,7 @@ struct batch *drain_next(struct drain *drain)
 void drain_release(struct drain *drain, struct batch *batch)
 {
 	drain->backlog -= batch->bytes;
+	drain->side_backlog -= batch->side_bytes;
 	vec_free(&batch->records);
 	free(batch);
 	queue_done(&drain->batches);

@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 /*
  * The thread that empties the rings. It only copies records into memory, and so never waits for
- * symbols or the disk. If they pile up there, it cuts their stacks, and in the end drops them.
+ * symbols or the disk. If samples pile up there, it cuts their stacks, and in the end drops them.
+ * Other records have a limit of their own, and those of a process that floods it go first. Whatever
+ * is dropped is counted.
  */
 #pragma once
 
@@ -16,7 +18,7 @@ struct batch {
 	order records;
 	uint64_t complete_ns; // every record up to this time is here or in an earlier batch
 	uint64_t dropped;
-	size_t bytes;
+	size_t bytes, side_bytes; // of all its records, and of those that are no samples
 };
 
 /*
@@ -37,8 +39,11 @@ struct drain {
 	int reader_count;
 	int stop, ready; // `ready` is readable when there is a batch
 	struct queue batches;
-	atomic_size_t backlog; // bytes
-	struct batch *batch;   // being filled
+	atomic_size_t backlog, side_backlog; // bytes, as in a batch
+	uint16_t flood[1024]; // by a hash of the process: its records since the side backlog grew
+			      // large
+	bool is_flooded;
+	struct batch *batch; // being filled
 	struct record_block *block;
 	struct block_pool pool;
 	uint8_t joined[UINT16_MAX]; // for a record that wraps around a ring

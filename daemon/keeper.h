@@ -8,17 +8,20 @@
 #include "libop/profile/session.h"
 
 struct keeper {
-	const struct session *session;
 	uint64_t keep_us, compact_after_us; // 0 for never
 	pthread_t thread;
 	bool running;
 	atomic_bool hurry;
+	// These are the thread's while it is running, so the session may change meanwhile.
+	int directory;
+	struct ownership ownership;
+	string_vec parts;   // those that the daemon is not writing
 	string_vec refused; // parts that could not be compacted
-	string_vec news;    // for the log; read it only while the keeper is not running
+	string_vec news;    // for the log
 };
 
+// Cuts a round short, and waits for that.
 void keeper_deinit(struct keeper *keeper);
 // Begins a round, unless one is under way: ends parts that were cut off, compacts and deletes.
-void keeper_start(struct keeper *keeper);
-// Whether no round is under way. With `wait`, it cuts a round short and waits for that.
-bool keeper_is_idle(struct keeper *keeper, bool wait);
+void keeper_start(struct keeper *keeper, const struct session *session);
+bool keeper_is_idle(struct keeper *keeper);

@@ -3,8 +3,8 @@
 
 #include <errno.h>
 #include <sys/stat.h>
-#include <sys/statvfs.h>
 
+#include "libop/base/clock.h"
 #include "libop/base/file.h"
 #include "libop/base/privilege.h"
 #include "libop/base/queue.h"
@@ -16,30 +16,41 @@
 
 enum {
 	US_PER_S = 1000000,
-	SPARE_DISK = 256 << 20, // or an eighth of it: that much is left to the recording
 	LEAST_STACK = 8 << 20,
 	CLOCK_SLACK_US = 60 * US_PER_S,
 };
 
+static void publication_deinit(struct publication *publication)
+{
+	close_indirect(&publication->top);
+	vec_each (fd, &publication->parts)
+		close(*fd);
+	vec_free(&publication->parts);
+}
+
+static void end_current(struct publisher *publisher)
+{
+	publication_deinit(&publisher->current);
+	publisher->running = false;
+	publisher->finished++;
+}
+
 static void wait_for_thread(struct publisher *publisher)
 {
-	if (publisher->running)
-		pthread_join(publisher->thread, NULL);
-	publisher->running = false;
+	if (!publisher->running)
+		return;
+	pthread_join(publisher->thread, NULL);
+	end_current(publisher);
 }
 
 void publisher_deinit(struct publisher *publisher)
 {
 	wait_for_thread(publisher);
+	vec_each (publication, &publisher->queue)
+		publication_deinit(publication);
+	vec_free(&publisher->queue);
 	free(publisher->failure);
 	strings_free(&publisher->news);
-}
-
-bool publisher_is_idle(struct publisher *publisher)
-{
-	if (publisher->running && pthread_tryjoin_np(publisher->thread, NULL) == 0)
-		publisher->running = false;
-	return !publisher->running;
 }
 
 // Leaves the bytes empty if there were no samples.
@@ -47,9 +58,12 @@ static struct error *encode(const struct publisher *publisher, byte_vec *bytes)
 {
 	cleanup(reader_deinit) struct reader reader;
 	cleanup(selection_deinit) struct selection selection;
-	reader_init(&reader, publisher->read);
+	reader_init(&reader, publisher->current.read);
 	selection_init(&selection);
-	TRY(reader_add_session(&reader, publisher->session->path));
+	vec_each (fd, &publisher->current.parts) {
+		autofree char *path = format_text("/proc/self/fd/%d", *fd);
+		TRY(reader_add_part(&reader, path));
+	}
 	profile_index(&reader.profile);
 	cleanup(labels_deinit) struct labels labels = {.profile = &reader.profile,
 						       .style = DEMANGLE_NORMAL};
@@ -58,7 +72,7 @@ static struct error *encode(const struct publisher *publisher, byte_vec *bytes)
 	autostrings string_vec notes = {0};
 	view_notes(&query, &notes);
 	if (query.any)
-		pprof_encode(&query, publisher->covered, &notes, bytes);
+		pprof_encode(&query, publisher->current.covered, &notes, bytes);
 	return NULL;
 }
 
@@ -83,17 +97,9 @@ static void prune(int directory, uint64_t most)
 			unlinkat(directory, names.at[i], 0);
 }
 
-static bool has_room(int directory, size_t size)
-{
-	struct statvfs disk;
-	return fstatvfs(directory, &disk) < 0 || !disk.f_blocks ||
-	       disk.f_bavail * disk.f_frsize >=
-		       size + MIN(SPARE_DISK, disk.f_blocks * disk.f_frsize / 8);
-}
-
 static struct error *store(const struct publisher *publisher, const byte_vec *bytes)
 {
-	int top = publisher->session->top;
+	int top = publisher->current.top;
 	if (mkdirat(top, PUBLISHER_DIRECTORY, 0755) < 0 && errno != EEXIST)
 		return error_os(errno, "create the directory");
 	autoclose int directory =
@@ -101,9 +107,9 @@ static struct error *store(const struct publisher *publisher, const byte_vec *by
 	if (directory < 0)
 		return error_os(errno, "open the directory, which may not be a link");
 	unlinkat(directory, UNFINISHED, 0);
-	if (!has_room(directory, bytes->count))
+	if (!disk_can_spare(directory, bytes->count))
 		return error_new("its disk is nearly full");
-	autofree char *name = file_name(publisher->covered.first_us);
+	autofree char *name = file_name(publisher->current.covered.first_us);
 	autoclose int fd =
 		openat(directory, UNFINISHED, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
 	if (fd >= 0 && file_write_at(fd, bytes->at, bytes->count, 0) && fsync(fd) == 0) {
@@ -136,9 +142,6 @@ static void *run(void *context)
 {
 	struct publisher *publisher = context;
 	privilege_keep(PRIVILEGE(CAP_DAC_READ_SEARCH) | PRIVILEGE(CAP_DAC_OVERRIDE));
-	autofree char *unnamed = error_to_message(namer_wait(publisher->namer, 0));
-	if (unnamed)
-		strings_add(&publisher->news, "some names are missing: %s", unnamed);
 	autovec byte_vec bytes = {0};
 	struct error *error = encode(publisher, &bytes);
 	if (error || bytes.count)
@@ -159,34 +162,85 @@ static void widen_stacks(void)
 	pthread_attr_destroy(&usual);
 }
 
-static void start(struct publisher *publisher, uint64_t end_us, uint64_t last_read_us)
+static void start_next(struct publisher *publisher)
 {
-	publisher->covered = (struct time_range){publisher->next_us, end_us - 1};
-	publisher->read = (struct time_range){publisher->next_us, last_read_us};
-	publisher->next_us = end_us;
+	struct publication *first = publisher->queue.at;
+	publisher->current = *first;
+	memmove(first, first + 1, --publisher->queue.count * sizeof(*first));
 	widen_stacks();
 	struct error *error = thread_start(&publisher->thread, "oplens-pprof", run, publisher);
 	publisher->running = !error;
-	if (error)
-		report(publisher, error);
+	if (!error)
+		return;
+	report(publisher, error);
+	end_current(publisher);
+}
+
+bool publisher_step(struct publisher *publisher)
+{
+	if (publisher->running) {
+		if (pthread_tryjoin_np(publisher->thread, NULL) == 0)
+			end_current(publisher);
+	} else if (publisher->queue.count &&
+		   namer_finished(publisher->namer) >= publisher->queue.at->names) {
+		start_next(publisher);
+	}
+	return !publisher->running;
+}
+
+// Names of parts sort by time. One that was last written well before the interval has none of it.
+static void open_parts(const struct session *session, struct publication *publication)
+{
+	autostrings string_vec names = {0};
+	session_list_parts(session, &names);
+	for (size_t i = names.count; i--;) {
+		autoclose int fd = file_open_regular(session->directory, names.at[i]);
+		struct stat status;
+		if (fd < 0 || fstat(fd, &status) < 0)
+			continue;
+		if (timespec_ns(status.st_mtim) / NS_PER_US + CLOCK_SLACK_US >=
+		    publication->read.first_us)
+			vec_push(&publication->parts, take_fd(&fd));
+		else if (!starts_with(names.at[i], RANK_PREFIX) &&
+			 !session_is_writing(session, names.at[i]))
+			return;
+	}
+}
+
+static void enqueue(struct publisher *publisher, uint64_t end_us, uint64_t last_read_us)
+{
+	struct publication publication = {
+		.covered = {publisher->next_us, end_us - 1},
+		.read = {publisher->next_us, last_read_us},
+		.names = namer_submitted(publisher->namer),
+		.top = fcntl(publisher->session->top, F_DUPFD_CLOEXEC, 0),
+	};
+	open_parts(publisher->session, &publication);
+	vec_push(&publisher->queue, publication);
+	publisher->queued++;
+	publisher->next_us = end_us;
 }
 
 void publisher_advance(struct publisher *publisher, uint64_t written_us)
 {
-	if (!publisher->interval_us || !publisher_is_idle(publisher))
+	if (!publisher->interval_us || publisher->finished < publisher->queued)
 		return;
 	if (written_us + CLOCK_SLACK_US < publisher->next_us) // the clock was put back
 		publisher->next_us = written_us;
 	// After a delay, one file covers several intervals.
 	uint64_t end_us = written_us - written_us % publisher->interval_us;
 	if (end_us > publisher->next_us)
-		start(publisher, end_us, end_us - 1);
+		enqueue(publisher, end_us, end_us - 1);
 }
 
-void publisher_finish(struct publisher *publisher, uint64_t end_us)
+void publisher_end_session(struct publisher *publisher, uint64_t end_us)
 {
-	wait_for_thread(publisher);
 	if (publisher->interval_us && end_us > publisher->next_us)
-		start(publisher, end_us, UINT64_MAX);
-	wait_for_thread(publisher);
+		enqueue(publisher, end_us, UINT64_MAX);
+}
+
+void publisher_finish(struct publisher *publisher)
+{
+	for (wait_for_thread(publisher); publisher->queue.count; wait_for_thread(publisher))
+		start_next(publisher);
 }

@@ -10,24 +10,37 @@
 
 #define PUBLISHER_DIRECTORY "pprof" // in the session directory
 
+// A file to write. It has its parts open, so the session may be saved or erased meanwhile.
+struct publication {
+	struct time_range covered, read;
+	uint64_t names; // it waits until the namer has finished this many submissions
+	int top;	// the session directory
+	VEC(int) parts;
+};
+
 struct publisher {
 	const struct session *session;
 	struct namer *namer;
 	uint64_t interval_us; // 0 for no files; intervals begin at its multiples
 	uint64_t most_files;
-	uint64_t next_us; // where the next file begins
+	uint64_t next_us;	       // where the next file begins
+	VEC(struct publication) queue; // those that are not begun yet
+	uint64_t queued, finished;     // how many, so far
 
 	pthread_t thread;
 	bool running;
 	// These are the thread's while it is running.
-	struct time_range covered, read;
+	struct publication current;
 	char *failure; // of the last file, so that the log has it once
 	string_vec news;
 };
 
 void publisher_deinit(struct publisher *publisher);
-bool publisher_is_idle(struct publisher *publisher);
-// Begins a file if one is due. The session must hold every sample from before that time.
+// Begins the next file if its names are written, and returns whether none is under way.
+bool publisher_step(struct publisher *publisher);
+// Queues a file if one is due. The session must hold every sample from before that time.
 void publisher_advance(struct publisher *publisher, uint64_t written_us);
-// Writes all that is left in a session that ended at that time, and waits for that.
-void publisher_finish(struct publisher *publisher, uint64_t end_us);
+// Queues all that is left in a session that ended at that time.
+void publisher_end_session(struct publisher *publisher, uint64_t end_us);
+// Writes the queued files, and waits for that. The namer must be idle.
+void publisher_finish(struct publisher *publisher);

@@ -16,7 +16,11 @@
 
 #define PART_NS (600 * NS_PER_S) // a report on some minutes then reads little else
 #define ROUND_NS (60 * NS_PER_S)
-enum { SPARE_DISK = 4 << 20 };
+#define PATIENCE_NS (20 * NS_PER_S) // of a client that waits for names
+#define LOG_NAME "oprofiled.log"
+#define PID_FILE "lock"
+
+enum { SPARE_DISK = 4 << 20, POLL_MS = 5, CALM_POLL_MS = 50 };
 
 struct collector_options service_options(const struct settings *settings)
 {
@@ -83,6 +87,12 @@ static void drop_privilege(const struct service *service)
 	privilege_keep(kept);
 }
 
+static void write_pid_file(const struct service *service)
+{
+	autofree char *pid = format_text("%d\n", getpid());
+	session_mark(service->session, PID_FILE, pid);
+}
+
 struct error *service_open(struct service *service, const struct settings *settings, bool verbose,
 			   const string_vec *shunned)
 {
@@ -94,7 +104,7 @@ struct error *service_open(struct service *service, const struct settings *setti
 	TRY(session_open(settings->texts[SET_SESSION_DIR], SESSION_DAEMON,
 			 (struct ownership){.uid = -1, .private = true}, &service->session));
 	// On a full disk it does without, and says why it is paused.
-	error_free(session_open_log(service->session, "oprofiled.log", O_APPEND, &service->log));
+	error_free(session_open_log(service->session, LOG_NAME, O_APPEND, &service->log));
 	if (verbose)
 		service->options.log = service->collector->search.log = service->log;
 	vec_each (key, shunned)
@@ -103,29 +113,31 @@ struct error *service_open(struct service *service, const struct settings *setti
 	drop_privilege(service);
 	TRY(collector_start(service->collector, &service->options, service->session));
 	TRY(collector_open_logs(service->collector));
-	service->keeper = (struct keeper){.session = service->session,
-					  .keep_us = settings->numbers[SET_KEEP],
+	service->keeper = (struct keeper){.keep_us = settings->numbers[SET_KEEP],
 					  .compact_after_us = settings->numbers[SET_COMPACT_AFTER]};
 	service->publisher = (struct publisher){.session = service->session,
 						.namer = service->collector->recorder->sink.namer,
 						.interval_us = settings->numbers[SET_PPROF_EVERY],
 						.most_files = settings->numbers[SET_PPROF_FILES],
 						.next_us = real_time_us()};
-	autofree char *pid = format_text("%d\n", getpid());
-	session_mark(service->session, "lock", pid);
+	write_pid_file(service);
 	service_log(service, "started as process %d", getpid());
 	vec_each (note, &service->collector->notes)
 		service_log(service, "%s", *note);
 	return NULL;
 }
 
-// Writes everything so far, to the session and to a last pprof file.
+static struct sink *sink_of(const struct service *service)
+{
+	return &service->collector->recorder->sink;
+}
+
+// Writes everything so far to the session, and queues a last pprof file.
 static struct error *end_session(struct service *service)
 {
 	uint64_t end_us = real_time_us();
 	struct error *error = collector_sync(service->collector, true);
-	publisher_finish(&service->publisher, end_us);
-	log_news(service, &service->publisher.news);
+	publisher_end_session(&service->publisher, end_us);
 	return error;
 }
 
@@ -136,19 +148,27 @@ struct error *service_close(struct service *service)
 	if (service->collector && service->collector->started_ns) {
 		collector_pause(service->collector);
 		error = end_session(service);
+		if (!error)
+			error = sink_finish(sink_of(service));
+		publisher_finish(&service->publisher);
+		log_news(service, &sink_of(service)->news);
+		log_news(service, &service->publisher.news);
+		if (error)
+			service_log(service, "%s", error->message);
 		const uint64_t *counts = service->collector->recorder->counts;
 		service_log(service, "stopped");
 		if (service->log)
 			fprintf(service->log,
 				"Nr. samples: %" PRIu64 "\nNr. records lost: %" PRIu64 "\n\n",
 				counts[COUNT_SAMPLES], counts[COUNT_LOST]);
-		session_mark(service->session, "lock", NULL);
+		session_mark(service->session, PID_FILE, NULL);
 	}
 	publisher_deinit(&service->publisher);
 	collector_destroy(service->collector);
 	session_close(service->session);
 	fclose_indirect(&service->log);
 	free(service->obstacle);
+	free(service->notice);
 	return error;
 }
 
@@ -171,13 +191,55 @@ static void measure(struct service *service)
 	service->measured_epoch = service->collector->recorder->sink.epoch;
 }
 
+static struct error *reopen_log(struct service *service)
+{
+	autofclose FILE *fresh = NULL;
+	TRY(session_open_log(service->session, LOG_NAME, O_APPEND, &fresh));
+	if (!service->log) {
+		service->log = take(fresh);
+		return NULL;
+	}
+	// The old file keeps its space for as long as any descriptor has it.
+	if (file_is_at(fileno(service->log), STDERR_FILENO, "", AT_EMPTY_PATH))
+		dup2(fileno(fresh), STDERR_FILENO);
+	// The stream stays, since another thread may be logging to it.
+	flockfile(service->log);
+	dup3(fileno(fresh), fileno(service->log), O_CLOEXEC);
+	funlockfile(service->log);
+	return NULL;
+}
+
+// Brings back the files beside the session, and logs what befell it.
+static void tend_files(struct service *service)
+{
+	const struct session *session = service->session;
+	if (session->disturbed_ns && !session->trouble)
+		return;
+	if (faccessat(session->samples, LOG_NAME, F_OK, AT_SYMLINK_NOFOLLOW) < 0)
+		error_free(reopen_log(service));
+	if (faccessat(session->top, PID_FILE, F_OK, AT_SYMLINK_NOFOLLOW) < 0)
+		write_pid_file(service);
+	string_vec *news = &sink_of(service)->news;
+	if (!news->count)
+		return;
+	free(service->notice);
+	service->notice = xstrdup(news->at[news->count - 1]);
+	service->is_notice_new = true;
+	service->measured_epoch = 0;
+	log_news(service, news);
+}
+
 static char *find_obstacle(struct service *service)
 {
 	const struct settings *settings = service->settings;
-	if (service->obstacle ||
-	    service->measured_epoch != service->collector->recorder->sink.epoch)
+	if (service->session->trouble)
+		return error_to_message(session_flush(service->session));
+	if (service->measured_epoch != service->collector->recorder->sink.epoch)
 		measure(service);
 	uint64_t budget = settings->numbers[SET_DISK_BUDGET];
+	// Files may have been deleted since they were measured.
+	if (budget && service->closed_bytes + open_part_bytes(service) >= budget)
+		measure(service);
 	if (budget && service->closed_bytes + open_part_bytes(service) >= budget)
 		return format_text(
 			"the session has used up its disk budget of %s; --reset or --save makes room, and --keep or --disk-budget does for the next start",
@@ -188,12 +250,14 @@ static char *find_obstacle(struct service *service)
 		return format_text(
 			"the disk that holds %s is full; sampling resumes when there is room",
 			settings->texts[SET_SESSION_DIR]);
-	return NULL;
+	return error_to_message(service->wanted ? recorder_reserve(service->collector->recorder)
+						: session_flush(service->session));
 }
 
 // Takes the failure, which may be NULL.
 static void reconsider(struct service *service, struct error *failure)
 {
+	tend_files(service);
 	char *obstacle = failure ? xstrdup(failure->message) : find_obstacle(service);
 	error_free(failure);
 	if (obstacle && !service->obstacle)
@@ -203,10 +267,12 @@ static void reconsider(struct service *service, struct error *failure)
 	free(service->obstacle);
 	service->obstacle = obstacle;
 
+	if (!service->wanted || obstacle)
+		collector_pause(service->collector);
+	// A failure shows again at the next write.
+	error_free(recorder_set_paused(service->collector->recorder, service->wanted && obstacle));
 	if (service->wanted && !obstacle)
 		collector_resume(service->collector);
-	else
-		collector_pause(service->collector);
 }
 
 // Retention and compaction go by whole parts, so short settings need short parts.
@@ -223,7 +289,7 @@ static void tend_keeper(struct service *service, uint64_t now_ns)
 {
 	struct keeper *keeper = &service->keeper;
 	bool was_running = keeper->running;
-	if (!keeper_is_idle(keeper, false))
+	if (!keeper_is_idle(keeper))
 		return;
 	if (was_running)
 		measure(service);
@@ -231,30 +297,52 @@ static void tend_keeper(struct service *service, uint64_t now_ns)
 	if (service->kept_ns && now_ns - service->kept_ns < at_most(service, ROUND_NS))
 		return;
 	service->kept_ns = now_ns;
-	keeper_start(keeper);
+	keeper_start(keeper, service->session);
 }
 
 // Call it after a write, when the session has all that the recorder has taken in.
 static void tend_publisher(struct service *service)
 {
 	const struct recorder *recorder = service->collector->recorder;
-	if (!publisher_is_idle(&service->publisher))
+	if (recorder->sink.entries.count)
 		return;
-	log_news(service, &service->publisher.news);
 	publisher_advance(&service->publisher,
 			  service->collector->sampling
 				  ? tasks_time_us(&recorder->tasks, recorder->time_ns)
 				  : real_time_us());
 }
 
+// The other threads announce nothing, so they are looked at often while something waits for them.
+int service_timeout_ms(const struct service *service, bool is_awaited)
+{
+	int timeout_ms = collector_timeout_ms(service->collector);
+	if (service->publisher.finished < service->publisher.queued)
+		timeout_ms = MIN(timeout_ms, CALM_POLL_MS);
+	return is_awaited ? MIN(timeout_ms, POLL_MS) : timeout_ms;
+}
+
+static void follow_threads(struct service *service)
+{
+	if (publisher_step(&service->publisher))
+		log_news(service, &service->publisher.news);
+	if (!service->is_dumping || namer_finished(sink_of(service)->namer) < service->dump_names)
+		return;
+	service->is_dumping = false;
+	autofree char *failure = error_to_message(session_flush(service->session));
+	session_mark(service->session, "complete_dump", failure ? NULL : "1\n");
+}
+
 void service_step(struct service *service)
 {
+	follow_threads(service);
 	uint64_t due_ns = service->collector->flush_ns;
 	struct error *failure = collector_step(service->collector);
 	uint64_t now_ns = monotonic_ns();
 	if (!failure && service->collector->flush_ns == due_ns)
 		return;
-	if (!failure && now_ns - service->part_ns >= at_most(service, PART_NS)) {
+	if (!failure && !service->collector->recorder->paused_ns &&
+	    !service->session->disturbed_ns &&
+	    now_ns - service->part_ns >= at_most(service, PART_NS)) {
 		service->part_ns = now_ns;
 		failure = collector_end_part(service->collector);
 	}
@@ -264,52 +352,93 @@ void service_step(struct service *service)
 	reconsider(service, failure);
 }
 
+void service_review(struct service *service)
+{
+	reconsider(service, session_is_disturbed(service->session)
+				    ? recorder_flush_now(service->collector->recorder)
+				    : NULL);
+}
+
 struct error *service_start(struct service *service)
 {
 	service->wanted = true;
-	reconsider(service, NULL);
+	service_review(service);
 	return service->obstacle ? error_new("the daemon is paused: %s", service->obstacle) : NULL;
 }
 
 struct error *service_stop(struct service *service)
 {
 	service->wanted = false;
-	collector_pause(service->collector);
+	service_review(service);
 	return service_dump(service);
 }
 
 struct error *service_dump(struct service *service)
 {
 	TRY(collector_sync(service->collector, false));
-	session_mark(service->session, "complete_dump", "1\n");
+	reconsider(service, NULL);
+	service->is_dumping = true;
+	service->dump_names = namer_submitted(sink_of(service)->namer);
 	return NULL;
 }
 
 struct error *service_reopen(struct service *service)
 {
-	autofclose FILE *fresh = NULL;
-	TRY(session_open_log(service->session, "oprofiled.log", O_APPEND, &fresh));
-	// The stream stays, since another thread may be logging to it.
-	if (service->log)
-		dup3(fileno(fresh), fileno(service->log), O_CLOEXEC);
-	else
-		service->log = take(fresh);
-	return collector_sync(service->collector, true);
+	TRY(collector_sync(service->collector, true));
+	reconsider(service, NULL);
+	return reopen_log(service);
 }
 
 struct error *service_renew(struct service *service, const char *name)
 {
+	service_review(service);
 	TRY(session_check_name(service->session, name));
-	keeper_is_idle(&service->keeper, true);
 	struct error *error = end_session(service);
 	if (error && name)
 		return error;
-	// Erasing is how a full disk gets room, so what could not be written goes too.
-	error_free(error);
-	if (error)
-		recorder_discard(service->collector->recorder);
+	error_free(error); // erasing is how a full disk gets room
 	TRY(session_renew(service->session, name));
 	service->measured_epoch = 0;
 	reconsider(service, NULL);
+	if (!service->is_notice_new)
+		free(take(service->notice));
+	return NULL;
+}
+
+struct milestone service_milestone(const struct service *service)
+{
+	return (struct milestone){.names = namer_submitted(sink_of(service)->namer),
+				  .files = service->publisher.queued,
+				  .deadline_ns = monotonic_ns() + PATIENCE_NS};
+}
+
+static bool is_done(const struct service *service, struct milestone milestone)
+{
+	return namer_finished(sink_of(service)->namer) >= milestone.names &&
+	       service->publisher.finished >= milestone.files;
+}
+
+bool service_has_reached(const struct service *service, struct milestone milestone)
+{
+	return is_done(service, milestone) || monotonic_ns() > milestone.deadline_ns;
+}
+
+struct error *service_outcome(struct service *service, struct milestone milestone, char **ret)
+{
+	follow_threads(service);
+	struct error *error = session_flush(service->session);
+	if (error)
+		return error_append(error, ". The daemon keeps the rest in memory meanwhile");
+	autostrings string_vec remarks = {0};
+	if (service->is_notice_new)
+		strings_add(&remarks, "%s", service->notice);
+	service->is_notice_new = false;
+	if (service->wanted && service->obstacle)
+		strings_add(&remarks, "The daemon is paused: %s.", service->obstacle);
+	if (!is_done(service, milestone))
+		strings_add(
+			&remarks,
+			"Every sample is stored, but debug information is still being read; the names will follow.");
+	*ret = strings_join(&remarks, " ");
 	return NULL;
 }

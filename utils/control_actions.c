@@ -10,10 +10,11 @@
 #include "libop/base/file.h"
 #include "libop/base/text.h"
 #include "libop/profile/session.h"
+#include "utils/cli.h"
 
 struct daemon_state {
 	char *reply; // NULL if none is running; the rest point into it
-	const char *pid, *state, *directory, *event, *obstacle;
+	const char *pid, *state, *directory, *event, *obstacle, *notice;
 };
 
 static void daemon_state_deinit(struct daemon_state *daemon)
@@ -21,12 +22,35 @@ static void daemon_state_deinit(struct daemon_state *daemon)
 	free(daemon->reply);
 }
 
+// The process id of a daemon that is running although its socket is gone, or 0.
+static long unreachable_daemon(void)
+{
+	if (control_socket_exists())
+		return 0;
+	cleanup(settings_deinit) struct settings settings;
+	settings_init(&settings);
+	error_free(settings_load(&settings));
+	long pid = file_read_number(0, "%s/lock", settings.texts[SET_SESSION_DIR]);
+	autofree char *name = file_read_text("/proc/%ld/comm", pid);
+	return name && equal(name, "oprofiled") && process_is_running((pid_t)pid) ? pid : 0;
+}
+
+static struct error *ask(const char *request, char **reply)
+{
+	TRY(control_ask(request, reply));
+	long pid = *reply ? 0 : unreachable_daemon();
+	return pid ? error_new(
+			     "the daemon is running, but its socket in %s is gone; 'kill %ld' ends it and loses nothing",
+			     runtime_directory(), pid)
+		   : NULL;
+}
+
 static struct error *ask_state(struct daemon_state *daemon)
 {
 	free(daemon->reply);
-	TRY(control_ask("status", &daemon->reply));
-	const char **fields[] = {&daemon->pid, &daemon->state, &daemon->directory, &daemon->event,
-				 &daemon->obstacle};
+	TRY(ask("status", &daemon->reply));
+	const char **fields[] = {&daemon->pid,	 &daemon->state,    &daemon->directory,
+				 &daemon->event, &daemon->obstacle, &daemon->notice};
 	char *rest = daemon->reply;
 	for (size_t i = 0; i < ARRAY_SIZE(fields); i++)
 		*fields[i] = rest ? strsep(&rest, "\n") : "";
@@ -36,7 +60,9 @@ static struct error *ask_state(struct daemon_state *daemon)
 static struct error *tell(const char *request)
 {
 	autofree char *reply = NULL;
-	TRY(control_ask(request, &reply));
+	TRY(ask(request, &reply));
+	if (reply && *reply)
+		cli_say("%s", reply);
 	return reply ? NULL : error_new("no daemon is running; 'opcontrol --start' starts one");
 }
 
@@ -181,6 +207,12 @@ static void print_settings(const struct settings *settings)
 struct error *action_status(const struct settings *settings)
 {
 	cleanup(daemon_state_deinit) struct daemon_state daemon = {0};
+	long pid = unreachable_daemon();
+	if (pid) {
+		printf("Daemon unreachable: pid %ld\n", pid);
+		cli_report(ask_state(&daemon));
+		return NULL;
+	}
 	TRY(ask_state(&daemon));
 	if (daemon.reply)
 		printf("Daemon %s: pid %s\n", daemon.state, daemon.pid);
@@ -191,5 +223,7 @@ struct error *action_status(const struct settings *settings)
 	print_settings(settings);
 	if (*daemon.obstacle)
 		print_line("Paused because ", daemon.obstacle);
+	if (*daemon.notice)
+		print_line("Note: ", daemon.notice);
 	return NULL;
 }

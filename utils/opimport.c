@@ -106,6 +106,12 @@ static struct error *run(struct import *import)
 	return NULL;
 }
 
+static void say_news(const struct sink *sink)
+{
+	vec_each (item, &sink->news)
+		cli_say("%s", *item);
+}
+
 // What only its owner may read gives a session that only ours may.
 static struct ownership ownership_like(const struct stat *status)
 {
@@ -126,13 +132,37 @@ static struct error *import_trace(struct options *options)
 	options->analyses.reuse = !options->no_reuse;
 	struct error *error = trace_open_session(trace, options->directory, options->mode,
 						 ownership_like(&status));
-	if (!error)
+	if (!error) {
+		trace->session->is_repeatable = true;
 		error = analysis_run(trace, &options->analyses);
+		say_news(&trace->sink);
+	}
 	if (!error)
 		cli_say("%" PRIu64 " instructions imported into %s", trace->instructions,
 			trace->session->path);
 	oplens_close(trace);
 	return error;
+}
+
+static void keep_reading(int number)
+{
+	static const char text[] =
+		"\nopimport: reading the rest of the recording; interrupt again to discard it\n";
+	int cause = errno;
+	(void)number;
+	(void)!write(STDERR_FILENO, text, sizeof(text) - 1);
+	errno = cause;
+}
+
+// Ctrl-C is how `perf record -o - | opimport -` is ended, and it reaches both.
+static void outlast_interrupt(void)
+{
+	struct sigaction before;
+	if (sigaction(SIGINT, NULL, &before) == 0 && before.sa_handler != SIG_IGN)
+		sigaction(SIGINT,
+			  &(struct sigaction){.sa_handler = keep_reading,
+					      .sa_flags = SA_RESETHAND | SA_RESTART},
+			  NULL);
 }
 
 static struct error *import_file(const struct options *options)
@@ -146,6 +176,8 @@ static struct error *import_file(const struct options *options)
 		return error_new(
 			"%s is a directory; if perf record --threads made it, join it first: perf inject -i %s -o joined.data",
 			options->input, options->input);
+	if (S_ISFIFO(status.st_mode))
+		outlast_interrupt();
 	struct import import;
 	struct session *session = NULL;
 	struct error *error = import_open(
@@ -160,6 +192,8 @@ static struct error *import_file(const struct options *options)
 		error = run(&import);
 	if (!error)
 		error = session_commit(session);
+	if (import.recorder)
+		say_news(&import.recorder->sink);
 	if (!error)
 		cli_say("%" PRIu64 " samples imported into %s",
 			import.recorder->counts[COUNT_SAMPLES], session->path);

@@ -188,6 +188,7 @@ struct error *import_start(struct import *import, struct session *session,
 	struct stat status;
 	bool dated = fstat(import->data.fd, &status) == 0 && S_ISREG(status.st_mode);
 	recorder->tasks.modules.recorded_ns = dated ? timespec_ns(status.st_mtim) : UINT64_MAX;
+	session->is_repeatable = dated; // what comes through a pipe is gone
 	autofree char *command = concat("import of ", lbasename(import->data.name), NULL);
 	profile_add_fact(&recorder->sink.profile, FACT_COMMAND, command);
 	recorder->logs.wanted = logs;

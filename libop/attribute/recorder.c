@@ -15,7 +15,8 @@ static const char *const counter_names[COUNTERS] = {
 	[COUNT_SAMPLES] = COUNTER_SAMPLES,     [COUNT_LOST] = COUNTER_LOST,
 	[COUNT_THROTTLED] = COUNTER_THROTTLED, [COUNT_MALFORMED] = COUNTER_MALFORMED,
 	[COUNT_GUESSED] = COUNTER_GUESSED,     [COUNT_SKIDDED] = COUNTER_SKIDDED,
-	[COUNT_INVALID] = COUNTER_INVALID,
+	[COUNT_INVALID] = COUNTER_INVALID,     [COUNT_PAUSED_MS] = COUNTER_PAUSED,
+	[COUNT_UNSTORED] = COUNTER_UNSTORED,
 };
 
 static void set_clock(struct recorder *recorder)
@@ -249,7 +250,10 @@ void recorder_take(void *context, const struct record *record)
 		recorder->time_ns = record->time_ns;
 	switch (record->type) {
 	case PERF_RECORD_SAMPLE:
-		take_sample(recorder, record);
+		if (recorder->paused_ns)
+			recorder->counts[COUNT_UNSTORED]++;
+		else
+			take_sample(recorder, record);
 		break;
 	case PERF_RECORD_MMAP:
 	case PERF_RECORD_MMAP2:
@@ -267,7 +271,7 @@ void recorder_take(void *context, const struct record *record)
 		__attribute__((fallthrough));
 	case PERF_RECORD_SWITCH:
 	case PERF_RECORD_SWITCH_CPU_WIDE:
-		if (recorder->schedule)
+		if (recorder->schedule && !recorder->paused_ns)
 			schedule_take(recorder->schedule, record);
 		break;
 	case PERF_RECORD_CGROUP:
@@ -288,8 +292,34 @@ void recorder_take(void *context, const struct record *record)
 	}
 }
 
+static bool is_waste(const struct profile *profile, uint32_t shape)
+{
+	uint32_t name = strtab_find(&profile->strings, METRIC_WASTE);
+	for (; name && shape; shape = profile_shape(profile, shape)->rest)
+		if (profile_metric(profile, profile_shape(profile, shape)->metric)->name == name)
+			return true;
+	return false;
+}
+
+// Waste that is sampled during a pause would be out of proportion to the program's time.
+static void count_pause(struct recorder *recorder)
+{
+	if (!recorder->paused_ns)
+		return;
+	uint64_t passed_ms = (monotonic_ns() - recorder->paused_ns) / NS_PER_MS;
+	recorder->counts[COUNT_PAUSED_MS] += passed_ms;
+	recorder->paused_ns += passed_ms * NS_PER_MS;
+	entry_vec *entries = &recorder->sink.entries;
+	size_t kept = 0;
+	vec_each (entry, entries)
+		if (!is_waste(&recorder->sink.profile, entry->shape))
+			entries->at[kept++] = *entry;
+	entries->count = kept;
+}
+
 static void prepare_to_write(struct recorder *recorder, bool last)
 {
+	count_pause(recorder);
 	if (recorder->schedule)
 		schedule_settle(recorder->schedule, recorder->time_ns, SETTLE_SOME);
 	if (recorder->objects)
@@ -310,32 +340,71 @@ static void prepare_to_write(struct recorder *recorder, bool last)
 	recorder->nameless.count = 0;
 }
 
+static struct error *flush_logs(struct recorder *recorder)
+{
+	const struct session *session = recorder->sink.session;
+	if (session->disturbed_ns)
+		return NULL;
+	struct error *error = ibs_logs_flush(&recorder->logs, session);
+	if (session->is_repeatable)
+		return error;
+	error_free(error); // the lines are held, and recorder_reserve says so
+	return NULL;
+}
+
 struct error *recorder_flush(struct recorder *recorder)
 {
-	prepare_to_write(recorder, false);
+	// During a pause, the counters alone would use up the reserved room.
+	if (recorder->paused_ns)
+		count_pause(recorder);
+	else
+		prepare_to_write(recorder, false);
 	set_clock(recorder);
 	tasks_sweep(&recorder->tasks, recorder->time_ns);
 	TRY(sink_flush(&recorder->sink));
-	return ibs_logs_flush(&recorder->logs, recorder->sink.session);
+	return flush_logs(recorder);
+}
+
+struct error *recorder_flush_now(struct recorder *recorder)
+{
+	prepare_to_write(recorder, false);
+	TRY(sink_flush_now(&recorder->sink));
+	return flush_logs(recorder);
 }
 
 struct error *recorder_end_part(struct recorder *recorder)
 {
-	prepare_to_write(recorder, false);
-	return recorder->sink.part || recorder->sink.entries.count ? sink_end_part(&recorder->sink)
-								   : NULL;
+	TRY(recorder_flush_now(recorder));
+	return recorder->sink.part ? sink_end_part(&recorder->sink) : NULL;
 }
 
-void recorder_discard(struct recorder *recorder)
+struct error *recorder_reserve(struct recorder *recorder)
 {
-	prepare_to_write(recorder, false);
-	sink_discard(&recorder->sink);
+	TRY(sink_reserve(&recorder->sink));
+	return ibs_logs_reserve(&recorder->logs, recorder->sink.session);
+}
+
+struct error *recorder_set_paused(struct recorder *recorder, bool paused)
+{
+	if (paused == (recorder->paused_ns != 0))
+		return NULL;
+	if (!paused) {
+		count_pause(recorder);
+		recorder->paused_ns = 0;
+		return NULL;
+	}
+	if (recorder->schedule)
+		schedule_settle(recorder->schedule, recorder->time_ns, SETTLE_AND_STOP);
+	recorder->counts[COUNT_PAUSED_MS]++; // so that reports know of it from the start
+	TRY(recorder_flush_now(recorder));
+	recorder->paused_ns = monotonic_ns();
+	return NULL;
 }
 
 struct error *recorder_finish(struct recorder *recorder)
 {
 	prepare_to_write(recorder, true);
 	TRY(sink_end_part(&recorder->sink));
-	TRY(ibs_logs_flush(&recorder->logs, recorder->sink.session));
-	return namer_wait(recorder->sink.namer, 0);
+	TRY(sink_finish(&recorder->sink));
+	return ibs_logs_flush(&recorder->logs, recorder->sink.session);
 }

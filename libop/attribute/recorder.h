@@ -16,6 +16,8 @@ enum counter {
 	COUNT_GUESSED,
 	COUNT_SKIDDED,
 	COUNT_INVALID,
+	COUNT_PAUSED_MS,
+	COUNT_UNSTORED,
 	COUNTERS
 };
 
@@ -55,6 +57,7 @@ struct recorder {
 	struct ibs_logs logs;
 	struct map access_shapes; // a shape, to the same with the metrics of a memory access
 	uint64_t time_ns;	  // of the latest record
+	uint64_t paused_ns; // the time up to which a pause has been counted; 0 if there is none
 	uint64_t counts[COUNTERS], counts_written[COUNTERS];
 	uint32_t counter_shapes[COUNTERS];
 	uint64_t lost_in_rings, lost_by_records; // as far as they are counted; as LOST records say
@@ -74,9 +77,16 @@ void recorder_lose(struct recorder *recorder, uint64_t records);
 void recorder_settle_losses(struct recorder *recorder, uint64_t lost_in_rings);
 // Writes what is new; names follow shortly. After a failure it may be called again.
 struct error *recorder_flush(struct recorder *recorder);
+// The same, but also during a pause, and while the session is being removed.
+struct error *recorder_flush_now(struct recorder *recorder);
 // The same, and ends the part, if there is one.
 struct error *recorder_end_part(struct recorder *recorder);
-// Forgets what could not be written.
-void recorder_discard(struct recorder *recorder);
+// Reserves room for the next flush. An error says why there is none.
+struct error *recorder_reserve(struct recorder *recorder);
+/*
+ * Begins or ends a pause for lack of room. What was taken in before is written. Meanwhile processes
+ * are still followed, but samples are only counted, as is the time.
+ */
+struct error *recorder_set_paused(struct recorder *recorder, bool paused);
 // Writes everything, names included, and ends the part.
 struct error *recorder_finish(struct recorder *recorder);

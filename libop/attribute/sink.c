@@ -3,7 +3,13 @@
 
 #include <stdarg.h>
 
-enum { ROWS_IN_PART = 1 << 19, COMPRESSION_LEVEL = 1, RECENT_BITS = 13 };
+enum {
+	ROWS_IN_PART = 1 << 19,
+	BYTES_IN_PART = 1 << 30, // well below what any file system allows
+	SMALLEST_PART = 8 << 10, // less would not hold the tables and names of one write
+	BYTES_OF_A_NAME = 128,	 // compressed, with its lines and inlined calls; a generous mean
+	RECENT_BITS = 13,
+};
 
 struct error *sink_init(struct sink *sink, struct session *session,
 			const struct debug_search *search, const char *proc)
@@ -27,6 +33,7 @@ void sink_deinit(struct sink *sink)
 	if (sink->part)
 		namer_submit(sink->namer, sink->part, &sink->unnamed, true);
 	namer_destroy(sink->namer);
+	strings_free(&sink->news);
 	vec_free(&sink->entries);
 	vec_free(&sink->first_children);
 	vec_free(&sink->recent);
@@ -134,7 +141,8 @@ static void renew_profile(struct sink *sink)
 	profile_deinit(&old);
 	sink->written = (struct written){0};
 	sink->first_children.count = sink->recent.count = 0;
-	sink->part = NULL;
+	sink->part = sink->session->open = NULL;
+	sink->flushed_bytes = 0;
 	sink->epoch++;
 }
 
@@ -156,47 +164,106 @@ static void add_job_facts(struct sink *sink)
 	profile_add_fact(&sink->profile, FACT_RANKS, ranks);
 }
 
+static bool is_all_named(struct sink *sink)
+{
+	if (namer_finished(sink->namer) == namer_submitted(sink->namer))
+		sink->frames_with_namer = 0;
+	return !sink->frames_with_namer;
+}
+
+// Notes outlast a part, and so the daemon's would outlast the session that they are about.
+static void pass_on_news(struct sink *sink)
+{
+	vec_each (item, &sink->session->news) {
+		if (!sink->session->is_daemon)
+			sink_note(sink, "%s", *item);
+		if (!strings_contain(&sink->news, *item))
+			vec_push(&sink->news, take(*item));
+	}
+	strings_free(&sink->session->news);
+}
+
+static void tend_session(struct sink *sink)
+{
+	session_tend(sink->session, is_all_named(sink));
+	pass_on_news(sink);
+}
+
 static struct error *write_out(struct sink *sink, bool last)
 {
 	if (!sink->part && sink->session->job.ranks)
 		add_job_facts(sink);
 	if (!sink->part)
-		TRY(session_create_part(sink->session, COMPRESSION_LEVEL, &sink->part));
+		TRY(session_create_part(sink->session, &sink->part));
 	TRY(part_write_tables(sink->part, CHUNK_TABLES, &sink->profile, &sink->written));
 	TRY(sink->scribe ? scribe_write(sink->scribe, sink->part, &sink->entries, last)
 			 : part_write_entries(sink->part, &sink->entries));
+	uint64_t size = part_size(sink->part);
+	sink->largest_flush = MAX(sink->largest_flush, size - MIN(size, sink->flushed_bytes));
+	sink->flushed_bytes = size;
+	sink->frames_with_namer += sink->unnamed.count;
 	namer_submit(sink->namer, sink->part, &sink->unnamed, last);
 	if (last)
 		renew_profile(sink);
+	if (sink->session->is_repeatable)
+		TRY(session_flush(sink->session));
 	return namer_wait(sink->namer, SIZE_MAX);
+}
+
+// Under a limit on the size of files, half of it is left for the last write and its names.
+static bool is_part_full(const struct sink *sink)
+{
+	size_t rows = 0;
+	for (enum table_id table = 0; table < TABLES; table++)
+		rows += profile_count(&sink->profile, table);
+	uint64_t most = MIN(BYTES_IN_PART, file_size_limit() / 2);
+	return rows > ROWS_IN_PART ||
+	       (most >= SMALLEST_PART && sink->flushed_bytes + sink->largest_flush > most);
+}
+
+struct error *sink_flush_now(struct sink *sink)
+{
+	// With no entries that need its tables, nothing of a part that was taken away need come
+	// back.
+	if (sink->session->is_daemon && sink->part && !sink->entries.count &&
+	    part_was_removed(sink->part))
+		TRY(write_out(sink, true));
+	tend_session(sink);
+	return sink->part || sink->entries.count ? write_out(sink, is_part_full(sink)) : NULL;
 }
 
 struct error *sink_flush(struct sink *sink)
 {
-	if (!sink->part && !sink->entries.count)
+	if (!sink->session)
 		return NULL;
-	size_t rows = 0;
-	for (enum table_id table = 0; table < TABLES; table++)
-		rows += profile_count(&sink->profile, table);
-	return write_out(sink, rows > ROWS_IN_PART);
+	return session_is_being_disturbed(sink->session) ? NULL : sink_flush_now(sink);
 }
 
 struct error *sink_write_more(struct sink *sink)
 {
+	tend_session(sink);
 	return write_out(sink, false);
-}
-
-void sink_discard(struct sink *sink)
-{
-	drop_unnamed(sink);
-	sink->entries.count = 0;
-	if (sink->part)
-		namer_submit(sink->namer, sink->part, &sink->unnamed, true);
-	error_free(namer_wait(sink->namer, 0));
-	renew_profile(sink);
 }
 
 struct error *sink_end_part(struct sink *sink)
 {
+	tend_session(sink);
 	return write_out(sink, true);
+}
+
+struct error *sink_finish(struct sink *sink)
+{
+	TRY(namer_wait(sink->namer, 0));
+	struct error *error = session_finish(sink->session);
+	pass_on_news(sink);
+	return error;
+}
+
+struct error *sink_reserve(struct sink *sink)
+{
+	is_all_named(sink);
+	if (sink->session->disturbed_ns && !sink->session->trouble)
+		return NULL; // no file is made while the session is being removed
+	return session_reserve(sink->session,
+			       2 * sink->largest_flush + BYTES_OF_A_NAME * sink->frames_with_namer);
 }

@@ -8,7 +8,7 @@
 
 #include "libop/attribute/namer.h"
 #include "libop/profile/scribe.h"
-#include "libop/profile/session.h"
+#include "libop/profile/upkeep.h"
 #include "libop/unwind/space.h"
 
 struct sink {
@@ -25,7 +25,13 @@ struct sink {
 		uint64_t address;
 		uint32_t parent, image, node;
 	}) recent;	       // a cache in front of the tables of frames and nodes
-	struct scribe *scribe; // owned; if there is one, a failure to write entries loses them
+	struct scribe *scribe; // owned, or NULL
+	// What tells how much room the next write needs.
+	uint64_t flushed_bytes,
+		largest_flush;	    // the part's size at the last flush; the most it grew
+	uint64_t frames_with_namer; // submitted since the namer was last seen idle
+	string_vec
+		news; // the session's, once they are noted in it; whoever tells the user takes them
 };
 
 // Borrows the session and the search. `proc` is as for namer_create.
@@ -49,11 +55,19 @@ uint32_t sink_node(struct sink *sink, uint32_t parent, struct module *module, ui
 // The node under `parent` for an IMAGE_MARKER or an IMAGE_CUT.
 uint32_t sink_marker(struct sink *sink, uint32_t parent, enum image_kind kind, const char *text);
 
-// Writes what is new. After a failure nothing is lost, and it may be called again.
+/*
+ * Writes what is new, and looks after the session. What the disk has no room for is held in memory,
+ * and is no failure unless the session is repeatable. While the session is being removed, it leaves
+ * the entries for the next call.
+ */
 struct error *sink_flush(struct sink *sink);
-// The same, but ids stay as they are.
+// The same, but it leaves nothing.
+struct error *sink_flush_now(struct sink *sink);
+// As sink_flush_now, but ids stay as they are.
 struct error *sink_write_more(struct sink *sink);
-// Forgets what is not written yet, and ends the part.
-void sink_discard(struct sink *sink);
-// As sink_flush, and ends the part.
+// As sink_flush_now, and ends the part.
 struct error *sink_end_part(struct sink *sink);
+// Once the last part has been ended: waits for its names, and calls session_finish.
+struct error *sink_finish(struct sink *sink);
+// Reserves room for the next write, and for the names to come. An error says why there is none.
+struct error *sink_reserve(struct sink *sink);

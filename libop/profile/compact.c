@@ -78,7 +78,7 @@ static struct error *rewrite(struct reader *reader, struct part_writer *part,
 		TRY(part_write_tables(part, CHUNK_TABLES, &reader->profile, &written));
 	}
 	TRY(part_write_end(part, resolution_us > 1 ? CHUNK_COMPACT_END : CHUNK_END));
-	return fsync(part->fd) < 0 ? error_os(errno, "write %s", part->path) : NULL;
+	return fsync(part->file.fd) < 0 ? error_os(errno, "write %s", part->path) : NULL;
 }
 
 struct error *part_compact(int directory, const char *name, const struct ownership *ownership,
@@ -93,7 +93,9 @@ struct error *part_compact(int directory, const char *name, const struct ownersh
 	unlinkat(directory, UNFINISHED, 0);
 	TRY(part_create(directory, place, UNFINISHED, ownership, COMPRESSION_LEVEL, &part));
 	struct error *error = rewrite(&reader, part, resolution_us);
-	if (!error && renameat(directory, UNFINISHED, directory, name) < 0)
+	// One that was deleted meanwhile is not brought back.
+	if (!error && (faccessat(directory, name, F_OK, 0) < 0 ||
+		       renameat(directory, UNFINISHED, directory, name) < 0))
 		error = error_os(errno, "replace %s", name);
 	if (error)
 		unlinkat(directory, UNFINISHED, 0);

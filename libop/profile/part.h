@@ -10,6 +10,7 @@
 
 #include "libop/base/error.h"
 #include "libop/profile/codec.h"
+#include "libop/profile/spool.h"
 
 #define PART_SUFFIX ".oplens"
 
@@ -53,19 +54,31 @@ struct ownership {
 	bool private;
 };
 
-// Any thread may write. A failed write leaves the file as it was, and may be tried again.
+/*
+ * Any thread may write. A failed write leaves the file as it was, and may be tried again. A part
+ * from part_begin rarely fails: it holds what it cannot write yet, for part_flush.
+ */
 struct part_writer {
-	pthread_mutex_t lock;
+	pthread_mutex_t lock; // guards the rest
+	unsigned references;
 	char *path;
-	int fd, level;
-	uint64_t size;
+	int level;
+	struct spool file;
+	// The header and every chunk of tables or names, from which a lost file is begun again.
+	byte_vec tables;
 	struct time_range times;
+	bool is_ended;
+	bool is_abandoned; // whatever is written is thrown away
 	ZSTD_CCtx *zstd;
 };
 
 // Creates the file `name` in the directory, whose path is for messages. `level` is zstd's.
 struct error *part_create(int directory, const char *directory_path, const char *name,
 			  const struct ownership *ownership, int level, struct part_writer **ret);
+// A part that has no file until part_move gives it one. The path is for messages.
+struct part_writer *part_begin(const char *path, int level);
+// Each reference, the first too, ends with part_destroy.
+struct part_writer *part_ref(struct part_writer *part);
 void part_destroy(struct part_writer *part);
 struct error *part_write_chunk(struct part_writer *part, enum chunk_kind kind,
 			       struct time_range times, const byte_vec *contents);
@@ -75,6 +88,33 @@ struct error *part_write_tables(struct part_writer *part, enum chunk_kind kind,
 struct error *part_write_entries(struct part_writer *part, entry_vec *entries);
 struct error *part_write_end(struct part_writer *part, enum chunk_kind kind);
 uint64_t part_size(struct part_writer *part);
+
+// These look after a part from part_begin.
+
+// Tries to write what is held. The error says why some of it still is.
+struct error *part_flush(struct part_writer *part);
+// Makes sure that this many more bytes can be written, whoever fills the disk.
+struct error *part_reserve(struct part_writer *part, uint64_t bytes);
+// Whether its end has been written to its file.
+bool part_is_complete(struct part_writer *part);
+bool part_is_abandoned(struct part_writer *part);
+bool part_has_file(struct part_writer *part);
+bool part_is_at(struct part_writer *part, int directory, const char *name);
+// Whether it has a file that has no name anywhere.
+bool part_was_removed(struct part_writer *part);
+// Whether another has cut or overwritten its file.
+bool part_is_damaged(struct part_writer *part);
+/*
+ * Lets go of the file of an incomplete part. It keeps its tables and names, the entries that it
+ * holds, and with `salvage` the stored ones up to any damage. With `end`, the file is left as a
+ * finished part.
+ */
+void part_detach(struct part_writer *part, bool salvage, bool end);
+// Carries on in a new file, with a copy of the old one. The arguments are as for part_create.
+struct error *part_move(struct part_writer *part, int directory, const char *directory_path,
+			const char *name, const struct ownership *ownership);
+// Closes the file, and throws away whatever is held or will be written.
+void part_abandon(struct part_writer *part);
 
 // These read an open part.
 
@@ -86,4 +126,6 @@ bool part_read_contents(int fd, uint64_t offset, const struct chunk_header *head
 			byte_vec *ret);
 // The last header of a part that was closed; false for any other.
 bool part_read_end(int fd, struct chunk_header *ret);
-bool part_has_writer(int fd);
+// By its lock; where locks fail, by its lack of an end and the process id that ends its name.
+bool part_has_writer(int fd, const char *name);
+bool process_is_running(pid_t pid);

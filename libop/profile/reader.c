@@ -83,7 +83,7 @@ static bool decode_names(struct reader *reader, struct reader_part *part,
 static void load_part(struct reader *reader, struct reader_part *part)
 {
 	// In this order: a writer that is gone by now has written all that it will.
-	bool growing = part_has_writer(part->fd), names_valid = true;
+	bool growing = part_has_writer(part->fd, part->path), names_valid = true;
 	uint64_t size = MAX(lseek(part->fd, 0, SEEK_END), 0);
 	autovec id_vec name_strings = {0};
 	struct entry_chunk chunk = {.offset = PART_HEADER_SIZE};
@@ -122,7 +122,7 @@ struct error *reader_add_part(struct reader *reader, const char *path)
 		return errno == ENOENT ? NULL : error_os(errno, "open %s", path);
 	// A writer may have been killed before it wrote anything.
 	if (lseek(fd, 0, SEEK_END) == 0) {
-		if (!part_has_writer(fd))
+		if (!part_has_writer(fd, path))
 			note_unfinished(reader, path);
 		return NULL;
 	}

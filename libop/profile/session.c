@@ -4,19 +4,23 @@
 #include <errno.h>
 #include <glob.h>
 #include <inttypes.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 
 #include "libop/base/clock.h"
 #include "libop/base/directory.h"
 #include "libop/base/file.h"
 #include "libop/base/text.h"
+#include "libop/profile/lock.h"
+#include "libop/profile/upkeep.h"
 
 #define PENDING ".new"
-#define LOCK ".lock"
+#define DOOMED ".old" // a session on its way out
+#define KEPT_JOB "job-"
 #define REGISTER ".job-"
 #define TURNING ".turning" // is there while one rank begins the session for all
 #define PATIENCE_NS (60 * NS_PER_S)
+
+enum { RENAMES = 3 }; // of a rotation, at most
 
 struct ownership ownership_of_invoker(void)
 {
@@ -27,59 +31,72 @@ struct ownership ownership_of_invoker(void)
 	return (struct ownership){.uid = -1, .gid = -1};
 }
 
-// Opens a plain file of the session directory, and never another through a link to it.
-static int open_own_file(const struct session *session, const char *name, int flags, mode_t mode)
+// A relative path follows the working directory if that is renamed, but not if it is removed.
+static const char *top_path(const struct session *session)
 {
-	flags |= O_WRONLY | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK;
-	autoclose int fd = openat(session->samples, name, flags | O_CREAT | O_EXCL, mode);
-	if (fd >= 0)
-		file_give(fd, session->ownership.uid, session->ownership.gid);
-	else if (errno == EEXIST)
-		fd = openat(session->samples, name, flags);
 	struct stat status;
-	if (fd >= 0 &&
-	    (fstat(fd, &status) < 0 || !S_ISREG(status.st_mode) || status.st_nlink > 1)) {
-		errno = EPERM;
-		return -1;
-	}
-	return take_fd(&fd);
+	return file_is_at(session->start, AT_FDCWD, ".", 0) &&
+			       fstat(session->start, &status) == 0 && status.st_nlink
+		       ? session->given
+		       : session->absolute;
 }
 
-static struct error *unwritable(const char *path)
+static const char *own_name(const struct session *session)
 {
-	return error_append(error_os(errno, "write in %s", path),
-			    "; choose another place with --session-dir");
+	return session->aside ? session->aside : session->pending ? PENDING : "current";
 }
 
-// Not on the directory itself, which any reader could lock.
+bool session_is_writing(const struct session *session, const char *name)
+{
+	vec_each (part, &session->parts)
+		if (equal(part->name, name))
+			return true;
+	return false;
+}
+
+static void list_parts(int directory, string_vec *names)
+{
+	autostrings string_vec all = {0};
+	file_list(&all, "/proc/self/fd/%d", directory);
+	vec_each (name, &all)
+		if (ends_with(*name, PART_SUFFIX))
+			vec_push(names, take(*name));
+}
+
+// Whether a session has parts that are not ours; with `live`, that one who is no rank is writing.
+static bool has_other_parts(const struct session *session, const char *name, bool live)
+{
+	autoclose int directory = openat(session->samples, name, DIRECTORY_FLAGS | O_NOFOLLOW);
+	autostrings string_vec parts = {0};
+	list_parts(directory, &parts);
+	vec_each (part, &parts) {
+		if (session_is_writing(session, *part) || (live && starts_with(*part, RANK_PREFIX)))
+			continue;
+		autoclose int fd = live ? file_open_regular(directory, *part) : -1;
+		if (!live || (fd >= 0 && part_has_writer(fd, *part)))
+			return true;
+	}
+	return false;
+}
+
+// A writer whose lock was removed is known by its part.
 static struct error *take_lock(struct session *session)
 {
-	for (;;) {
-		autoclose int fd = open_own_file(session, LOCK, 0, 0622);
-		struct stat status;
-		if (fd < 0 && errno != ENOENT)
-			return unwritable(session->samples_path);
-		if (fd >= 0 && flock(fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK)
-			return error_new(
-				"another profiler is writing to %s; wait for it, or choose another place with --session-dir",
-				session->samples_path);
-		// The last writer may have removed the file meanwhile.
-		if (fstat(fd < 0 ? session->samples : fd, &status) < 0 ||
-		    (fd < 0 && !status.st_nlink))
-			return unwritable(session->samples_path);
-		if (fd >= 0 && status.st_nlink) {
-			session->lock = take_fd(&fd);
-			return NULL;
-		}
-	}
+	if (lock_is_held(session->samples, session->lock))
+		return NULL;
+	lock_drop(session->samples, &session->lock);
+	TRY(lock_take(session->samples, session->samples_path, &session->ownership,
+		      &session->lock));
+	if (!has_other_parts(session, "current", true) && !has_other_parts(session, PENDING, true))
+		return NULL;
+	lock_drop(session->samples, &session->lock);
+	return error_other_writer(session->samples_path);
 }
 
-static void drop_lock(struct session *session)
+static void replace_fd(int *fd, int other)
 {
-	if (session->lock >= 0) {
-		unlinkat(session->samples, LOCK, 0);
-		close(take_fd(&session->lock));
-	}
+	close_indirect(fd);
+	*fd = other;
 }
 
 static int make_own_directory(const struct session *session, int parent, const char *name)
@@ -88,37 +105,55 @@ static int make_own_directory(const struct session *session, int parent, const c
 			      session->ownership.gid);
 }
 
-static struct error *session_prepare(struct session *session, const char *directory)
+static struct error *open_samples(struct session *session)
 {
-	session->top =
-		directory_make_all(directory, session->ownership.uid, session->ownership.gid);
-	if (session->top < 0)
-		return unwritable(directory);
-	session->samples = make_own_directory(session, session->top, "samples");
-	if (session->samples < 0 || faccessat(session->samples, ".", W_OK, AT_EACCESS) < 0)
-		return unwritable(session->samples_path);
-	return session->job.ranks ? NULL : take_lock(session);
+	autoclose int top = directory_make_all(top_path(session), session->ownership.uid,
+					       session->ownership.gid);
+	if (top < 0)
+		return error_unwritable(session->given);
+	autoclose int samples = make_own_directory(session, top, "samples");
+	if (samples < 0 || faccessat(samples, ".", W_OK, AT_EACCESS) < 0)
+		return error_unwritable(session->samples_path);
+	if (!lock_is_held(samples, session->lock))
+		lock_drop(session->samples, &session->lock);
+	replace_fd(&session->top, take_fd(&top));
+	replace_fd(&session->samples, take_fd(&samples));
+	return NULL;
 }
 
-static struct error *session_begin(struct session *session, bool append)
+static struct error *open_directory(struct session *session)
 {
-	if (!append && !directory_remove(session->samples, PENDING))
-		return unwritable(session->samples_path);
-	session->directory =
-		make_own_directory(session, session->samples, append ? "current" : PENDING);
-	if (session->directory < 0 || faccessat(session->directory, ".", W_OK, AT_EACCESS) < 0)
-		return unwritable(append ? session->path : session->samples_path);
-	session->pending = !append;
+	if (session->pending && !directory_remove(session->samples, PENDING))
+		return error_unwritable(session->samples_path);
+	autoclose int directory = make_own_directory(session, session->samples, own_name(session));
+	if (directory < 0 || faccessat(directory, ".", W_OK, AT_EACCESS) < 0)
+		return error_unwritable(session->pending ? session->samples_path : session->path);
+	replace_fd(&session->directory, take_fd(&directory));
 	return NULL;
+}
+
+static struct error *session_begin(struct session *session)
+{
+	TRY(open_samples(session));
+	if (session->job.ranks && session->pending)
+		return NULL; // the first rank to commit begins it
+	if (!session->job.ranks)
+		TRY(take_lock(session));
+	TRY(open_directory(session));
+	return session->is_daemon ? NULL : session_reserve(session, 0);
 }
 
 struct error *session_open(const char *directory, enum session_mode mode,
 			   struct ownership ownership, struct session **ret)
 {
+	autofree char *here = *directory == '/' ? NULL : getcwd(NULL, 0);
 	struct session *session = xmalloc(sizeof(*session));
 	*session = (struct session){
 		.samples_path = format_text("%s/samples", directory),
 		.path = format_text("%s/samples/current", directory),
+		.given = xstrdup(directory),
+		.absolute = here ? concat(here, "/", directory, NULL) : xstrdup(directory),
+		.start = here ? open(".", O_PATH | O_CLOEXEC) : -1,
 		.top = -1,
 		.samples = -1,
 		.directory = -1,
@@ -126,12 +161,12 @@ struct error *session_open(const char *directory, enum session_mode mode,
 		.signature = -1,
 		.ownership = ownership,
 		.job = mode == SESSION_DAEMON ? (struct job){0} : job_of_process(),
+		.is_daemon = mode == SESSION_DAEMON,
 	};
-	struct error *error = session_prepare(session, directory);
-	session->pending = session->job.ranks && mode == SESSION_NEW;
 	session->adds = !session->job.ranks && mode == SESSION_ADD;
-	if (!error && !session->pending)
-		error = session_begin(session, mode != SESSION_NEW && !session->adds);
+	session->pending = mode == SESSION_NEW || session->adds;
+	session->appends = !session->pending;
+	struct error *error = session_begin(session);
 	if (error)
 		session_close(session);
 	else
@@ -139,54 +174,144 @@ struct error *session_open(const char *directory, enum session_mode mode,
 	return error;
 }
 
-void session_close(struct session *session)
-{
-	if (!session)
-		return;
-	if (session->pending && session->lock >= 0)
-		directory_remove(session->samples, PENDING);
-	drop_lock(session);
-	if (session->signature >= 0)
-		file_write_at(session->signature, "\n", 1, 0);
-	close_indirect(&session->signature);
-	close_indirect(&session->directory);
-	close_indirect(&session->samples);
-	close_indirect(&session->top);
-	free(session->samples_path);
-	free(session->path);
-	free(session);
-}
-
 // A session that some rank may still be writing is saved under a name, and not deleted.
-static bool clear_previous(const struct session *session)
+static char *name_after_previous(const struct session *session)
 {
 	autofree char *pattern =
 		format_text("/proc/self/fd/%d/previous/" REGISTER "*/*", session->samples);
 	cleanup(globfree) glob_t signatures = {0};
 	glob(pattern, GLOB_NOSORT, NULL, &signatures);
-	for (size_t i = 0; i < signatures.gl_pathc; i++) {
-		struct stat status;
-		if (lstat(signatures.gl_pathv[i], &status) < 0 || status.st_size)
-			continue;
-		autofree char *name =
-			format_text("job-%" PRIu64, clock_ns(CLOCK_REALTIME) / NS_PER_US);
-		return renameat(session->samples, "previous", session->samples, name) == 0;
+	struct stat status;
+	for (size_t i = 0; i < signatures.gl_pathc; i++)
+		if (lstat(signatures.gl_pathv[i], &status) == 0 && !status.st_size)
+			return format_text(KEPT_JOB "%" PRIu64,
+					   clock_ns(CLOCK_REALTIME) / NS_PER_US);
+	return xstrdup(DOOMED);
+}
+
+// What each session is renamed to is the name before its own.
+#define ROTATION(session)                                          \
+	{                                                          \
+		(session)->evicted, "previous", "current", PENDING \
 	}
-	return directory_remove(session->samples, "previous");
+
+static void end_rotation(struct session *session)
+{
+	free(take(session->evicted));
+	directory_remove(session->samples, DOOMED);
+}
+
+// Gives back their names to the sessions that were to get those before position `end`.
+static void undo_rotation(struct session *session, size_t end)
+{
+	const char *names[] = ROTATION(session);
+	for (size_t i = end; i-- > session->first_rotated;)
+		if (faccessat(session->samples, names[i + 1], F_OK, AT_SYMLINK_NOFOLLOW) < 0)
+			renameat(session->samples, names[i], session->samples, names[i + 1]);
+	free(take(session->evicted));
+	session->pending = true;
+}
+
+// Nothing is deleted until end_rotation.
+static struct error *begin_rotation(struct session *session)
+{
+	int samples = session->samples;
+	session->evicted = name_after_previous(session);
+	session->first_rotated = faccessat(samples, "current", F_OK, AT_SYMLINK_NOFOLLOW) < 0 ? 2
+				 : faccessat(samples, "previous", F_OK, AT_SYMLINK_NOFOLLOW) < 0
+					 ? 1
+					 : 0;
+	const char *names[] = ROTATION(session);
+	directory_remove(samples, DOOMED);
+	for (size_t i = session->first_rotated; i < RENAMES; i++) {
+		if (renameat(samples, names[i + 1], samples, names[i]) == 0)
+			continue;
+		struct error *error =
+			error_os(errno, "rename %s/%s", session->samples_path, names[i + 1]);
+		undo_rotation(session, i);
+		return error;
+	}
+	session->pending = false;
+	return NULL;
 }
 
 static struct error *rotate(struct session *session)
 {
-	int samples = session->samples;
-	// From here on the new session is kept, whatever becomes of its name.
+	struct error *error = begin_rotation(session);
+	if (!error) {
+		end_rotation(session);
+		return NULL;
+	}
+	session_set_aside(session);
+	return error_append(error, "; the new profile is in %s", session->path);
+}
+
+struct error *session_prepare_commit(struct session *session)
+{
+	return session->pending && !session->adds && !session->job.ranks ? begin_rotation(session)
+									 : NULL;
+}
+
+static char *unique_name(void)
+{
+	return format_text("recovered-%" PRIu64 "-%d", clock_ns(CLOCK_REALTIME) / NS_PER_S,
+			   getpid());
+}
+
+// Takes the name.
+static void use_name(struct session *session, char *name)
+{
+	free(session->aside);
+	free(session->path);
+	session->aside = name;
+	session->path = concat(session->samples_path, "/", name, NULL);
 	session->pending = false;
-	if (faccessat(samples, "current", F_OK, AT_SYMLINK_NOFOLLOW) == 0 &&
-	    (!clear_previous(session) || renameat(samples, "current", samples, "previous") < 0))
-		return error_append(error_os(errno, "replace %s/previous", session->samples_path),
-				    "; the new profile is in " PENDING " beside it");
-	if (renameat(samples, PENDING, samples, "current") < 0)
-		return error_os(errno, "create %s", session->path);
-	return NULL;
+	lock_drop(session->samples, &session->lock);
+}
+
+void session_set_aside(struct session *session)
+{
+	autofree char *name = unique_name();
+	bool renamed = renameat(session->samples, PENDING, session->samples, name) == 0;
+	use_name(session, renamed ? take(name) : xstrdup(PENDING));
+}
+
+static void discard_pending(struct session *session)
+{
+	if (file_is_at(session->directory, session->samples, PENDING, AT_SYMLINK_NOFOLLOW))
+		directory_remove(session->samples, PENDING);
+}
+
+static void sign_off(struct session *session)
+{
+	if (session->signature >= 0)
+		file_write_at(session->signature, "\n", 1, 0);
+	replace_fd(&session->signature, -1);
+}
+
+void session_close(struct session *session)
+{
+	if (!session)
+		return;
+	session_drop_parts(session, false);
+	if (session->evicted)
+		undo_rotation(session, RENAMES);
+	if (session->pending)
+		discard_pending(session);
+	lock_drop(session->samples, &session->lock);
+	sign_off(session);
+	close_indirect(&session->directory);
+	close_indirect(&session->samples);
+	close_indirect(&session->top);
+	close_indirect(&session->start);
+	error_free(session->trouble);
+	strings_free(&session->news);
+	free(session->given);
+	free(session->absolute);
+	free(session->aside);
+	free(session->samples_path);
+	free(session->path);
+	free(session);
 }
 
 // A job's session has a directory named after the job, in which each rank signs once.
@@ -205,8 +330,7 @@ static bool join(struct session *session, const char *name)
 	autoclose int signature = openat(book, rank, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
 	if (signature < 0)
 		return false;
-	close_indirect(&session->directory);
-	session->directory = take_fd(&directory);
+	replace_fd(&session->directory, take_fd(&directory));
 	session->signature = take_fd(&signature);
 	session->pending = false;
 	return true;
@@ -216,12 +340,12 @@ static struct error *begin_for_job(struct session *session)
 {
 	autofree char *own = register_name(&session->job);
 	TRY(take_lock(session));
-	TRY(session_begin(session, false));
+	TRY(open_directory(session));
+	if (!session->parts.count)
+		TRY(session_reserve(session, 0));
 	autoclose int book = make_own_directory(session, session->directory, own);
-	TRY(book >= 0 && join(session, PENDING) ? rotate(session)
-						: unwritable(session->samples_path));
-	drop_lock(session);
-	return NULL;
+	return book >= 0 && join(session, PENDING) ? rotate(session)
+						   : error_unwritable(session->samples_path);
 }
 
 // Another job, or this one's next command, may have begun meanwhile.
@@ -236,11 +360,14 @@ static struct error *commit_rank(struct session *session)
 	for (uint64_t since_ns = monotonic_ns(); !join_either(session);) {
 		if (mkdirat(session->samples, TURNING, 0777) == 0) {
 			struct error *error = join_either(session) ? NULL : begin_for_job(session);
+			if (session->pending)
+				discard_pending(session);
+			lock_drop(session->samples, &session->lock);
 			unlinkat(session->samples, TURNING, AT_REMOVEDIR);
 			return error;
 		}
 		if (errno != EEXIST)
-			return unwritable(session->samples_path);
+			return error_unwritable(session->samples_path);
 		if (monotonic_ns() - since_ns > PATIENCE_NS)
 			return error_new(
 				"a rank was stopped while it began a session; remove %s/" TURNING
@@ -258,37 +385,105 @@ static struct error *add_to_current(struct session *session)
 	session_list_parts(session, &parts);
 	vec_each (name, &parts)
 		if (current < 0 || renameat(session->directory, *name, current, *name) < 0)
-			return unwritable(session->path);
+			return error_unwritable(session->path);
 	return NULL;
+}
+
+static bool is_named(const struct session *session, const char *name)
+{
+	return file_is_at(session->directory, session->samples, name, AT_SYMLINK_NOFOLLOW);
+}
+
+// A job's session is renamed by the runs that come after it.
+static bool is_job_kept(const struct session *session)
+{
+	autostrings string_vec names = {0};
+	file_list(&names, "/proc/self/fd/%d", session->samples);
+	vec_each (name, &names)
+		if ((equal(*name, "previous") || starts_with(*name, KEPT_JOB)) &&
+		    is_named(session, *name))
+			return true;
+	return false;
+}
+
+bool session_is_in_place(const struct session *session)
+{
+	autofree char *samples = concat(top_path(session), "/samples", NULL);
+	errno = 0;
+	// A path that we may no longer follow says nothing.
+	if (!file_is_at(session->samples, AT_FDCWD, samples, 0) && errno != EACCES)
+		return false;
+	return is_named(session, own_name(session)) ||
+	       (session->job.ranks && (session->pending || is_job_kept(session)));
+}
+
+static struct error *restore_current(struct session *session)
+{
+	if (session->job.ranks && !session->appends) {
+		sign_off(session);
+		session->pending = true;
+		struct error *error = commit_rank(session);
+		session->pending = false;
+		return error;
+	}
+	if (!session->job.ranks)
+		TRY(take_lock(session));
+	// Another run may have come and gone.
+	if (!session->pending && !session->appends && has_other_parts(session, "current", false))
+		return error_other_writer(session->samples_path);
+	return open_directory(session);
+}
+
+struct error *session_restore(struct session *session)
+{
+	if (session_is_in_place(session)) {
+		if (!session->job.ranks && !session->aside)
+			error_free(
+				take_lock(session)); // whoever has it now sees our part, and leaves
+		return NULL;
+	}
+	TRY(open_samples(session));
+	if (session_is_in_place(session))
+		return NULL;
+	if (!session->aside) {
+		struct error *error = restore_current(session);
+		if (!error || session->is_daemon)
+			return error;
+		error_free(error);
+		use_name(session, unique_name());
+	}
+	return open_directory(session);
 }
 
 struct error *session_commit(struct session *session)
 {
-	return !session->pending    ? NULL
-	       : session->job.ranks ? commit_rank(session)
-	       : session->adds	    ? add_to_current(session)
-				    : rotate(session);
+	if (session->evicted)
+		end_rotation(session);
+	if (session->parts.count && !session->open)
+		TRY(session_finish(session));
+	else if (session->pending)
+		session_tend(session, false);
+	if (!session->pending)
+		return NULL;
+	if (!session->job.ranks)
+		return session->adds ? add_to_current(session) : rotate(session);
+	TRY(commit_rank(session));
+	error_free(session_reserve(session, 0)); // the first write will tell
+	return NULL;
 }
 
-struct error *session_create_part(struct session *session, int level, struct part_writer **ret)
+struct error *session_create_part(struct session *session, struct part_writer **ret)
 {
-	if (session->job.ranks)
+	if (session->job.ranks && session->pending)
 		TRY(session_commit(session));
-	autofree char *rank = session->job.ranks ? format_text(RANK_PREFIX "%u-", session->job.rank)
-						 : xstrdup("");
-	autofree char *name = format_text("%s%" PRIu64 "-%d" PART_SUFFIX, rank,
-					  clock_ns(CLOCK_REALTIME), getpid());
-	return part_create(session->directory, session->path, name, &session->ownership, level,
-			   ret);
+	*ret = part_ref(session_open_part(session));
+	session->is_open_taken = true;
+	return NULL;
 }
 
 void session_list_parts(const struct session *session, string_vec *names)
 {
-	autostrings string_vec all = {0};
-	file_list(&all, "/proc/self/fd/%d", session->directory);
-	vec_each (name, &all)
-		if (ends_with(*name, PART_SUFFIX))
-			vec_push(names, take(*name));
+	list_parts(session->directory, names);
 }
 
 struct error *session_check_name(const struct session *session, const char *name)
@@ -304,15 +499,24 @@ struct error *session_check_name(const struct session *session, const char *name
 
 struct error *session_renew(struct session *session, const char *name)
 {
+	TRY(session_restore(session));
+	session_drop_unused_part(session);
 	autostrings string_vec parts = {0};
 	session_list_parts(session, &parts);
 	if (name && !parts.count)
 		return NULL;
-	if (name ? renameat(session->samples, "current", session->samples, name) < 0
-		 : !directory_remove(session->samples, "current"))
+	// Out of sight first, since a compaction may add a file while the others are being removed.
+	int samples = session->samples;
+	directory_remove(samples, DOOMED);
+	if (renameat(samples, "current", samples, name ? name : DOOMED) < 0 &&
+	    (name || !directory_remove(samples, "current")))
 		return error_os(errno, "%s %s", name ? "rename" : "erase", session->path);
-	close(take_fd(&session->directory));
-	return session_begin(session, true);
+	if (!name)
+		session_drop_parts(session, true);
+	directory_remove(samples, DOOMED);
+	// If there is no room for it, the old one is saved all the same, and upkeep tries again.
+	error_free(open_directory(session));
+	return NULL;
 }
 
 void session_mark(const struct session *session, const char *name, const char *text)
@@ -325,12 +529,18 @@ void session_mark(const struct session *session, const char *name, const char *t
 		file_write_at(fd, text, strlen(text), 0);
 }
 
-struct error *session_open_log(const struct session *session, const char *name, int mode,
-			       FILE **ret)
+int session_open_file(const struct session *session, const char *name, int mode)
 {
 	if (mode == O_TRUNC)
 		unlinkat(session->samples, name, 0);
-	int fd = open_own_file(session, name, O_APPEND, session->ownership.private ? 0600 : 0666);
+	return file_open_own(session->samples, name, mode == O_TRUNC ? O_RDWR : O_WRONLY | O_APPEND,
+			     session->ownership.private ? 0600 : 0666, &session->ownership);
+}
+
+struct error *session_open_log(const struct session *session, const char *name, int mode,
+			       FILE **ret)
+{
+	int fd = session_open_file(session, name, mode);
 	*ret = fd < 0 ? NULL : fdopen(fd, "a");
 	return *ret ? NULL : error_os(errno, "write %s/%s", session->samples_path, name);
 }

@@ -143,6 +143,23 @@ static void note_missing_ranks(const struct profile *profile, string_vec *notes)
 			    found, expected);
 }
 
+static void note_pauses(const struct query *query, string_vec *notes)
+{
+	uint64_t paused_ms = query_counter(query, COUNTER_PAUSED),
+		 unstored = query_counter(query, COUNTER_UNSTORED);
+	if (!paused_ms)
+		return;
+	autofree char *length = paused_ms < 100
+					? xstrdup("")
+					: format_text(" for %.1f s", (double)paused_ms / 1e3),
+		      *missing = unstored ? format_text("%" PRIu64 " samples", unstored)
+					  : xstrdup("the samples");
+	strings_add(
+		notes,
+		"Recording was paused%s, because the disk was full or the session could not grow; %s of that time are missing.",
+		length, missing);
+}
+
 void view_notes(const struct query *query, string_vec *notes)
 {
 	uint64_t lost = query_counter(query, COUNTER_LOST),
@@ -155,6 +172,7 @@ void view_notes(const struct query *query, string_vec *notes)
 			"%" PRIu64
 			" records (%.2f%%) were lost, because they came faster than they could be read. A lower rate or a higher 'ulimit -l' helps.",
 			lost, percent_of(lost, lost + query_counter(query, COUNTER_SAMPLES)));
+	note_pauses(query, notes);
 	if (throttled)
 		strings_add(notes,
 			    "The kernel throttled sampling %" PRIu64

@@ -47,6 +47,11 @@ static const char *cause_text(const struct query *query, const struct row *row)
 	return profile_string(query->profile, profile_image(query->profile, row->key.image)->path);
 }
 
+static uint64_t lost_count(const struct query *query)
+{
+	return query_counter(query, COUNTER_LOST) + query_counter(query, COUNTER_UNSTORED);
+}
+
 static double duration_s(const struct query *query)
 {
 	return query->samples ? (double)(query->times.last_us - query->times.first_us) / 1e6 : 0;
@@ -118,7 +123,7 @@ static void write_text(const struct view *view, const struct query *query, const
 	}
 	fprintf(out, "Samples:    %" PRIu64 "%s\n", query_counter(query, COUNTER_SAMPLES),
 		query->selection->words.count ? " recorded, selected or not" : "");
-	fprintf(out, "Lost:       %" PRIu64 "\n", query_counter(query, COUNTER_LOST));
+	fprintf(out, "Lost:       %" PRIu64 "\n", lost_count(query));
 	fprintf(out, "Throttled:  %" PRIu64 " times\n", query_counter(query, COUNTER_THROTTLED));
 	if (query_counter(query, COUNTER_INVALID))
 		fprintf(out,
@@ -193,7 +198,8 @@ void view_summary(const struct view *view, const struct query *query)
 	table_number(&table, "start_us", is_dated(query) ? query->times.first_us : 0);
 	table_real(&table, "seconds", duration_s(query));
 	table_number(&table, "samples", query_counter(query, COUNTER_SAMPLES));
-	table_number(&table, "lost", query_counter(query, COUNTER_LOST));
+	table_number(&table, "lost", lost_count(query));
+	table_number(&table, "paused_ms", query_counter(query, COUNTER_PAUSED));
 	table_number(&table, "throttled", query_counter(query, COUNTER_THROTTLED));
 	table_number(&table, "by_frame_pointers", query_counter(query, COUNTER_GUESSED));
 	table_number(&table, "skidded", query_counter(query, COUNTER_SKIDDED));

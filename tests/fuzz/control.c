@@ -32,7 +32,6 @@ static void daemon_init(struct daemon *daemon)
 	REQUIRE(fuzz_accepts(session_open(".", SESSION_DAEMON, FUZZ_OWNER, &service->session)));
 	REQUIRE(fuzz_accepts(
 		collector_start(service->collector, &service->options, service->session)));
-	service->keeper.session = service->session;
 	REQUIRE(fuzz_accepts(control_open(&daemon->control)));
 }
 
@@ -71,7 +70,8 @@ static void erase_saved(void)
 	file_list(&top, ".");
 	vec_each (name, &top)
 		REQUIRE(equal(*name, "samples") || equal(*name, "control") ||
-			equal(*name, "daemon.lock") || equal(*name, "complete_dump"));
+			equal(*name, "daemon.lock") || equal(*name, "lock") ||
+			equal(*name, "complete_dump"));
 }
 
 void fuzz_control(struct cursor input)

@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 // Synthetic sessions, written through the sink and read back through a query.
+#include <sys/eventfd.h>
+
+#include "daemon/drain.h"
 #include "libop/attribute/sink.h"
 #include "libop/base/file.h"
 #include "libop/report/query.h"
@@ -101,6 +104,69 @@ START_TEST(a_session_has_one_writer)
 	session_close(first);
 }
 
+enum { RING_BYTES = 1 << 20, RECORD_BYTES = 1 << 10, RING_RECORDS = RING_BYTES / RECORD_BYTES };
+
+// Passes a ringful of records through a drain that nobody takes batches from.
+static void fill_ring(struct drain *drain, uint32_t type, uint32_t pid)
+{
+	struct ring *ring = drain->counters->rings.at;
+	struct {
+		struct perf_event_header header;
+		uint32_t pid, tid;
+	} start = {{type, 0, RECORD_BYTES}, pid, pid};
+	for (size_t at = 0; at < RING_BYTES; at += RECORD_BYTES)
+		memcpy((uint8_t *)ring->data + at, &start, sizeof(start));
+	__atomic_fetch_add(&ring->header->data_head, RING_BYTES, __ATOMIC_RELEASE);
+	drain_now(drain);
+}
+
+START_TEST(a_flood_of_mappings_is_bounded_counted_and_spares_others)
+{
+	static struct perf_event_mmap_page header;
+	static uint8_t data[RING_BYTES];
+	static struct drain drain;
+	struct ring ring = {
+		.fd = eventfd(0, 0), .header = &header, .data = data, .size = RING_BYTES};
+	struct channel channel = {0};
+	struct counters counters = {
+		.channels = {&channel, 1}, .rings = {&ring, 1}, .ring_seconds = 1};
+	assert_ok(drain_start(&drain, &counters));
+	for (int i = 0; i < 50; i++)
+		fill_ring(&drain, PERF_RECORD_MMAP2, 7);
+	size_t flooded = drain.backlog;
+	ck_assert_uint_lt(flooded, 8 << 20);
+	fill_ring(&drain, PERF_RECORD_MMAP2, 8);
+	ck_assert_uint_ge(drain.backlog, flooded + RING_BYTES);
+	for (int i = 0; i < 149; i++)
+		fill_ring(&drain, PERF_RECORD_FORK, 9);
+	ck_assert_uint_lt(drain.backlog, 129 << 20);
+
+	uint64_t records = 0;
+	for (struct batch *batch; (batch = drain_next(&drain)); drain_release(&drain, batch)) {
+		records += batch->records.count + batch->dropped;
+		order_free(&batch->records);
+	}
+	ck_assert_uint_eq(records, (uint64_t)200 * RING_RECORDS);
+	fill_ring(&drain, PERF_RECORD_MMAP2, 7);
+	ck_assert_uint_ge(drain.backlog, RING_BYTES);
+	drain_stop(&drain);
+}
+
+START_TEST(a_prepared_commit_is_undone)
+{
+	write_session("undone", 1, 1);
+	write_session("undone", 2, 1);
+	struct session *session;
+	assert_ok(session_open("undone", false, (struct ownership){.uid = -1}, &session));
+	assert_ok(session_prepare_commit(session));
+	ck_assert_uint_eq(read_session("undone", ALL_TIME).weight, 0);
+	session_close(session);
+	ck_assert_uint_eq(read_session("undone", ALL_TIME).weight, 3);
+	ck_assert(rename("undone/samples/current", "undone/samples/later") == 0 &&
+		  rename("undone/samples/previous", "undone/samples/current") == 0);
+	ck_assert_uint_eq(read_session("undone", ALL_TIME).weight, 1);
+}
+
 START_TEST(shares_of_a_sum_that_wrapped_still_sort)
 {
 	uint64_t huge = percent_key(percent_of(UINT64_MAX, 1));
@@ -114,5 +180,6 @@ Suite *session_suite(void)
 {
 	return SUITE("session", shares_of_a_sum_that_wrapped_still_sort,
 		     large_profiles_roll_over_and_add_up, every_cut_and_flipped_bit_is_noticed,
-		     a_session_has_one_writer);
+		     a_session_has_one_writer, a_prepared_commit_is_undone,
+		     a_flood_of_mappings_is_bounded_counted_and_spares_others);
 }
