@@ -34,7 +34,7 @@ struct session {
 	// What upkeep.h looks after.
 	VEC(struct session_part {
 		struct part_writer *writer; // a reference
-		char *name;
+		char *name, *final_name;    // the second is a draft's, and otherwise NULL
 	}) parts;
 	struct part_writer *open; // the last of them, if that is to get the next entries
 	bool is_open_taken;	  // by session_create_part; until then it only reserves room

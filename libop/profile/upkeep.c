@@ -19,14 +19,9 @@ static struct error *place_part(struct session *session, const struct session_pa
 			 &session->ownership);
 }
 
-struct part_writer *session_open_part(struct session *session)
+// Takes the part's names.
+static struct part_writer *add_part(struct session *session, struct session_part part)
 {
-	if (session->open)
-		return session->open;
-	autofree char *rank = session->job.ranks ? format_text(RANK_PREFIX "%u-", session->job.rank)
-						 : xstrdup("");
-	struct session_part part = {.name = format_text("%s%" PRIu64 "-%d" PART_SUFFIX, rank,
-							clock_ns(CLOCK_REALTIME), getpid())};
 	autofree char *path = concat(session->path, "/", part.name, NULL);
 	part.writer = part_begin(path, COMPRESSION_LEVEL);
 	vec_push(&session->parts, part);
@@ -34,8 +29,36 @@ struct part_writer *session_open_part(struct session *session)
 	if (!session->trouble)
 		error_free(place_part(session, &part));
 	error_free(part_flush(part.writer));
+	return part.writer;
+}
+
+struct part_writer *session_open_part(struct session *session)
+{
+	if (session->open)
+		return session->open;
+	autofree char *rank = session->job.ranks ? format_text(RANK_PREFIX "%u-", session->job.rank)
+						 : xstrdup("");
+	char *name = format_text("%s%" PRIu64 "-%d" PART_SUFFIX, rank, clock_ns(CLOCK_REALTIME),
+				 getpid());
 	session->is_open_taken = false;
-	return session->open = part.writer;
+	return session->open = add_part(session, (struct session_part){.name = name});
+}
+
+struct part_writer *session_create_draft(struct session *session, const char *name,
+					 const char *final_name)
+{
+	session_drop_unused_part(session);
+	unlinkat(session->directory, name, 0);
+	session->open = add_part(session, (struct session_part){.name = xstrdup(name),
+								.final_name = xstrdup(final_name)});
+	session->is_open_taken = true;
+	return part_ref(session->open);
+}
+
+static void use_final_name(struct session_part *part)
+{
+	free(part->name);
+	part->name = take(part->final_name);
 }
 
 static void drop_part(struct session *session, size_t position)
@@ -45,6 +68,7 @@ static void drop_part(struct session *session, size_t position)
 		session->open = NULL;
 	part_destroy(part->writer);
 	free(part->name);
+	free(part->final_name);
 	memmove(part, part + 1, (--session->parts.count - position) * sizeof(*part));
 }
 
@@ -203,6 +227,10 @@ void session_tend(struct session *session, bool is_named)
 				error_free(error);
 		}
 		error_free(part_flush(part->writer));
+		if (part->final_name && !session->trouble && part_is_complete(part->writer) &&
+		    renameat(session->directory, part->name, session->directory,
+			     part->final_name) == 0)
+			use_final_name(part);
 		// The others keep their descriptors, from which a removed part is copied back.
 		if (part_is_abandoned(part->writer)
 			    ? part->writer != session->open
@@ -254,10 +282,13 @@ static char *rescue(struct session *session)
 	const struct ownership *owner = &session->ownership;
 	autoclose int directory = directory_make_all(path, owner->uid, owner->gid);
 	struct error *error = NULL;
-	vec_each (part, &session->parts)
-		if (!error &&
-		    !(error = part_move(part->writer, directory, path, part->name, owner)))
-			error = part_flush(part->writer);
+	for (size_t i = 0; i < session->parts.count && !error; i++) {
+		struct session_part *part = &session->parts.at[i];
+		if (part->final_name)
+			use_final_name(part);
+		error = part_move(part->writer, directory, path, part->name, owner)
+				?: part_flush(part->writer);
+	}
 	if (error) {
 		error_free(error);
 		directory_remove(AT_FDCWD, top);
@@ -273,6 +304,10 @@ struct error *session_finish(struct session *session)
 	session_drop_unused_part(session);
 	session_tend(session, true);
 	struct error *error = session->trouble ? copy_trouble(session) : flush_parts(session);
+	vec_each (part, &session->parts)
+		if (!error && part->final_name)
+			error = error_new("%s/%s could not be given its name", session->path,
+					  part->name);
 	if (!error || session->is_repeatable || !session->parts.count)
 		return error;
 	autofree char *elsewhere = rescue(session);

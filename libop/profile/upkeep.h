@@ -16,7 +16,13 @@
 
 // The part for the next entries, which is begun if there is none. The session owns it.
 struct part_writer *session_open_part(struct session *session);
-// Removes that part, if it has only served to reserve room.
+/*
+ * In place of session_create_part: a part under a name that readers pass over. Once it is complete,
+ * session_tend renames it over whatever has the final name.
+ */
+struct part_writer *session_create_draft(struct session *session, const char *name,
+					 const char *final_name);
+// Removes the open part, if it has only served to reserve room.
 void session_drop_unused_part(struct session *session);
 // Lets go of all parts. With `abandon`, what is still to be written to them is thrown away.
 void session_drop_parts(struct session *session, bool abandon);
