@@ -1,7 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include "libop/trace/checkpoint.h"
 
-#include <errno.h>
 #include <inttypes.h>
 
 #include "libop/base/clock.h"
@@ -33,15 +32,7 @@ static void choose_names(struct checkpoint *checkpoint, const struct oplens_stre
 	checkpoint->draft_name = concat(checkpoint->name, ".draft", NULL);
 }
 
-// The caller of these three holds the trace's lock.
-
-static struct error *create_draft(struct oplens_stream *stream, struct part_writer **ret)
-{
-	const struct session *session = stream->trace->session;
-	unlinkat(session->directory, stream->checkpoint.draft_name, 0);
-	return part_create(session->directory, session->path, stream->checkpoint.draft_name,
-			   &session->ownership, COMPRESSION_LEVEL, ret);
-}
+// The caller of these two holds the trace's lock.
 
 static struct error *write_draft(struct oplens_stream *stream, struct sink *sink)
 {
@@ -49,7 +40,10 @@ static struct error *write_draft(struct oplens_stream *stream, struct sink *sink
 	struct part_writer *part;
 	if (!trace->checkpoint_namer)
 		TRY(namer_create(&trace->search, NULL, &trace->checkpoint_namer));
-	TRY(create_draft(stream, &part));
+	const struct session *session = trace->session;
+	unlinkat(session->directory, stream->checkpoint.draft_name, 0);
+	TRY(part_create(session->directory, session->path, stream->checkpoint.draft_name,
+			&session->ownership, COMPRESSION_LEVEL, &part));
 	struct error *error = part_write_tables(part, CHUNK_TABLES, &sink->profile, &sink->written)
 				      ?: part_write_entries(part, &sink->entries);
 	if (error) {
@@ -67,18 +61,24 @@ static void remove_files(struct oplens_stream *stream)
 	unlinkat(stream->trace->session->directory, stream->checkpoint.draft_name, 0);
 }
 
+static void destroy_summary(struct summary **summary)
+{
+	summary_destroy(*summary);
+}
+
 // After a failure, as on a full disk, the last checkpoint stands, and says how far it goes.
 static bool begin_draft(struct oplens_stream *stream)
 {
 	struct oplens_trace *trace = stream->trace;
-	struct summary *summary = summary_create(stream);
+	cleanup(destroy_summary) struct summary *summary = summary_create(stream);
 	TRACE_LOCKED(trace);
+	if (session_is_being_disturbed(trace->session))
+		return false;
 	// A module remembers its id in the profile of one epoch; the trace's own sink counts up.
 	cleanup(sink_deinit) struct sink sink = {.session = trace->session,
 						 .epoch = --trace->checkpoint_epoch};
 	profile_init(&sink.profile);
 	summary_store(summary, &sink);
-	summary_destroy(summary);
 	sink_note(
 		&sink,
 		"Process %u (%s) had not ended, and is counted up to %" PRIu64
@@ -145,12 +145,14 @@ static struct error *store_apart(struct oplens_stream *stream)
 	{
 		TRACE_LOCKED(trace);
 		TRY(sink_end_part(&trace->sink));
-		TRY(create_draft(stream, &trace->sink.part));
+		trace->sink.part = session_create_draft(
+			trace->session, stream->checkpoint.draft_name, stream->checkpoint.name);
 		TRY(store_stream(stream));
 		TRY(sink_end_part(&trace->sink));
 	}
 	TRY(namer_wait(trace->sink.namer, 0));
-	return publish_draft(stream) ? NULL : error_os(errno, "write in %s", trace->session->path);
+	TRACE_LOCKED(trace);
+	return sink_flush(&trace->sink); // which renames the draft
 }
 
 struct error *checkpoint_supersede(struct oplens_stream *stream)

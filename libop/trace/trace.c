@@ -77,11 +77,12 @@ struct error *trace_tend(struct oplens_trace *trace)
 	TRACE_LOCKED(trace);
 	if (trace->failure)
 		return take(trace->failure);
-	if (trace->sink.part || trace->sink.epoch > 1)
-		return sink_flush(&trace->sink);
 	// The first write gives the facts and metrics, which checkpoints leave out.
-	TRY(session_commit(trace->session));
-	return sink_write_more(&trace->sink);
+	if (!trace->sink.part && trace->sink.epoch == 1)
+		TRY(sink_write_more(&trace->sink));
+	if (trace->session->pending)
+		TRY(session_commit(trace->session));
+	return sink_flush(&trace->sink);
 }
 
 struct error *trace_commit(struct oplens_trace *trace)

@@ -272,6 +272,8 @@ def test_a_killed_run_keeps_its_counts(lab, contexts):
     ]
     pids = [int(run.stdout.readline()) for run in runs]
     wait_until(lambda: lab.samples_so_far("--session-dir=ending"))
+    if contexts > 100000:  # so many are stored in a draft, which must come back too
+        shutil.rmtree(lab.path / "ending")
     os.kill(pids[1], signal.SIGKILL)
     assert runs[1].wait(60) == 128 + 9
     whole = lab.summary("--session-dir=ending")
