@@ -193,6 +193,8 @@ static void write_functions(struct lister *lister, const struct row *image, row_
 	interleaver_begin_binary(&lister->interleaver, lister->binary);
 	const char *shown = NULL;
 	vec_each (row, functions) {
+		if (binary_trouble(lister->binary))
+			break;
 		const char *section = binary_section(
 			lister->binary, profile_function(profile, (*row)->key.function)->start);
 		if (section && section != shown) {
@@ -202,6 +204,9 @@ static void write_functions(struct lister *lister, const struct row *image, row_
 		shown = section;
 		write_function(lister, *row);
 	}
+	if (binary_trouble(lister->binary))
+		page_warn_image(&lister->page, image, "is listed only in part: %s",
+				binary_trouble(lister->binary));
 	interleaver_end_binary(&lister->interleaver, image);
 }
 

@@ -22,6 +22,7 @@ static void search_near_copy(struct binary *binary, const struct search_paths *p
 
 static void load_functions(struct binary *binary)
 {
+	GUARD_OR_RETURN(&binary->guard, );
 	if (!elf_symbols_add(binary->file, &binary->functions)) {
 		binary->names = debug_file_find(&binary->search, binary->image, binary->file, NULL);
 		if (!binary->names)
@@ -44,6 +45,7 @@ void binary_init(struct binary *binary, const struct profile *profile, uint32_t 
 		 const struct original_paths *paths, enum demangle style)
 {
 	*binary = (struct binary){.image = original_binary(profile, image, paths), .style = style};
+	binary->guard = SYMBOLS_GUARD;
 	debug_search_init(&binary->search);
 	binary->search.maps_files = true;
 	binary->file = elf_file_open(binary->image->fd, false);
@@ -57,6 +59,7 @@ void binary_init(struct binary *binary, const struct profile *profile, uint32_t 
 		return;
 	search_near_copy(binary, &paths->binaries);
 	load_functions(binary);
+	binary->problem = binary_trouble(binary);
 }
 
 void binary_deinit(struct binary *binary)
@@ -73,7 +76,13 @@ void binary_deinit(struct binary *binary)
 	image_unref(binary->image);
 }
 
-uint64_t binary_function_size(struct binary *binary, uint64_t start)
+const char *binary_trouble(const struct binary *binary)
+{
+	return image_changed(binary->image) ? "it was overwritten while it was being read"
+					    : parse_failure_cause(binary->guard.failure);
+}
+
+static uint64_t find_function_size(struct binary *binary, uint64_t start)
 {
 	const struct symbol *symbol = symtab_find(&binary->functions, start);
 	if (symbol && symbol->start != start)
@@ -90,6 +99,12 @@ uint64_t binary_function_size(struct binary *binary, uint64_t start)
 	if (fde_index_find(binary->file, &binary->fdes, start, &size) == start && size)
 		return size;
 	return symbol ? symbol->size : 0;
+}
+
+uint64_t binary_function_size(struct binary *binary, uint64_t start)
+{
+	GUARD_OR_RETURN(&binary->guard, 0);
+	return find_function_size(binary, start);
 }
 
 void binary_read(const struct binary *binary, uint64_t address, uint64_t size, byte_vec *bytes)
@@ -151,6 +166,7 @@ static char *make_label(struct binary *binary, uint64_t address)
 
 const char *binary_label(struct binary *binary, uint64_t address)
 {
+	GUARD_OR_RETURN(&binary->guard, "");
 	if (!map_get(&binary->labels, address))
 		map_put_pointer(&binary->labels, address, make_label(binary, address));
 	return map_get_pointer(&binary->labels, address);

@@ -6,12 +6,14 @@
 #include "libop/image/debug_file.h"
 #include "libop/image/demangle.h"
 #include "libop/image/fde_index.h"
+#include "libop/image/guard.h"
 #include "libop/image/symtab.h"
 #include "libop/report/originals.h"
 
 struct binary {
 	struct image *image;
 	const char *problem; // why it cannot be listed, or NULL
+	struct guard guard;
 	struct debug_search search;
 	struct elf_file *file;
 	struct elf_file *names; // another file with its symbols, or NULL
@@ -25,6 +27,8 @@ struct binary {
 void binary_init(struct binary *binary, const struct profile *profile, uint32_t image,
 		 const struct original_paths *paths, enum demangle style);
 void binary_deinit(struct binary *binary);
+// Why no more of it can be listed, or NULL: it may be malformed, or have been overwritten.
+const char *binary_trouble(const struct binary *binary);
 
 // The size of the function that starts there, or 0 if it is unknown.
 uint64_t binary_function_size(struct binary *binary, uint64_t start);

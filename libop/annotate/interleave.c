@@ -30,7 +30,10 @@ void interleaver_end_binary(struct interleaver *interleaver, const struct row *r
 {
 	if (!interleaver->resolver)
 		return;
-	const char *shortfall = resolver_shortfall(interleaver->resolver);
+	const char *shortfall =
+		resolver_changed(interleaver->resolver)
+			? "its debug information was overwritten while it was being read"
+			: resolver_shortfall(interleaver->resolver);
 	if (shortfall)
 		page_warn_image(interleaver->page, row, "lacks some source: %s", shortfall);
 	else if (!interleaver->found_lines)
@@ -43,6 +46,7 @@ void interleaver_end_binary(struct interleaver *interleaver, const struct row *r
 void interleaver_begin_function(struct interleaver *interleaver)
 {
 	interleaver->last.count = 0;
+	interleaver->is_outdated = interleaver->resolver && resolver_changed(interleaver->resolver);
 	map_free(&interleaver->furthest);
 }
 
@@ -141,7 +145,7 @@ static void write_source(struct interleaver *interleaver, const struct source_fr
 
 void interleaver_write(struct interleaver *interleaver, uint64_t address)
 {
-	if (!interleaver->resolver)
+	if (!interleaver->resolver || interleaver->is_outdated)
 		return;
 	const source_frames *frames = &resolver_lookup(interleaver->resolver, address)->frames;
 	source_frames *last = &interleaver->last;

@@ -14,6 +14,7 @@ struct interleaver {
 	const struct binary *binary;
 	struct resolver *resolver;
 	struct map paths; // DWARF's names, by address, to the profile's strings
+	bool is_outdated; // the files that the resolver reads have been overwritten
 	bool found_lines;
 	// Of the present function.
 	source_frames last;  // of the instruction before

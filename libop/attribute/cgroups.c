@@ -48,4 +48,10 @@ void cgroups_read(struct cgroups *cgroups)
 			cgroups_add(cgroups, status.st_ino,
 				    entry->fts_level ? entry->fts_path + strlen(top) : "/");
 	fts_close(tree);
+	cgroups->count_read = cgroups->paths.count;
+}
+
+bool cgroups_are_swollen(const struct cgroups *cgroups)
+{
+	return cgroups->paths.count > 2 * cgroups->count_read + 4096;
 }

@@ -175,6 +175,15 @@ uint32_t context_root(struct context_builder *builder, enum walk_end end)
 	return builder->roots[end];
 }
 
+void context_note_shortfall(struct sink *sink, struct module *module)
+{
+	if (!module || module->noted_epoch == sink->epoch || !rules_shortfall(module->rules))
+		return;
+	module->noted_epoch = sink->epoch;
+	sink_note(sink, "%s: %s, so stacks through it may be incomplete.", module->label,
+		  rules_shortfall(module->rules));
+}
+
 // Leaves its frames in the builder's walk.
 static enum walk_end walk_sample(struct context_builder *builder, struct stack *stack)
 {
@@ -189,7 +198,11 @@ static enum walk_end walk_sample(struct context_builder *builder, struct stack *
 	for (size_t i = 0; stack->in_kernel && i < stack->kernel_chain.length; i++)
 		vec_push(&walk->frames, walk_frame_at(builder->kernel,
 						      chain_at(stack->kernel_chain, i) - (i > 0)));
-	return add_user_frames(builder, stack);
+	enum walk_end end = add_user_frames(builder, stack);
+	if (end != WALK_ROOT && walk->frames.count)
+		context_note_shortfall(builder->sink,
+				       walk->frames.at[walk->frames.count - 1].module);
+	return end;
 }
 
 void held_context_release(struct held_context *held)

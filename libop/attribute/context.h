@@ -52,6 +52,9 @@ uint32_t held_context_node(struct context_builder *builder, const struct held_co
 uint32_t context_of_walk(struct context_builder *builder, const struct walk *walk,
 			 enum walk_end end);
 
+// Notes once in each part that unwind information of the module, which may be NULL, was not read.
+void context_note_shortfall(struct sink *sink, struct module *module);
+
 // The node under which stacks that ended so begin.
 uint32_t context_root(struct context_builder *builder, enum walk_end end);
 uint32_t context_child(struct context_builder *builder, uint32_t parent,

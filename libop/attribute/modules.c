@@ -10,11 +10,14 @@
 #include "libop/base/intern.h"
 #include "libop/base/text.h"
 #include "libop/image/elf_symbols.h"
-#include "libop/image/guard.h"
 #include "libop/image/kallsyms.h"
 
 #define IDLE_NS (30 * NS_PER_S)
-enum { IDLE_LIMIT = 256 };
+#define BROKER_NS (100 * NS_PER_US) // what a search waits for, beside its CPU time
+enum {
+	IDLE_LIMIT = 256,
+	RETRY_FACTOR = 1000, // a search that failed is not repeated for so many times its duration
+};
 
 void modules_deinit(struct modules *modules)
 {
@@ -24,6 +27,7 @@ void modules_deinit(struct modules *modules)
 	for (struct map_slot *slot = NULL; (slot = map_next(&modules->build_ids, slot));)
 		free(slot->pointer);
 	map_free(&modules->build_ids);
+	accounts_free(&modules->accounts);
 }
 
 void modules_add_build_id(struct modules *modules, const char *path, const char *build_id)
@@ -83,6 +87,39 @@ static uid_t user_of(uint32_t pid)
 	return users ? strtoul(users, NULL, 10) : USER_UNKNOWN;
 }
 
+// Takes what /proc has said of the process. If that had ended, it was most likely its ancestor's.
+static uid_t settle_user(struct mapper mapper, uid_t found)
+{
+	struct process_user *user = mapper.user;
+	if (found == USER_UNKNOWN)
+		found = user && user->is_current ? user->uid : user_of(mapper.ancestor);
+	if (found == USER_UNKNOWN && user && user->is_known)
+		found = user->uid;
+	if (user)
+		*user = (struct process_user){found, true, true};
+	return found;
+}
+
+// Who pays. A process may have changed its user since, so this lends no rights.
+static uid_t paying_user(struct mapper mapper)
+{
+	return mapper.user && mapper.user->is_current ? mapper.user->uid
+						      : settle_user(mapper, user_of(mapper.pid));
+}
+
+struct account *modules_account(struct modules *modules, struct mapper mapper)
+{
+	return modules->search->distrust ? accounts_find(&modules->accounts, paying_user(mapper))
+					 : NULL;
+}
+
+enum key_kind { KEY_MAPPED_BY, KEY_AUTHORED_BY, KEY_LEFT_OUT };
+
+static uint64_t user_key(uint64_t key, enum key_kind kind, uid_t user)
+{
+	return hash_bytes((uint64_t[]){key, map_key(kind, user)}, 2 * sizeof(uint64_t));
+}
+
 static uint64_t identity_key(const char *path, const char *build_id, const struct record *mmap)
 {
 	autofree char *plain = image_plain_path(path);
@@ -96,12 +133,18 @@ static uint64_t identity_key(const char *path, const char *build_id, const struc
 }
 
 // A file that was missed may be found through the next process that maps it.
-static struct module *find_usable(const struct modules *modules, uint64_t key)
+static struct module *find_usable(const struct modules *modules, uint64_t key, uint32_t pid)
 {
 	struct module *module = map_get_pointer(&modules->files, key);
-	return module && modules->live && (module->image->fd < 0 || image_changed(module->image))
-		       ? NULL
-		       : module;
+	if (!module)
+		return NULL;
+	module->used_ns = 0;
+	if (!modules->live)
+		return module;
+	if (module->image->fd >= 0)
+		return image_changed(module->image) ? NULL : module;
+	return pid && pid == module->missed_pid && monotonic_ns() < module->retry_ns ? module
+										     : NULL;
 }
 
 static void remember(struct modules *modules, uint64_t key, struct module *module)
@@ -111,28 +154,36 @@ static void remember(struct modules *modules, uint64_t key, struct module *modul
 	map_put_pointer(&modules->files, key, module);
 }
 
-static struct image *unless_shunned(const struct modules *modules, struct image *image)
+struct module *modules_left_out(struct modules *modules, const struct account *account)
 {
-	autofree char *key = format_text("%016" PRIx64, guard_key(image));
-	if (image->fd >= 0 && strings_contain(&modules->search->shunned, key)) {
-		close(take_fd(&image->fd));
-		image->problem = xstrdup("it is malformed");
+	const char *what =
+		!account_has_time(account) ? "kept the profiler too busy with their mappings"
+		: !account_has_descriptors(account) ? "had too many files mapped"
+						    : "had too many mappings, or too large ones";
+	uint64_t key = user_key((uintptr_t)what, KEY_LEFT_OUT, account->user);
+	struct module *module = map_get_pointer(&modules->files, key);
+	if (!module) {
+		struct image *image = image_create(IMAGE_FILE, "[left out]");
+		image->is_left_out = true;
+		image->problem =
+			account->user == USER_UNKNOWN
+				? format_text("processes of unknown users %s", what)
+				: format_text("the processes of user %u %s", account->user, what);
+		module = module_create(image, NULL, modules->search);
+		map_put_pointer(&modules->files, key, module);
 	}
-	return image;
+	module->used_ns = 0;
+	return module;
 }
 
-struct module *modules_file(struct modules *modules, const struct record *mmap,
-			    struct mapper mapper, uint64_t mapped_ns)
+static struct module *search_file(struct modules *modules, const struct record *mmap,
+				  const char *build_id, struct mapper mapper, uint64_t mapped_ns)
 {
-	autofree char *build_id = build_id_of(modules, mmap, mmap->mmap.path);
-	uint64_t key = identity_key(mmap->mmap.path, build_id, mmap);
-	struct module *module = find_usable(modules, key);
-	if (module) {
-		module->used_ns = 0;
-		return module;
-	}
-
+	// In this order, a root directory is that of the process whose user we have.
+	uid_t user = modules->live ? user_of(mapper.pid) : modules->paths->user;
 	autoclose int root = modules->live ? open_root(mapper) : -1;
+	uid_t payer = modules->search->distrust ? settle_user(mapper, user) : 0;
+	struct account *account = accounts_find(&modules->accounts, payer);
 	struct mapped_file file = {
 		.path = mmap->mmap.path,
 		.build_id = build_id,
@@ -142,19 +193,57 @@ struct module *modules_file(struct modules *modules, const struct record *mmap,
 		.size = mmap->mmap.size,
 		.mapped_ns = mapped_ns,
 		.pid = modules->live ? mapper.pid : 0,
-		.origin = {modules->live ? user_of(mapper.pid) : modules->paths->user, root},
+		.origin = {user, root},
+		.account = account,
 		.is_checked_later = modules->has_code,
 	};
-	struct module *made =
-		module_create(unless_shunned(modules, image_locate(&file, modules->paths)), NULL,
-			      modules->search);
+	ACCOUNT_TIME(account);
+	account_spend(account, BROKER_NS);
+	uint64_t start_ns = monotonic_ns();
+	struct image *image = image_locate(&file, modules->paths);
+	if (modules->search->distrust) {
+		bool is_chosen = payer && (root >= 0 || image->is_copy || image->fd < 0);
+		image->author = is_chosen ? payer : image->owner;
+		image->account = accounts_find(&modules->accounts, image->author);
+		image_charge(image, account);
+	}
+	struct module *module = module_create(image, NULL, modules->search);
+	module->missed_pid = mapper.pid;
+	module->retry_ns = start_ns + RETRY_FACTOR * (monotonic_ns() - start_ns);
+	return module;
+}
+
+struct module *modules_file(struct modules *modules, const struct record *mmap,
+			    struct mapper mapper, uint64_t mapped_ns)
+{
+	autofree char *build_id = build_id_of(modules, mmap, mmap->mmap.path);
+	uint64_t key = identity_key(mmap->mmap.path, build_id, mmap), own_key = key;
+	struct module *module = find_usable(modules, key, mapper.pid);
+	if (!module && modules->search->distrust) {
+		// Processes whose user is unknown need not be one user's.
+		uid_t user = paying_user(mapper);
+		own_key = user_key(user == USER_UNKNOWN ? key + mapper.pid : key, KEY_MAPPED_BY,
+				   user);
+		module = find_usable(modules, own_key, mapper.pid);
+	}
+	if (module)
+		return module;
+	const struct account *account = modules_account(modules, mapper);
+	if (!account_has_time(account) || !account_room(account) ||
+	    !account_has_descriptors(account))
+		return modules_left_out(modules, account);
+
+	struct module *made = search_file(modules, mmap, build_id, mapper, mapped_ns);
+	uid_t author = made->image->author;
 	// /proc gives inodes and the kernel's records give build IDs, for the very same files.
-	uint64_t by_build = identity_key(file.path, made->image->build_id, mmap);
-	module = find_usable(modules, by_build);
+	uint64_t by_build = identity_key(mmap->mmap.path, made->image->build_id, mmap);
+	if (author)
+		by_build = user_key(by_build, KEY_AUTHORED_BY, author);
+	module = find_usable(modules, by_build, 0);
 	if (!module)
 		module = made;
 	remember(modules, by_build, module);
-	remember(modules, key, module);
+	remember(modules, author ? own_key : key, module);
 	module_unref(made);
 	return module;
 }
@@ -172,13 +261,20 @@ static uint64_t start_time_ns(uint32_t pid)
 	return clock_ns(CLOCK_REALTIME) - clock_ns(CLOCK_BOOTTIME) + since_boot_ns;
 }
 
-struct image *modules_anonymous_image(const struct modules *modules, struct mapper mapper,
-				      uint32_t owner)
+struct image *modules_anonymous_image(struct modules *modules, struct mapper mapper, uint32_t owner)
 {
 	struct image *image = image_create(IMAGE_ANONYMOUS, "anon");
 	if (!modules->live)
 		return image;
+	image->account = modules_account(modules, mapper);
+	image->author = image->account ? image->account->user : 0;
+	if (!account_has_descriptors(image->account)) {
+		image->problem = xstrdup(modules_left_out(modules, image->account)->image->problem);
+		return image;
+	}
+	ACCOUNT_TIME(image->account);
 	image->origin.root = open_root(mapper);
+	image_charge(image, image->account);
 	image->jit_pid =
 		last_status_number(mapper.pid, "NSpid", image->origin.root < 0 ? mapper.pid : 0);
 	image->owner = last_status_number(mapper.pid, "Uid", owner);

@@ -1,20 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include "libop/attribute/namer.h"
 
-#include "libop/attribute/source_facts.h"
-#include "libop/base/clock.h"
-#include "libop/base/map.h"
-#include "libop/base/queue.h"
-#include "libop/image/resolver.h"
+#include <errno.h>
+#include <sys/eventfd.h>
+#include <sys/stat.h>
 
-// An image's symbols and DWARF are dropped when nothing new has been sampled in it for this long.
-#define IDLE_NS (30 * NS_PER_S)
+#include "libop/attribute/name_queue.h"
+#include "libop/base/queue.h"
+
+// A JIT map that keeps growing is searched for its old frames again only after this long a byte.
+#define RECHECK_NS_PER_BYTE 50
 
 struct job {
 	struct queue_link link;
 	struct part_writer *part;
 	unnamed_frames frames;
 	bool last;
+	struct submission submission;
 };
 
 // Names that are ready for a part, or its end.
@@ -24,130 +26,61 @@ struct pending_chunk {
 	byte_vec contents;
 };
 
-struct open_image {
-	struct image *image;
-	struct resolver *resolver;
-	uint64_t used_ns;
+struct known_image {
+	struct named_image named;
+	// JIT code of the present part, which its map may yet list, or list anew. No references.
+	unnamed_frames awaited;
+	size_t asked;		       // how many of those have been looked up
+	uint64_t map_size, recheck_ns; // when all were last looked up; and when that may be again
 };
 
 struct namer {
-	const struct debug_search *search;
-	struct kallsyms *kallsyms;
 	struct queue jobs;
+	int wake_fd; // counts new jobs
+	atomic_bool is_closing;
 	pthread_t thread;
 	_Atomic uint64_t submitted, finished;
 	pthread_mutex_t pending_lock;
 	VEC(struct pending_chunk) pending; // oldest first
 	// The rest is the thread's own.
-	struct map images; // struct image * to struct open_image *
-	struct profile names;
-	struct written written;
-	unnamed_frames awaited; // JIT code, which its map may yet list, or list anew
+	struct name_queues queues;
+	struct map images; // struct image * to struct known_image *
+	uint64_t serials;
+	struct part_names *names;  // of the part that is not ended yet, or NULL
+	VEC(struct job *) running; // oldest first
 };
 
-static struct resolver *resolver_for(struct namer *namer, struct image *image)
+static struct known_image *know_image(struct namer *namer, struct image *image)
 {
-	struct open_image *open = map_get_pointer(&namer->images, (uintptr_t)image);
-	if (!open) {
-		open = xmalloc(sizeof(*open));
-		open->image = image;
-		open->resolver = resolver_create(image, namer->search, namer->kallsyms);
-		map_put_pointer(&namer->images, (uintptr_t)image, open);
+	struct known_image *known = map_get_pointer(&namer->images, (uintptr_t)image);
+	if (!known) {
+		known = xcalloc(1, sizeof(*known));
+		known->named = (struct named_image){
+			.image = image_ref(image), .serial = ++namer->serials, .jit_fd = -1};
+		map_put_pointer(&namer->images, (uintptr_t)image, known);
 	}
-	open->used_ns = monotonic_ns();
-	return open->resolver;
+	return known;
 }
 
-static void close_images(struct namer *namer, uint64_t unused_since_ns)
+// Forgets those that nobody else holds, or all.
+static void forget_images(struct namer *namer, bool all)
 {
-	autovec VEC(struct open_image *) idle = {0};
+	autovec VEC(struct known_image *) gone = {0};
 	for (struct map_slot *slot = NULL; (slot = map_next(&namer->images, slot));) {
-		struct open_image *open = slot->pointer;
-		if (open->used_ns < unused_since_ns || open->image->references == 1)
-			vec_push(&idle, open);
+		struct known_image *known = slot->pointer;
+		if (all || (known->named.image->references == 1 && !known->named.batches &&
+			    !known->awaited.count))
+			vec_push(&gone, known);
 	}
-	vec_each (open, &idle) {
-		map_remove(&namer->images, (uintptr_t)(*open)->image);
-		resolver_destroy((*open)->resolver);
-		free(*open);
+	vec_each (known, &gone) {
+		struct named_image *named = &(*known)->named;
+		map_remove(&namer->images, (uintptr_t)named->image);
+		account_hold(named->image->account, 0, -(named->jit_fd >= 0));
+		close_indirect(&named->jit_fd);
+		image_unref(named->image);
+		vec_free(&(*known)->awaited);
+		free(*known);
 	}
-}
-
-static uint32_t add_file(struct profile *names, const struct image *image,
-			 const struct source_position *position)
-{
-	autofree char *path = source_path(position);
-	return source_facts_add(names, image, path);
-}
-
-static uint32_t add_locations(struct profile *names, const struct unnamed_frame *of,
-			      const struct resolved *resolved)
-{
-	const struct image *image = of->image;
-	static const struct source_frame unknown;
-	uint32_t caller = 0;
-	for (size_t i = MAX(resolved->frames.count, 1); i--;) {
-		const struct source_frame *frame =
-			resolved->frames.count ? &resolved->frames.at[i] : &unknown;
-		struct function function = {.image = of->image_id,
-					    .line = frame->declared.line,
-					    .inlined = caller != 0};
-		function.start = caller ? 0 : resolved->start - of->slide;
-		function.size = resolved->size;
-		function.name = strtab_add(&names->strings, !caller	      ? resolved->name
-							    : frame->function ? frame->function
-									      : "[inlined]");
-		function.file = add_file(names, image, &frame->declared);
-		struct location location = {.caller = caller,
-					    .function =
-						    profile_add(names, TABLE_FUNCTION, &function),
-					    .line = frame->at.line};
-		if (of->kind == FRAME_VARIABLE || of->kind == FRAME_FUNCTION)
-			return profile_add(names, TABLE_LOCATION,
-					   &(struct location){.function = location.function});
-		location.file = resolved->field ? strtab_add(&names->strings, resolved->field)
-						: add_file(names, image, &frame->at);
-		caller = profile_add(names, TABLE_LOCATION, &location);
-	}
-	return caller;
-}
-
-static void add_note(struct namer *namer, const struct image *image, const char *text)
-{
-	autofree char *note = format_text("%s: %s.", image->path, text);
-	profile_add_fact(&namer->names, FACT_NOTE, note);
-}
-
-// Names frames that are all in one image.
-static void name_frames(struct namer *namer, const struct unnamed_frame *frames, size_t count,
-			bool last)
-{
-	struct image *image = frames->image;
-	struct resolver *resolver = resolver_for(namer, image);
-	resolver_refresh(resolver, last);
-	autovec VEC(struct naming) found = {0};
-	for (const struct unnamed_frame *frame = frames; frame < frames + count; frame++) {
-		bool is_data = frame->kind == FRAME_DATA || frame->kind == FRAME_VARIABLE;
-		const struct resolved *resolved =
-			(is_data ? resolver_lookup_data : resolver_lookup)(resolver,
-									   frame->address);
-		uint32_t location = resolved->name ? add_locations(&namer->names, frame, resolved)
-						   : frame->location;
-		if (location != frame->location)
-			vec_push(&found, {frame->frame, location});
-		if (image->kind == IMAGE_ANONYMOUS && image->jit_pid && !last)
-			vec_push(&namer->awaited, {frame->address, image_ref(image), frame->frame,
-						   frame->image_id, location, frame->kind, 0});
-	}
-	if (image_changed(image)) {
-		add_note(namer, image,
-			 "it was overwritten during the run, so some of its names are missing");
-		return;
-	}
-	vec_each (naming, &found)
-		intern_append(&namer->names.tables[TABLE_NAMING], naming);
-	if (resolver_shortfall(resolver))
-		add_note(namer, image, resolver_shortfall(resolver));
 }
 
 static int compare_frames(const void *left, const void *right, void *unused)
@@ -156,6 +89,89 @@ static int compare_frames(const void *left, const void *right, void *unused)
 	(void)unused;
 	int order = compare_u64((uintptr_t)a->image, (uintptr_t)b->image);
 	return order ? order : compare_u64(a->address, b->address);
+}
+
+static bool open_jit_map(struct named_image *named, struct part_names *names)
+{
+	struct account *account = named->image->account;
+	if (named->jit_fd >= 0)
+		return true;
+	autoclose int fd = jit_map_open(named->image);
+	if (fd >= 0 && !account_has_descriptors(account)) {
+		part_names_note(
+			names, named->image,
+			"some JIT maps are not read, because user %u has too many files mapped",
+			account->user);
+		return false;
+	}
+	account_hold(account, 0, fd >= 0);
+	named->jit_fd = take_fd(&fd);
+	return named->jit_fd >= 0;
+}
+
+// Looks up a process's new JIT frames; and the earlier ones too, if its map has grown.
+static void ask_jit_map(struct namer *namer, struct job *job, struct known_image *known)
+{
+	unnamed_frames *awaited = &known->awaited;
+	bool is_end = job->last || known->named.image->references == 1;
+	struct stat status;
+	if (open_jit_map(&known->named, job->submission.names) &&
+	    fstat(known->named.jit_fd, &status) == 0) {
+		uint64_t size = status.st_size, now_ns = monotonic_ns();
+		if (is_end || (size != known->map_size && now_ns >= known->recheck_ns &&
+			       !known->named.batches)) {
+			known->asked = 0;
+			known->map_size = size;
+			known->recheck_ns = now_ns + MIN(size, 1 << 30) * RECHECK_NS_PER_BYTE;
+		}
+		unnamed_frames wanted = {awaited->at + known->asked, awaited->count - known->asked,
+					 0};
+		vec_sort(&wanted, compare_frames, NULL);
+		name_queues_add(&namer->queues, &job->submission, &known->named, wanted.at,
+				wanted.count, is_end);
+		known->asked = awaited->count;
+	}
+	if (is_end) {
+		vec_free(awaited);
+		known->asked = known->map_size = 0;
+	}
+}
+
+// Takes frames that are all in one image.
+static void take_frames(struct namer *namer, struct job *job, const struct unnamed_frame *frames,
+			size_t count)
+{
+	struct image *image = frames->image;
+	if (image->kind == IMAGE_KERNEL || image->fd >= 0)
+		name_queues_add(&namer->queues, &job->submission, &know_image(namer, image)->named,
+				frames, count, false);
+	if (image->kind != IMAGE_ANONYMOUS || !image->jit_pid)
+		return;
+	struct known_image *known = know_image(namer, image);
+	for (size_t i = 0; i < count; i++)
+		vec_push(&known->awaited, frames[i]);
+}
+
+static void begin_job(struct namer *namer, struct job *job)
+{
+	if (!namer->names)
+		namer->names = part_names_create(job->part);
+	job->submission.names = job->last ? take(namer->names) : namer->names;
+	vec_push(&namer->running, job);
+	unnamed_frames *frames = &job->frames;
+	vec_sort(frames, compare_frames, NULL);
+	for (size_t first = 0, end = 0; first < frames->count; first = end) {
+		while (end < frames->count && frames->at[end].image == frames->at[first].image)
+			end++;
+		take_frames(namer, job, frames->at + first, end - first);
+	}
+	vec_each (frame, frames)
+		image_unref(frame->image);
+	vec_free(frames);
+	for (struct map_slot *slot = NULL; (slot = map_next(&namer->images, slot));)
+		if (((struct known_image *)slot->pointer)->awaited.count)
+			ask_jit_map(namer, job, slot->pointer);
+	forget_images(namer, false);
 }
 
 static void add_pending(struct namer *namer, struct pending_chunk chunk)
@@ -191,70 +207,79 @@ static struct error *write_pending(struct namer *namer, bool give_up)
 	return error;
 }
 
-static void run_job(struct namer *namer, struct job *job)
+static void write_names(struct namer *namer, struct part_names *names, bool end)
 {
-	unnamed_frames *frames = &job->frames;
-	vec_each (frame, &namer->awaited)
-		vec_push(frames, *frame);
-	namer->awaited.count = 0;
-	vec_sort(frames, compare_frames, NULL);
-	for (size_t first = 0, end = 0; first < frames->count; first = end) {
-		while (end < frames->count && frames->at[end].image == frames->at[first].image)
-			end++;
-		name_frames(namer, frames->at + first, end - first, job->last);
-	}
-	vec_each (frame, frames)
-		image_unref(frame->image);
-	vec_free(frames);
-
 	byte_vec contents = {0};
-	if (codec_encode_tables(&namer->names, &namer->written, &contents))
-		add_pending(namer, (struct pending_chunk){job->part, CHUNK_NAMES, contents});
+	if (codec_encode_tables(&names->tables, &names->written, &contents))
+		add_pending(namer, (struct pending_chunk){names->part, CHUNK_NAMES, contents});
 	else
 		vec_free(&contents);
-	if (job->last) {
-		add_pending(namer, (struct pending_chunk){.part = job->part, .kind = CHUNK_END});
-		profile_deinit(&namer->names);
-		profile_init(&namer->names);
-		namer->written = (struct written){0};
+	if (end) {
+		add_pending(namer, (struct pending_chunk){.part = names->part, .kind = CHUNK_END});
+		part_names_destroy(names);
 	}
 	error_free(write_pending(namer, false)); // namer_wait tries again, and reports
-	uint64_t now_ns = monotonic_ns();
-	close_images(namer, now_ns - MIN(now_ns, IDLE_NS));
+}
+
+// Jobs finish in order, but each user's names are written as soon as they are there.
+static void finish_jobs(struct namer *namer)
+{
+	size_t kept = 0;
+	vec_each (running, &namer->running) {
+		struct job *job = *running;
+		bool is_finished = !kept && !job->submission.batches;
+		if (is_finished || job->submission.has_news)
+			write_names(namer, job->submission.names, is_finished && job->last);
+		job->submission.has_news = false;
+		if (!is_finished) {
+			namer->running.at[kept++] = job;
+			continue;
+		}
+		free(job);
+		namer->finished++;
+		queue_done(&namer->jobs);
+	}
+	namer->running.count = kept;
 }
 
 static void *run(void *context)
 {
 	struct namer *namer = context;
-	for (struct job *job; (job = queue_pop(&namer->jobs, true)); queue_done(&namer->jobs)) {
-		run_job(namer, job);
-		free(job);
-		namer->finished++;
+	for (;;) {
+		eventfd_read(namer->wake_fd, &(eventfd_t){0});
+		bool is_closing = namer->is_closing;
+		for (struct job *job; (job = queue_pop(&namer->jobs, false));)
+			begin_job(namer, job);
+		finish_jobs(namer);
+		if (is_closing && !namer->running.count)
+			return NULL;
+		name_queues_run(&namer->queues, namer->wake_fd);
 	}
-	return NULL;
 }
 
 static void namer_free(struct namer *namer)
 {
-	close_images(namer, UINT64_MAX);
+	name_queues_deinit(&namer->queues);
+	forget_images(namer, true);
 	map_free(&namer->images);
-	vec_free(&namer->awaited);
-	profile_deinit(&namer->names);
-	kallsyms_destroy(namer->kallsyms);
+	vec_free(&namer->running);
+	part_names_destroy(namer->names);
 	error_free(write_pending(namer, true));
 	vec_free(&namer->pending);
+	close_indirect(&namer->wake_fd);
 	free(namer);
 }
 
 struct error *namer_create(const struct debug_search *search, const char *proc, struct namer **ret)
 {
 	struct namer *namer = xcalloc(1, sizeof(*namer));
-	namer->search = search;
-	namer->kallsyms = proc ? kallsyms_create(proc) : NULL;
 	namer->jobs = QUEUE_INIT;
 	namer->pending_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-	profile_init(&namer->names);
-	struct error *error = thread_start(&namer->thread, "oplens-names", run, namer);
+	name_queues_init(&namer->queues, search, proc ? kallsyms_create(proc) : NULL);
+	namer->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	struct error *error = namer->wake_fd < 0
+				      ? error_os(errno, "start the thread oplens-names")
+				      : thread_start(&namer->thread, "oplens-names", run, namer);
 	if (error)
 		namer_free(namer);
 	else
@@ -266,7 +291,8 @@ void namer_destroy(struct namer *namer)
 {
 	if (!namer)
 		return;
-	queue_close(&namer->jobs);
+	namer->is_closing = true;
+	eventfd_write(namer->wake_fd, 1);
 	pthread_join(namer->thread, NULL);
 	namer_free(namer);
 }
@@ -278,6 +304,7 @@ void namer_submit(struct namer *namer, struct part_writer *part, unnamed_frames 
 	*frames = (unnamed_frames){0};
 	namer->submitted++;
 	queue_push(&namer->jobs, &job->link);
+	eventfd_write(namer->wake_fd, 1);
 }
 
 struct error *namer_wait(struct namer *namer, size_t most)

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 /*
  * Names frames on a thread of its own, so that samples reach the disk while debug information is
- * being read or downloaded. It appends its findings to the part that the frames are in.
+ * being read or downloaded. It appends its findings to the part that the frames are in. The
+ * files themselves are parsed in other processes: see name_queue.h.
  */
 #pragma once
 
@@ -12,7 +13,7 @@ struct unnamed_frame {
 	uint64_t address;
 	struct image *image; // a reference
 	uint32_t frame, image_id;
-	uint32_t location; // that it has been given so far
+	uint32_t unused;
 	enum frame_kind kind;
 	uint64_t slide; // what the frame's address is less than this one
 };

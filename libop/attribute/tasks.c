@@ -12,7 +12,16 @@
 #define AFTERLIFE_NS NS_PER_S
 #define PERF_CLOCK_SLACK_NS (100 * NS_PER_MS) // perf's own clock is not quite the monotonic one
 #define REREAD_NS (200 * NS_PER_MS)
-enum { SWEEPS_BETWEEN_CHECKS = 300 };
+#define LEFT_OUT_REREAD_NS (2 * NS_PER_S)
+
+enum {
+	SWEEPS_BETWEEN_CHECKS = 300,
+	FREE_MAPPINGS = 256, // of files in one process, for which nobody is charged
+	UNCHECKED_MAPPINGS = 2048,
+	MOST_MAPPINGS = 1 << 16,       // the kernel's usual limit
+	ANONYMOUS_MAPPING_BYTES = 640, // with its module
+	MAPPING_NS = 1000,	       // and a nanosecond for each other, which may have to move
+};
 
 static void set_name(char name[TASK_NAME_SIZE], const char *text)
 {
@@ -28,9 +37,105 @@ static void set_application(struct process *process, struct module *module)
 	process->version++;
 }
 
-static void forget_program(struct process *process)
+static struct mapper mapper_of(struct process *process)
+{
+	return (struct mapper){process->pid, process->ancestor, &process->user};
+}
+
+// NULL for one that is too small to be worth finding its user.
+static struct account *account_of(struct tasks *tasks, struct process *process)
+{
+	return process->anonymous || process->is_left_out || process->space.count > FREE_MAPPINGS
+		       ? modules_account(&tasks->modules, mapper_of(process))
+		       : NULL;
+}
+
+static uint64_t mappings_bytes(const struct process *process)
+{
+	return process->space.count *
+	       (process->anonymous ? ANONYMOUS_MAPPING_BYTES : sizeof(struct mapping));
+}
+
+static void charge_mappings(struct process *process, struct account *account)
+{
+	account_hold(process->account, -(int64_t)process->charged_bytes, 0);
+	process->account = account;
+	process->charged_bytes = mappings_bytes(process);
+	account_hold(account, (int64_t)process->charged_bytes, 0);
+}
+
+static void clear_mappings(struct process *process)
 {
 	space_clear(&process->space);
+	charge_mappings(process, NULL);
+	process->mappings_checked = 0;
+	process->is_left_out = process->lacks_mappings = false;
+}
+
+// Mappings that are out of date would give wrong names, so none is kept.
+static void leave_out(struct tasks *tasks, struct process *process, const struct account *account)
+{
+	if (process->is_left_out)
+		return;
+	struct module *module = modules_left_out(&tasks->modules, account);
+	clear_mappings(process);
+	space_map(&process->space, (struct mapping){.end = UINT64_C(1) << 63, .module = module});
+	process->is_left_out = process->lacks_mappings = true;
+}
+
+static bool read_maps(const struct process *process, struct account *account, proc_maps *maps)
+{
+	ACCOUNT_TIME(account);
+	return proc_maps_read(process->pid, maps) && maps->count;
+}
+
+/*
+ * No record tells of munmap, so code that comes and goes at ever new addresses would pile up. /proc
+ * is a moment ahead of the samples, which is why code that has had any is kept.
+ */
+static void drop_unmapped(struct process *process, struct account *account)
+{
+	cleanup(proc_maps_free) proc_maps maps = {0};
+	address_space *space = &process->space;
+	if (read_maps(process, account, &maps)) {
+		size_t kept = 0;
+		vec_each (mapping, space) {
+			size_t before = vec_count_up_to(&maps, mapping->end - 1);
+			const struct proc_map *map = before ? &maps.at[before - 1] : NULL;
+			if (mapping->module->id_epoch ||
+			    (map && map->start + map->size > mapping->start))
+				space->at[kept++] = *mapping;
+			else
+				mapping_release(mapping);
+		}
+		space->count = kept;
+	}
+	process->mappings_checked = space->count;
+}
+
+// Whether the process may have one more mapping. If not, it is left out.
+static bool afford_mapping(struct tasks *tasks, struct process *process)
+{
+	struct account *account = account_of(tasks, process);
+	if (!account)
+		return true;
+	if (process->space.count >= MOST_MAPPINGS || !account_has_time(account) ||
+	    !account_room(account)) {
+		leave_out(tasks, process, account);
+		return false;
+	}
+	process->is_left_out = false;
+	if (process->space.count > 2 * process->mappings_checked + UNCHECKED_MAPPINGS)
+		drop_unmapped(process, account);
+	account_spend(account, MAPPING_NS + process->space.count);
+	charge_mappings(process, account);
+	return true;
+}
+
+static void forget_program(struct process *process)
+{
+	clear_mappings(process);
+	process->user.is_current = false;
 	set_application(process, NULL);
 	image_unref(take(process->anonymous));
 }
@@ -112,10 +217,11 @@ static void map_anonymous(struct tasks *tasks, struct process *process, struct m
 	const struct mapping *old = space_find(&process->space, mapping.start);
 	if (old && old->module->image == process->anonymous && old->end >= mapping.end)
 		return;
+	if (!afford_mapping(tasks, process))
+		return;
 	if (!process->anonymous)
-		process->anonymous = modules_anonymous_image(
-			&tasks->modules, (struct mapper){process->pid, process->ancestor},
-			geteuid());
+		process->anonymous =
+			modules_anonymous_image(&tasks->modules, mapper_of(process), geteuid());
 	char *label = format_text("%s (tgid:%u range:0x%" PRIx64 "-0x%" PRIx64 ")",
 				  *path == '[' ? path : "anon", process->pid, mapping.start,
 				  mapping.end - 1);
@@ -132,10 +238,13 @@ static struct module *map_code(struct tasks *tasks, struct process *process,
 	const char *path = record->mmap.path;
 	struct mapping mapping = {.start = record->mmap.start,
 				  .end = record->mmap.start + record->mmap.size};
-	if (!path_is_anonymous(path))
+	if (!path_is_anonymous(path)) {
+		if (!afford_mapping(tasks, process))
+			return NULL;
 		mapping.module =
-			modules_file(&tasks->modules, record,
-				     (struct mapper){process->pid, process->ancestor}, mapped_ns);
+			modules_file(&tasks->modules, record, mapper_of(process), mapped_ns);
+		process->lacks_mappings |= mapping.module->image->is_left_out;
+	}
 	// Some JIT compilers map their code twice, from a memory file that is no ELF file.
 	if (!mapping.module || (mapping.module->image->fd < 0 && !record->mmap.build_id_size &&
 				starts_with(path, "/memfd:"))) {
@@ -171,6 +280,28 @@ static void apply_mmap(struct tasks *tasks, const struct record *record)
 		set_application(process, module);
 }
 
+static void copy_mappings(struct tasks *tasks, struct process *process, struct process *from)
+{
+	struct account *account = account_of(tasks, from);
+	process->user = from->user;
+	process->user.is_current = account; // then it is not worth asking again
+	if (account && (from->is_left_out || !account_has_time(account) ||
+			mappings_bytes(from) > account_room(account)))
+		return leave_out(tasks, process, account);
+	ACCOUNT_TIME(account);
+	process->lacks_mappings = from->lacks_mappings;
+	process->mappings_checked = from->space.count;
+	vec_each (mapping, &from->space) {
+		if (mapping->module->image->kind != IMAGE_ANONYMOUS)
+			space_map(&process->space, *mapping);
+		else
+			map_anonymous(tasks, process, *mapping, "");
+		if (process->is_left_out)
+			return;
+	}
+	charge_mappings(process, account);
+}
+
 static void apply_fork(struct tasks *tasks, const struct record *record)
 {
 	struct thread *parent =
@@ -192,12 +323,7 @@ static void apply_fork(struct tasks *tasks, const struct record *record)
 		return;
 	process->losses = from->losses;
 	set_application(process, from->application);
-	vec_each (mapping, &from->space) {
-		if (mapping->module->image->kind != IMAGE_ANONYMOUS)
-			space_map(&process->space, *mapping);
-		else
-			map_anonymous(tasks, process, *mapping, "");
-	}
+	copy_mappings(tasks, process, from);
 }
 
 static void apply_comm(struct tasks *tasks, const struct record *record)
@@ -216,8 +342,14 @@ static void apply_comm(struct tasks *tasks, const struct record *record)
 	process->version++;
 }
 
+static void set_time(struct tasks *tasks, uint64_t time_ns)
+{
+	tasks->modules.accounts.now_ns = MAX(tasks->modules.accounts.now_ns, time_ns);
+}
+
 void tasks_apply(struct tasks *tasks, const struct record *record)
 {
+	set_time(tasks, record->time_ns);
 	if (record->type == PERF_RECORD_FORK) {
 		apply_fork(tasks, record);
 	} else if (record->type == PERF_RECORD_COMM) {
@@ -241,15 +373,23 @@ static void read_name(char name[TASK_NAME_SIZE], uint32_t pid, uint32_t tid)
 		set_name(name, text);
 }
 
-static void read_mappings(struct tasks *tasks, struct process *process)
+static void read_mappings(struct tasks *tasks, struct process *process, bool is_stale)
 {
+	process->user.is_current = false;
+	struct account *account = modules_account(&tasks->modules, mapper_of(process));
+	if (!account_has_time(account)) {
+		if (is_stale)
+			leave_out(tasks, process, account);
+		return;
+	}
 	cleanup(proc_maps_free) proc_maps maps = {0};
-	if (!proc_maps_read(process->pid, &maps) || !maps.count)
+	if (!read_maps(process, account, &maps))
 		return;
 	autofree char *link = format_text("/proc/%u/exe", process->pid);
 	char program[PATH_MAX] = "";
 	bool program_known = readlink(link, program, sizeof(program) - 1) > 0;
-	space_clear(&process->space);
+	clear_mappings(process);
+	process->mappings_checked = maps.count;
 	vec_each (map, &maps) {
 		if (!map->executable || arch_is_kernel_address(map->start))
 			continue;
@@ -267,6 +407,7 @@ static void read_mappings(struct tasks *tasks, struct process *process)
 
 static void read_process(struct tasks *tasks, struct process *process)
 {
+	bool is_stale = process->losses != tasks->losses;
 	process->losses = tasks->losses;
 	process->read_ns = monotonic_ns();
 	process->version++;
@@ -275,7 +416,7 @@ static void read_process(struct tasks *tasks, struct process *process)
 		map_get_pointer(&tasks->threads, map_key(process->pid, process->pid));
 	if (leader)
 		set_name(leader->name, process->name);
-	read_mappings(tasks, process);
+	read_mappings(tasks, process, is_stale);
 }
 
 void tasks_read_process(struct tasks *tasks, uint32_t pid)
@@ -286,6 +427,7 @@ void tasks_read_process(struct tasks *tasks, uint32_t pid)
 struct thread *tasks_thread(struct tasks *tasks, const struct record *record)
 {
 	bool created = false;
+	set_time(tasks, record->time_ns);
 	struct thread *thread = map_get_pointer(&tasks->threads, map_key(record->pid, record->tid));
 	if (!thread || thread->exited_ns)
 		thread = find_thread(tasks, record->pid, record->tid, &created);
@@ -296,7 +438,9 @@ struct thread *tasks_thread(struct tasks *tasks, const struct record *record)
 	}
 	if (!tasks->modules.live)
 		return thread;
-	if (process->losses != tasks->losses && monotonic_ns() - process->read_ns > REREAD_NS)
+	bool is_stale = process->losses != tasks->losses;
+	if ((is_stale || process->lacks_mappings) &&
+	    monotonic_ns() - process->read_ns > (is_stale ? REREAD_NS : LEFT_OUT_REREAD_NS))
 		read_process(tasks, process);
 	if (created)
 		read_name(thread->name, record->pid, record->tid);
@@ -327,11 +471,13 @@ static bool is_gone(const struct thread *thread)
 
 void tasks_sweep(struct tasks *tasks, uint64_t now_ns)
 {
+	set_time(tasks, now_ns);
 	// EXIT records can be lost, and a thread that calls exec has none.
 	bool check = tasks->modules.live && (tasks->losses != tasks->losses_swept ||
 					     ++tasks->sweeps % SWEEPS_BETWEEN_CHECKS == 0);
 	tasks->losses_swept = tasks->losses;
-	if (check && tasks->cgroups.paths.count)
+	if ((check && tasks->cgroups.paths.count) ||
+	    (tasks->modules.live && cgroups_are_swollen(&tasks->cgroups)))
 		cgroups_read(&tasks->cgroups);
 	autovec VEC(struct map_slot) ended = {0};
 	for (struct map_slot *slot = NULL; (slot = map_next(&tasks->threads, slot));) {

@@ -2,6 +2,10 @@
 /*
  * Processes and threads as they were at each record's time, built from the records of fork, exec,
  * mmap and exit. On a live machine, /proc fills in what came before or was lost.
+ *
+ * In a recording of the whole system, a process with many mappings or with generated code is
+ * charged to its user's account. If that is exhausted the process is left out: its samples count in
+ * one module that says so, until the account can pay for reading its mappings from /proc.
  */
 #pragma once
 
@@ -22,6 +26,12 @@ struct process {
 	uint32_t version;	    // changes with its name or application
 	uint32_t losses;	    // of those of the table, how many its mappings allow for
 	uint64_t read_ns;	    // when it was last read from /proc
+	struct process_user user;
+	struct account *account; // that is charged for `charged_bytes`
+	uint64_t charged_bytes;
+	size_t mappings_checked; // how many it had when they were last compared with /proc
+	bool is_left_out;	 // all of it
+	bool lacks_mappings;	 // all or some are left out
 };
 
 struct thread {

@@ -3,7 +3,7 @@
 
 #include "libop/unwind/expression.h"
 
-enum { FUNCTION_LIMIT = 1 << 20 };
+enum { FUNCTION_LIMIT = 1 << 20, LISTING_BYTES_PER_BYTE = 4 };
 
 // A module's plans are filed by address, and its listings by their start with this bit.
 #define LISTING_KEY (UINT64_C(1) << 63)
@@ -15,7 +15,8 @@ static const struct listing *listing_at(struct module *module, uint64_t address)
 		start ? map_get_pointer(&module->decoded, start | LISTING_KEY) : NULL;
 	autovec byte_vec code = {0};
 	if (start && !listing &&
-	    rules_function_code(module->rules, address, FUNCTION_LIMIT, &code)) {
+	    rules_function_code(module->rules, address, FUNCTION_LIMIT, &code) &&
+	    rules_reserve(module->rules, code.count * LISTING_BYTES_PER_BYTE)) {
 		listing = listing_create(start, code.at, code.count);
 		map_put_pointer(&module->decoded, start | LISTING_KEY, listing);
 	}
@@ -25,7 +26,8 @@ static const struct listing *listing_at(struct module *module, uint64_t address)
 static const struct access_plan *plan_at(struct module *module, uint64_t address)
 {
 	struct access_plan *plan = map_get_pointer(&module->decoded, address);
-	if (!plan) {
+	if (!plan && rules_refusal(module->rules) != ABSENT_OVER_LIMIT) {
+		ACCOUNT_TIME(module->image->account);
 		plan = access_plan_create(listing_at(module, address), address);
 		map_put_pointer(&module->decoded, address, plan);
 	}
@@ -57,8 +59,8 @@ bool timer_access_of(const address_space *space, const struct record *record,
 				sample->registers, &registers) != &arch_64)
 		return false;
 	bool sure;
-	const struct way *way = access_plan_choose(
-		plan_at(mapping->module, sample->ip - mapping->bias), registers.flags, &sure);
+	const struct access_plan *plan = plan_at(mapping->module, sample->ip - mapping->bias);
+	const struct way *way = plan ? access_plan_choose(plan, registers.flags, &sure) : NULL;
 	if (!way)
 		return false;
 	struct timer_access result = {.access.traits = way->traits,

@@ -7,6 +7,7 @@
 
 #include "libop/base/sort.h"
 #include "libop/image/elf_symbols.h"
+#include "libop/image/guard.h"
 #include "libop/report/arcs.h"
 
 enum {
@@ -158,14 +159,23 @@ static void put_arcs(struct gmon *gmon)
 	}
 }
 
-void gmon_encode(const struct gmon_input *input, byte_vec *ret, double *ret_unit)
+static void read_symbols(struct gmon *gmon, const struct elf_file *file, struct guard *guard)
+{
+	GUARD_OR_RETURN(guard, );
+	symtab symbols = {0};
+	elf_symbols_add(file, &symbols);
+	symtab_sort(&symbols);
+	gmon->symbols = symbols;
+}
+
+const char *gmon_encode(const struct gmon_input *input, byte_vec *ret, double *ret_unit)
 {
 	cleanup(gmon_deinit) struct gmon gmon = {input, ret, .address_size = 8};
+	struct guard guard = SYMBOLS_GUARD;
 	struct elf_file *file = elf_file_open(input->binary->fd, false);
 	if (file) {
 		gmon.address_size = file->header.e_ident[EI_CLASS] == ELFCLASS32 ? 4 : 8;
-		elf_symbols_add(file, &gmon.symbols);
-		symtab_sort(&gmon.symbols);
+		read_symbols(&gmon, file, &guard);
 	}
 	choose_unit(&gmon);
 	fill_bins(&gmon);
@@ -180,4 +190,5 @@ void gmon_encode(const struct gmon_input *input, byte_vec *ret, double *ret_unit
 	put_histograms(&gmon);
 	put_arcs(&gmon);
 	*ret_unit = gmon.unit;
+	return parse_failure_cause(guard.failure);
 }

@@ -16,5 +16,8 @@ struct gmon_input {
 	double threshold;	    // percent; smaller functions are left out of the histogram
 };
 
-// Fills an empty vector. *ret_unit is the weight that gprof will show as 1.
-void gmon_encode(const struct gmon_input *input, byte_vec *ret, double *ret_unit);
+/*
+ * Fills an empty vector. *ret_unit is the weight that gprof will show as 1. Returns why the
+ * binary's symbols could not be read, as a phrase; or NULL.
+ */
+const char *gmon_encode(const struct gmon_input *input, byte_vec *ret, double *ret_unit);

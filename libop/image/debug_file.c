@@ -11,6 +11,8 @@
 #include "libop/base/file.h"
 #include "libop/base/text.h"
 
+enum { HURRIED_CHECKSUM_LIMIT = 256 << 20 };
+
 struct wanted {
 	const char *build_id; // if it is empty, the checksum decides
 	uint32_t crc;
@@ -50,6 +52,11 @@ static struct elf_file *open_matching(const struct debug_search *search,
 	bool useful =
 		file && (elf_file_has_dwarf(file, "info") || elf_file_has_dwarf(file, "str") ||
 			 elf_file_section(file, ".symtab", &header));
+	if (useful && !*wanted->build_id && search->passed_over &&
+	    file->size > HURRIED_CHECKSUM_LIMIT) {
+		*search->passed_over = true;
+		useful = false;
+	}
 	bool matches = useful && (*wanted->build_id ? equal(file->build_id, wanted->build_id)
 						    : file_crc(fd) == wanted->crc);
 	if (search->log) {
@@ -133,7 +140,11 @@ struct elf_file *debug_file_find(const struct debug_search *search, const struct
 				 const struct elf_file *file, char **path)
 {
 	struct wanted wanted = {.build_id = file->build_id};
-	const char *link = dwelf_elf_gnu_debuglink(file->elf, &wanted.crc);
+	GElf_Shdr header;
+	const char *link =
+		elf_file_section(file, ".gnu_debuglink", &header) && header.sh_size <= PATH_MAX
+			? dwelf_elf_gnu_debuglink(file->elf, &wanted.crc)
+			: NULL;
 	if (link) {
 		autofree char *beside = directory_of(image->path);
 		strings_add(&wanted.paths, "%s.debug/%s", beside, link);

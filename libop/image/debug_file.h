@@ -10,8 +10,11 @@ struct debug_search {
 	bool download;		// ask the debuginfod servers in DEBUGINFOD_URLS
 	bool distrust;		// images belong to other users: open nothing for them unchecked
 	bool maps_files;	// see elf_file_map
-	string_vec shunned;	// the guard keys, in hexadecimal, of files not to read at all
-	FILE *log;		// gets every path tried, unless NULL
+	bool symbols_only;	// read no debug file and no DWARF
+	// If given, samples are waiting: it is set in place of a checksum of a very large file.
+	bool *passed_over;
+	string_vec shunned; // unused
+	FILE *log;	    // gets every path tried, unless NULL
 };
 
 // The directories are OPLENS_DEBUG_DIRS, separated by colons, and then /usr/lib/debug.

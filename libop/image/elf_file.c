@@ -4,13 +4,68 @@
 #include <elfutils/libdwelf.h>
 #include <libdeflate.h>
 #include <lzma.h>
+#include <sys/stat.h>
 #include <zstd.h>
 
 #include "libop/base/bytes.h"
+#include "libop/base/clock.h"
 #include "libop/base/file.h"
 #include "libop/base/text.h"
 
 enum { COMPRESS_ZSTD = 2 }; // ELFCOMPRESS_ZSTD, which older headers lack
+
+// What is read of every file, its headers, names and notes, must be small whatever it claims.
+enum { MOST_SECTIONS = 1 << 17, HEADER_DATA_LIMIT = 16 << 20 };
+
+// libelf makes room for all sections at once. A large count is in the first section's header.
+static bool has_too_many_sections(int fd)
+{
+	union {
+		Elf32_Ehdr narrow;
+		Elf64_Ehdr wide;
+	} header;
+	if (!file_read_at(fd, &header, sizeof(header), 0))
+		return false;
+	bool is_wide = header.wide.e_ident[EI_CLASS] == ELFCLASS64;
+	uint64_t first = is_wide ? header.wide.e_shoff : header.narrow.e_shoff, count = 0;
+	if (!first || (is_wide ? header.wide.e_shnum : header.narrow.e_shnum))
+		return false;
+	file_read_at(
+		fd, &count, is_wide ? 8 : 4,
+		first + (is_wide ? offsetof(Elf64_Shdr, sh_size) : offsetof(Elf32_Shdr, sh_size)));
+	return count > MOST_SECTIONS || (count && header.wide.e_ident[EI_DATA] != ELFDATA2LSB);
+}
+
+static void hide_huge_section_names(struct elf_file *file)
+{
+	size_t index = 0;
+	GElf_Shdr header;
+	elf_getshdrstrndx(file->elf, &index);
+	Elf_Scn *names = elf_getscn(file->elf, index);
+	if (gelf_getshdr(names, &header) &&
+	    (header.sh_size > HEADER_DATA_LIMIT || (header.sh_flags & SHF_COMPRESSED)))
+		gelf_update_shdr(names, &(GElf_Shdr){0});
+}
+
+// Saturates far below where a sum could overflow.
+static uint64_t bounded(uint64_t size)
+{
+	return MIN(size, UINT64_C(1) << 40);
+}
+
+static char *read_build_id(const struct elf_file *file)
+{
+	uint64_t notes = 0;
+	GElf_Shdr header;
+	for (Elf_Scn *section = NULL; (section = elf_nextscn(file->elf, section));)
+		if (gelf_getshdr(section, &header) && header.sh_type == SHT_NOTE)
+			notes += bounded(header.sh_size);
+	vec_each (segment, &file->segments)
+		notes += segment->p_type == PT_NOTE ? bounded(segment->p_filesz) : 0;
+	const void *id = NULL;
+	ssize_t size = notes > HEADER_DATA_LIMIT ? 0 : dwelf_elf_gnu_build_id(file->elf, &id);
+	return text_from_bytes(id, size > 0 && size <= 64 ? size : 0);
+}
 
 struct elf_file *elf_file_open(int fd, bool owns_fd)
 {
@@ -18,9 +73,14 @@ struct elf_file *elf_file_open(int fd, bool owns_fd)
 		return NULL;
 	elf_version(EV_CURRENT);
 	struct elf_file *file = xcalloc(1, sizeof(*file));
+	struct stat status = {0};
+	if (fstat(fd, &status) == 0 && !has_too_many_sections(fd))
+		file->elf = elf_begin(fd, ELF_C_READ, NULL);
 	file->fd = fd;
 	file->owns_fd = owns_fd;
-	file->elf = elf_begin(fd, ELF_C_READ, NULL);
+	file->size = status.st_size;
+	file->mtime_ns = timespec_ns(status.st_mtim);
+	file->stored_bytes = MIN(status.st_size, status.st_blocks * S_BLKSIZE);
 	if (!gelf_getehdr(file->elf, &file->header)) {
 		elf_file_close(file);
 		return NULL;
@@ -29,9 +89,8 @@ struct elf_file *elf_file_open(int fd, bool owns_fd)
 	GElf_Phdr segment;
 	for (int i = 0; i < file->header.e_phnum && gelf_getphdr(file->elf, i, &segment); i++)
 		vec_push(&file->segments, segment);
-	const void *id = NULL;
-	ssize_t size = dwelf_elf_gnu_build_id(file->elf, &id);
-	file->build_id = text_from_bytes(id, size > 0 && size <= 64 ? size : 0);
+	hide_huge_section_names(file);
+	file->build_id = read_build_id(file);
 	return file;
 }
 
@@ -50,6 +109,14 @@ void elf_file_close(struct elf_file *file)
 	free(file);
 }
 
+bool elf_file_changed(const struct elf_file *file)
+{
+	struct stat status;
+	return file && fstat(file->fd, &status) == 0 &&
+	       ((uint64_t)status.st_size != file->size ||
+		timespec_ns(status.st_mtim) != file->mtime_ns);
+}
+
 void elf_file_map(struct elf_file *file)
 {
 	Elf *mapped = file ? elf_begin(file->fd, ELF_C_READ_MMAP_PRIVATE, NULL) : NULL;
@@ -57,6 +124,7 @@ void elf_file_map(struct elf_file *file)
 		return;
 	elf_end(file->elf);
 	file->elf = mapped;
+	hide_huge_section_names(file);
 }
 
 const char *elf_file_section_name(const struct elf_file *file, Elf_Scn *section, GElf_Shdr *header)
@@ -123,6 +191,48 @@ bool elf_file_read(const struct elf_file *file, uint64_t address, size_t before,
 	return file_read_at(file->fd, (char *)buffer + missing,
 			    MIN(size - missing, segment->p_filesz - offset),
 			    segment->p_offset + offset);
+}
+
+// Of all the sections that have a name, as they are stored and once unpacked.
+static uint64_t section_bytes(const struct elf_file *file, const char *name)
+{
+	uint64_t bytes = 0;
+	GElf_Shdr header;
+	for (Elf_Scn *section = NULL; (section = elf_nextscn(file->elf, section));) {
+		if (!equal(elf_file_section_name(file, section, &header), name) ||
+		    header.sh_type == SHT_NOBITS)
+			continue;
+		bytes += bounded(header.sh_size);
+		uint8_t start[16];
+		bool is_gnu = starts_with(name, ".zdebug_"),
+		     is_wide = file->header.e_ident[EI_CLASS] == ELFCLASS64;
+		if ((is_gnu || (header.sh_flags & SHF_COMPRESSED)) &&
+		    file_read_at(file->fd, start, sizeof(start), header.sh_offset))
+			bytes += bounded(is_gnu	   ? be64toh(load_uint(start + 4, 8))
+					 : is_wide ? load_uint(start + 8, 8)
+						   : load_uint(start + 4, 4));
+		if (ends_with(name, "sym") || ends_with(name, "symtab"))
+			bytes += gelf_getshdr(elf_getscn(file->elf, header.sh_link), &header)
+					 ? bounded(header.sh_size)
+					 : 0;
+	}
+	return bytes;
+}
+
+uint64_t elf_file_eh_frame_bytes(const struct elf_file *file)
+{
+	const GElf_Phdr *table = elf_file_segment(file, PT_GNU_EH_FRAME);
+	uint64_t frames = section_bytes(file, ".eh_frame");
+	// Without the section, libdw reads the whole file. The table is also sorted into an index.
+	return (frames || !table ? frames : file->size) + section_bytes(file, ".eh_frame_hdr") +
+	       (table ? 5 * bounded(table->p_filesz) : 2 * frames);
+}
+
+uint64_t elf_file_fallback_bytes(const struct elf_file *file)
+{
+	return 2 * (section_bytes(file, ".symtab") ?: section_bytes(file, ".dynsym")) +
+	       section_bytes(file, ".debug_frame") + section_bytes(file, ".zdebug_frame") +
+	       (file->header.e_shnum ? 0 : file->size);
 }
 
 Dwarf_CFI *elf_file_eh_frame(struct elf_file *file)
@@ -200,7 +310,8 @@ Dwarf *elf_file_dwarf(struct elf_file *file, enum dwarf_use use)
 		GElf_Shdr header;
 		const char *name = elf_file_section_name(file, section, &header);
 		bool dwarf = starts_with(name, ".debug_") || starts_with(name, ".zdebug_");
-		if (!dwarf && !equal(name, ".gnu_debugaltlink"))
+		if (!dwarf && !equal(name, ".gnu_debugaltlink") &&
+		    !starts_with(name, ".gnu.debuglto_"))
 			continue;
 		// libdw passes over a section without contents.
 		if (!dwarf || !section_serves(strchr(name, '_') + 1, use))

@@ -19,6 +19,8 @@ struct elf_file {
 	Elf *elf;
 	int fd;
 	bool owns_fd;
+	uint64_t size, mtime_ns; // when it was opened
+	uint64_t stored_bytes;	 // its size, less holes
 	GElf_Ehdr header;
 	const struct arch *arch; // NULL for other machines
 	VEC(GElf_Phdr) segments;
@@ -29,9 +31,11 @@ struct elf_file {
 // NULL unless fd is an ELF file. With owns_fd, fd is closed on failure too. Accepts -1.
 struct elf_file *elf_file_open(int fd, bool owns_fd);
 void elf_file_close(struct elf_file *file);
+// Whether it has been written to since it was opened. Accepts NULL.
+bool elf_file_changed(const struct elf_file *file);
 /*
  * The exception, for a short command that needs little of a huge file: before any section is used,
- * maps it, and so risks SIGBUS if it is cut short. Accepts NULL.
+ * maps it. All use must then be guarded against SIGBUS, in case it is cut short. Accepts NULL.
  */
 void elf_file_map(struct elf_file *file);
 
@@ -48,6 +52,13 @@ const GElf_Phdr *elf_file_segment_at(const struct elf_file *file, uint64_t addre
 // Reads from `before` bytes ahead of a link-time address. What is outside its segment reads as 0.
 bool elf_file_read(const struct elf_file *file, uint64_t address, size_t before, void *buffer,
 		   size_t size);
+
+/*
+ * About how much memory it takes to read the file's .eh_frame; or its symbols and .debug_frame. A
+ * sparse or compressed file can make these any size.
+ */
+uint64_t elf_file_eh_frame_bytes(const struct elf_file *file);
+uint64_t elf_file_fallback_bytes(const struct elf_file *file);
 
 // The CFI in .eh_frame, or NULL. Call it before anything else reads that section.
 Dwarf_CFI *elf_file_eh_frame(struct elf_file *file);

@@ -5,6 +5,9 @@
 
 #include "libop/base/clock.h"
 #include "libop/image/elf_file.h"
+#include "libop/image/guard.h"
+
+enum { OVERHEAD_BYTES = 1024 };
 
 struct image *image_create(enum image_kind kind, const char *path)
 {
@@ -24,10 +27,26 @@ struct image *image_ref(struct image *image)
 	return image;
 }
 
+static void charge(const struct image *image, int sign)
+{
+	// Its module has a copy of the path.
+	uint64_t bytes =
+		OVERHEAD_BYTES + 2 * strlen(image->path) + (image->is_copy ? image->size : 0);
+	account_hold(image->holder, sign * (int64_t)bytes,
+		     sign * ((image->fd >= 0) + (image->origin.root >= 0)));
+}
+
+void image_charge(struct image *image, struct account *holder)
+{
+	image->holder = holder;
+	charge(image, 1);
+}
+
 void image_unref(struct image *image)
 {
 	if (!image || atomic_fetch_sub(&image->references, 1) > 1)
 		return;
+	charge(image, -1);
 	close_indirect(&image->fd);
 	close_indirect(&image->origin.root);
 	vec_free(&image->segments);
@@ -45,15 +64,25 @@ static bool same_build(const char *wanted, const char *found)
 	       !wanted[length + strspn(wanted + length, "0")];
 }
 
+static struct elf_file *open_guarded(struct guard *guard, int fd)
+{
+	GUARD_OR_RETURN(guard, NULL);
+	return elf_file_open(fd, false);
+}
+
 bool image_adopt(struct image *image, int fd)
 {
-	struct elf_file *file = elf_file_open(fd, true);
+	struct guard guard = HEADERS_GUARD;
+	struct elf_file *file = open_guarded(&guard, fd);
+	if (guard.failure && !file && !image->problem) {
+		image->problem = xstrdup(parse_failure_cause(guard.failure));
+		image->is_malformed = true;
+	}
 	struct stat status;
 	bool fits = file && fstat(fd, &status) == 0 &&
 		    (!*image->build_id || same_build(image->build_id, file->build_id));
 	if (fits) {
 		image->fd = fd;
-		file->owns_fd = false;
 		image->size = status.st_size;
 		image->mtime_ns = timespec_ns(status.st_mtim);
 		image->inode = status.st_ino;
@@ -70,6 +99,8 @@ bool image_adopt(struct image *image, int fd)
 				vec_push(&image->segments,
 					 {segment->p_offset, segment->p_filesz, segment->p_vaddr});
 		}
+	} else {
+		close_indirect(&fd);
 	}
 	elf_file_close(file);
 	return fits;

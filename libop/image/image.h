@@ -9,6 +9,7 @@
 #include <stdatomic.h>
 
 #include "libop/base/file.h"
+#include "libop/image/account.h"
 
 enum image_kind {     // stored in sessions
 	IMAGE_MARKER, // no code: a label within a context, whose text is the path
@@ -40,6 +41,16 @@ struct image {
 	uint64_t load_start, load_end; // of all that is loaded, data included
 	uint32_t jit_pid;	       // the process's id in its own namespace; 0 if no map applies
 	uint64_t jit_started_ns;       // the real time before which a map is another process's
+	/*
+	 * In a recording of the whole system, the user who controls what it says of its code: root
+	 * if everybody may believe it. Otherwise 0. That user's account pays for reading it.
+	 */
+	uid_t author;
+	struct account *account;
+	struct account *holder; // pays for its descriptors, and for a copy; see image_charge
+	bool is_malformed;	// it has no file, because that defeated the parser
+	bool is_left_out;	// it stands for code that an exhausted account could not pay for
+	bool is_copy;		// its file was made from the memory of a process
 };
 
 struct image *image_create(enum image_kind kind, const char *path);
@@ -48,9 +59,12 @@ void image_unref(struct image *image);
 
 /*
  * Makes fd the image's file if it is ELF and, where the image has a build ID, has that one.
- * Always takes the descriptor; accepts -1.
+ * Always takes the descriptor; accepts -1. A file that defeats the parser gives the image a
+ * problem.
  */
 bool image_adopt(struct image *image, int fd);
+// Charges what the image holds to an account, until it is freed.
+void image_charge(struct image *image, struct account *holder);
 // Whether the file has been written to since it was adopted.
 bool image_changed(const struct image *image);
 // What to subtract from run-time addresses in a mapping to get the image's own.

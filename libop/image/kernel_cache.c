@@ -37,6 +37,13 @@ static int open_cache_directory(void)
 	return top < 0 ? -1 : open_own_directory(top, "oplens");
 }
 
+static bool is_sound(struct kernel_cache *cache)
+{
+	GUARD_OR_RETURN(&cache->guard, false);
+	const struct layout *file = (const void *)cache->bytes;
+	return file->checksum == hash_bytes(&file->count, cache->size - sizeof(file->checksum));
+}
+
 void kernel_cache_open(struct kernel_cache *cache, const char *build_id)
 {
 	*cache = (struct kernel_cache){0};
@@ -49,8 +56,8 @@ void kernel_cache_open(struct kernel_cache *cache, const char *build_id)
 					    : mmap(NULL, size, PROT_READ, MAP_PRIVATE, fd, 0);
 	if (file == MAP_FAILED)
 		return;
-	*cache = (struct kernel_cache){(const uint8_t *)file, size};
-	if (file->checksum != hash_bytes(&file->count, size - sizeof(file->checksum)))
+	*cache = (struct kernel_cache){.bytes = (const uint8_t *)file, .size = size};
+	if (!is_sound(cache))
 		kernel_cache_close(cache);
 }
 
@@ -61,9 +68,10 @@ void kernel_cache_close(struct kernel_cache *cache)
 	cache->bytes = NULL;
 }
 
-bool kernel_cache_find(const struct kernel_cache *cache, uint64_t text, uint64_t address,
+bool kernel_cache_find(struct kernel_cache *cache, uint64_t text, uint64_t address,
 		       struct symbol *ret)
 {
+	GUARD_OR_RETURN(&cache->guard, false);
 	const struct layout *file = (const void *)cache->bytes;
 	if (!file || address - text > UINT32_MAX)
 		return false;
@@ -72,9 +80,9 @@ bool kernel_cache_find(const struct kernel_cache *cache, uint64_t text, uint64_t
 	if (!next || next == file->count)
 		return false;
 	uint64_t found = file->symbols[next - 1];
-	*ret = (struct symbol){.start = text + (found >> 32),
-			       .name = (const char *)(file->symbols + file->count) +
-				       (uint32_t)found};
+	const char *name = (const char *)(file->symbols + file->count) + (uint32_t)found;
+	*(char *)mempcpy(cache->name, name, strnlen(name, sizeof(cache->name) - 1)) = 0;
+	*ret = (struct symbol){.start = text + (found >> 32), .name = cache->name};
 	return true;
 }
 

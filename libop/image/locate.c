@@ -13,9 +13,15 @@
 #include "libop/base/clock.h"
 #include "libop/base/file.h"
 #include "libop/image/elf_file.h"
+#include "libop/image/guard.h"
 #include "libop/image/proc_maps.h"
 
-enum { MEMORY_COPY_LIMIT = 1 << 30 };
+enum {
+	MEMORY_COPY_LIMIT = 1 << 30,
+	CHARGED_COPY_LIMIT = 256 << 20, // where other users wait
+	VDSO_LIMIT = 1 << 20,
+	MOST_DESCRIPTORS = 4096, // of a process, that are searched
+};
 
 struct search {
 	struct image *image;
@@ -52,7 +58,7 @@ static bool is_mapped_inode(int fd, const struct mapped_file *mapped)
 
 static bool try_file(struct search *search, struct origin origin, const char *path)
 {
-	autoclose int fd = file_open_for(origin, path);
+	autoclose int fd = search->image->is_malformed ? -1 : file_open_for(origin, path);
 	if (fd < 0)
 		return false;
 	if ((*search->mapped->build_id || search->mapped->is_checked_later ||
@@ -73,8 +79,8 @@ static bool try_process_links(struct search *search)
 	// With O_PATH, a process can hold a file that it may not read.
 	if (!broker_is_connected() || mapped->origin.user == USER_SELF)
 		file_list(&descriptors, "/proc/%u/fd", mapped->pid);
-	vec_each (name, &descriptors)
-		strings_add(&links, "/proc/%u/fd/%s", mapped->pid, *name);
+	for (size_t i = 0; i < MIN(descriptors.count, MOST_DESCRIPTORS); i++)
+		strings_add(&links, "/proc/%u/fd/%s", mapped->pid, descriptors.at[i]);
 	vec_each (link, &links) {
 		char target[PATH_MAX] = "";
 		if (readlink(*link, target, sizeof(target) - 1) > 0 &&
@@ -85,19 +91,30 @@ static bool try_process_links(struct search *search)
 	return false;
 }
 
-static bool copy_memory(uint32_t pid, uint64_t start, uint64_t size, int fd, uint64_t offset)
+static int open_memory(uint32_t pid)
 {
 	autofree char *path = format_text("/proc/%u/mem", pid);
-	autoclose int memory = open(path, O_RDONLY | O_CLOEXEC);
+	return open(path, O_RDONLY | O_CLOEXEC);
+}
+
+static bool copy_memory(int memory, uint64_t start, uint64_t size, int fd, uint64_t offset)
+{
 	char buffer[1 << 16];
-	if (memory < 0 || size > MEMORY_COPY_LIMIT || offset > MEMORY_COPY_LIMIT)
-		return false;
 	for (uint64_t done = 0; done < size; done += sizeof(buffer)) {
 		size_t step = MIN(sizeof(buffer), size - done);
 		if (!file_read_at(memory, buffer, step, start + done) ||
 		    !file_write_at(fd, buffer, step, offset + done))
 			return false;
 	}
+	return true;
+}
+
+static bool adopt_copy(struct search *search, int fd)
+{
+	if (!image_adopt(search->image, fd))
+		return false;
+	search->image->is_copy = true;
+	search->image->owner = search->mapped->origin.user;
 	return true;
 }
 
@@ -114,6 +131,8 @@ static bool drop_section_headers(int fd)
 // The dynamic linker has added the load address to the addresses in the dynamic segment.
 static bool undo_relocation(int fd, uint64_t base)
 {
+	struct guard guard = HEADERS_GUARD;
+	GUARD_OR_RETURN(&guard, false);
 	struct elf_file *file = elf_file_open(fd, false);
 	const GElf_Phdr *dynamic = file ? elf_file_segment(file, PT_DYNAMIC) : NULL;
 	bool done = file;
@@ -144,17 +163,38 @@ static bool try_process_memory(struct search *search)
 			inode = map->inode;
 	if (!inode || (mapped->inode && inode != mapped->inode))
 		return false;
-	autoclose int fd = file_from_memory(NULL, 0);
-	uint64_t base = UINT64_MAX;
+	autoclose int memory = open_memory(mapped->pid);
+	autovec VEC(const struct proc_map *) pieces = {0};
+	uint64_t base = UINT64_MAX, total = 0, end = 0;
+	bool is_elf = false;
 	vec_each (map, &maps) {
 		if (map->inode != inode || !map->readable ||
 		    !starts_with(map->path, search->image->path))
 			continue;
+		char magic[SELFMAG];
+		if (!map->offset && !is_elf)
+			is_elf = file_read_at(memory, magic, SELFMAG, map->start) &&
+				 memcmp(magic, ELFMAG, SELFMAG) == 0;
 		base = MIN(base, map->start);
-		copy_memory(mapped->pid, map->start, map->size, fd, map->offset);
+		total += map->size;
+		end = MAX(end, MIN(map->offset, INT64_MAX) + map->size);
+		vec_push(&pieces, map);
 	}
+	if (!is_elf)
+		return false;
+	if (MAX(total, end) > (mapped->account
+				       ? MIN(account_room(mapped->account), CHARGED_COPY_LIMIT)
+				       : MEMORY_COPY_LIMIT)) {
+		if (!search->image->problem)
+			search->image->problem =
+				xstrdup("it is deleted, and too large to copy from memory");
+		return false;
+	}
+	autoclose int fd = file_from_memory(NULL, 0);
+	vec_each (map, &pieces)
+		copy_memory(memory, (*map)->start, (*map)->size, fd, (*map)->offset);
 	return drop_section_headers(fd) && undo_relocation(fd, base) &&
-	       image_adopt(search->image, take_fd(&fd));
+	       adopt_copy(search, take_fd(&fd));
 }
 
 static bool try_vdso(struct search *search)
@@ -164,15 +204,18 @@ static bool try_vdso(struct search *search)
 		return false;
 	// Every 64-bit process has the same one as this process; a 32-bit process has another.
 	if (mapped->start <= UINT32_MAX) {
-		autoclose int fd = file_from_memory(NULL, 0);
-		return copy_memory(mapped->pid, mapped->start, mapped->size, fd, 0) &&
-		       image_adopt(search->image, take_fd(&fd));
+		autoclose int fd = file_from_memory(NULL, 0), memory = open_memory(mapped->pid);
+		return mapped->size <= VDSO_LIMIT &&
+		       copy_memory(memory, mapped->start, mapped->size, fd, 0) &&
+		       adopt_copy(search, take_fd(&fd));
 	}
 	const Elf64_Ehdr *ours = (const void *)getauxval(AT_SYSINFO_EHDR);
-	return ours &&
-	       image_adopt(search->image,
-			   file_from_memory(ours, ours->e_shoff + (size_t)ours->e_shnum *
-									  ours->e_shentsize));
+	bool found = ours &&
+		     image_adopt(search->image,
+				 file_from_memory(ours, ours->e_shoff + (size_t)ours->e_shnum *
+										ours->e_shentsize));
+	search->image->owner = 0; // it is the kernel's
+	return found;
 }
 
 static bool try_search_paths(struct search *search, const struct search_paths *paths)
@@ -209,7 +252,10 @@ static void find_file(struct image *image, const struct mapped_file *mapped,
 	if (mapped->origin.root >= 0 &&
 	    try_file(&search, (struct origin){mapped->origin.user, -1}, path))
 		return;
-	if (mapped->pid && (try_process_links(&search) || try_process_memory(&search)))
+	if (mapped->pid && !image->is_malformed &&
+	    (try_process_links(&search) || try_process_memory(&search)))
+		return;
+	if (image->problem)
 		return;
 	if (!*mapped->build_id && !mapped->inode && !mapped->size_on_disk &&
 	    !mapped->is_checked_later)

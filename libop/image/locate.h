@@ -15,7 +15,8 @@ struct mapped_file {
 	uint64_t
 		mapped_ns; // the real time of the mapping; 0 if the inode is certainly in use still
 	uint32_t pid;	   // 0 unless the process is on this machine now
-	struct origin origin;  // its user and root directory
+	struct origin origin;	       // its user and root directory
+	const struct account *account; // must have room for a copy of the process's memory
 	bool is_checked_later; // against the code that ran, so any ELF file at its path will do
 };
 

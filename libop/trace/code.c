@@ -2,7 +2,9 @@
 #include "libop/trace/code.h"
 
 #include "libop/arch/x86_listing.h"
+#include "libop/attribute/context.h"
 #include "libop/image/elf_symbols.h"
+#include "libop/image/guard.h"
 
 enum { LONGEST_FUNCTION = 1 << 20 };
 
@@ -89,18 +91,24 @@ static enum wire_hook hook_named(const char *name)
 	return 0;
 }
 
+static void find_hooks(struct code_file *file)
+{
+	struct guard guard = SYMBOLS_GUARD;
+	GUARD_OR_RETURN(&guard, );
+	autovec symtab symbols = {0};
+	elf_symbols_add(file->elf, &symbols);
+	vec_each (symbol, &symbols) {
+		enum wire_hook hook = hook_named(symbol->name);
+		if (hook)
+			vec_push(&file->hooks, {symbol->start, hook});
+	}
+}
+
 static void list_hooks(struct code_file *file, const struct mapping *mapping,
 		       struct wire_ring *ring)
 {
-	if (!file->hooks_loaded && file->elf) {
-		autovec symtab symbols = {0};
-		elf_symbols_add(file->elf, &symbols);
-		vec_each (symbol, &symbols) {
-			enum wire_hook hook = hook_named(symbol->name);
-			if (hook)
-				vec_push(&file->hooks, {symbol->start, hook});
-		}
-	}
+	if (!file->hooks_loaded && file->elf)
+		find_hooks(file);
 	file->hooks_loaded = true;
 	size_t count = 0;
 	vec_each (hook, &file->hooks) {
@@ -125,9 +133,9 @@ void code_map_add(struct code_map *map, const struct code_mapping *mapped, struc
 	if (ring)
 		ring->hook_count = 0;
 	if (!path_is_anonymous(mapped->path) && !starts_with(mapped->path, "/memfd:")) {
-		mapping.module =
-			modules_file(&trace->modules, &record,
-				     (struct mapper){map->live_pid, getpid()}, mapped->mapped_ns);
+		mapping.module = modules_file(&trace->modules, &record,
+					      (struct mapper){map->live_pid, getpid(), NULL},
+					      mapped->mapped_ns);
 		mapping.bias = image_bias(mapping.module->image, mapped->start, mapped->size,
 					  mapped->offset);
 		struct code_file *file = file_of(trace, mapping.module);
@@ -167,7 +175,7 @@ static struct module *anonymous_module(struct code_map *map)
 	if (map->anonymous)
 		return map->anonymous;
 	struct image *image = modules_anonymous_image(
-		&trace->modules, (struct mapper){map->live_pid, getpid()}, geteuid());
+		&trace->modules, (struct mapper){map->live_pid, getpid(), NULL}, geteuid());
 	map->anonymous = module_create(
 		image, map->live_pid ? format_text("anon (tgid:%u)", map->live_pid) : NULL,
 		&trace->search);
@@ -194,6 +202,7 @@ struct code_place code_place(struct code_map *map, uint64_t address, const uint8
 						     address - mapping->bias, code, size)))
 		return (struct code_place){.module = anonymous_module(map)};
 	uint64_t own = address - mapping->bias, start = rules_function(mapping->module->rules, own);
+	context_note_shortfall(&map->trace->sink, mapping->module);
 	return (struct code_place){mapping->module, mapping->bias,
 				   start ? start + mapping->bias : 0,
 				   start && start == own && has_no_frame(mapping->module, own)};

@@ -2,13 +2,26 @@
 #include "libop/unwind/rules.h"
 
 #include <dwarf.h>
+#include <malloc.h>
 
 #include "libop/base/map.h"
 #include "libop/image/elf_symbols.h"
 #include "libop/image/fde_index.h"
-#include "libop/image/guard.h"
 
-enum { ENTRY_CODE_BYTES = 80, SYSCALL_WRAPPER_BYTES = 128 };
+enum {
+	ENTRY_CODE_BYTES = 80,
+	SYSCALL_WRAPPER_BYTES = 128,
+	MOST_RULES = 1 << 20,	// then the cache starts afresh
+	ANSWER_BYTES = 128,	// that one cached answer takes, with libdw's record of its FDE
+	FRAME_LIMIT = 64 << 10, // of libdw's frame, which has room for each register number
+};
+
+// One look-up may take this long and grow so much, and more for each byte that it has to read.
+#define LOOKUP_NS NS_PER_S
+#define LOOKUP_NS_PER_BYTE 20
+#define LOOKUP_BYTES (UINT64_C(256) << 20)
+#define CHARGED_LOOKUP_NS (4 * NS_PER_S) // the most, where other users wait
+#define IMAGE_BYTES (UINT64_C(4) << 30)
 
 struct rules {
 	const struct image *image;
@@ -21,7 +34,10 @@ struct rules {
 	symtab symbols;
 	fde_index fdes;
 	struct map functions, effects; // by address; each value is 1 more than the answer
-	bool opened, opened_fallbacks, is_go;
+	struct rule uncached;
+	struct guard guard;
+	uint64_t reserved_bytes, cache_bytes;
+	bool opened, opened_fallbacks, has_fdes, is_go, is_too_large, lacks_fallbacks;
 };
 
 struct rules *rules_create(const struct image *image, const struct debug_search *search)
@@ -29,41 +45,111 @@ struct rules *rules_create(const struct image *image, const struct debug_search 
 	struct rules *rules = xcalloc(1, sizeof(*rules));
 	rules->image = image;
 	rules->search = search;
+	rules->guard = (struct guard){LOOKUP_NS, LOOKUP_BYTES, image->account, PARSE_OK};
 	return rules;
 }
 
-void rules_destroy(struct rules *rules)
+static void empty_cache(struct rules *rules)
 {
-	if (!rules)
-		return;
 	vec_each (rule, &rules->cache)
 		if (rule->kind == RULE_GENERAL)
 			free(rule->frame);
 	vec_free(&rules->cache);
+	map_free(&rules->index);
+	account_hold(rules->image->account, -(int64_t)rules->cache_bytes, 0);
+	rules->cache_bytes = 0;
+}
+
+static void close_files(struct rules *rules)
+{
+	struct guard guard = {.most_ns = CHARGED_LOOKUP_NS, .most_bytes = LOOKUP_BYTES};
+	GUARD_OR_RETURN(&guard, );
+	// After a failure libdw's objects may be half made, so they are left behind.
+	if (!rules->guard.failure) {
+		dwarf_cfi_end(rules->eh_frame);
+		dwarf_end(rules->dwarf);
+	}
 	vec_free(&rules->symbols);
 	vec_free(&rules->fdes);
-	map_free(&rules->functions);
-	map_free(&rules->effects);
-	map_free(&rules->index);
-	dwarf_cfi_end(rules->eh_frame);
-	dwarf_end(rules->dwarf);
 	elf_file_close(rules->debug);
 	elf_file_close(rules->file);
+}
+
+static void release(struct rules *rules)
+{
+	empty_cache(rules);
+	map_free(&rules->functions);
+	map_free(&rules->effects);
+	if (rules->file)
+		close_files(rules);
+	rules->file = NULL;
+	account_hold(rules->image->account, -(int64_t)rules->reserved_bytes, 0);
+	rules->reserved_bytes = 0;
+}
+
+void rules_destroy(struct rules *rules)
+{
+	if (rules)
+		release(rules);
 	free(rules);
+}
+
+enum rule_absence rules_refusal(struct rules *rules)
+{
+	const struct account *account = rules->image->account;
+	if (rules->guard.failure || rules->image->is_malformed) {
+		release(rules);
+		return ABSENT_MALFORMED;
+	}
+	return rules->is_too_large || rules->image->is_left_out || !account_has_time(account) ||
+			       !account_room(account)
+		       ? ABSENT_OVER_LIMIT
+		       : 0;
+}
+
+struct guard *rules_guard(struct rules *rules)
+{
+	return &rules->guard;
+}
+
+bool rules_reserve(struct rules *rules, uint64_t bytes)
+{
+	struct account *account = rules->image->account;
+	if (bytes > account_room(account) || rules->reserved_bytes + bytes > IMAGE_BYTES)
+		return false;
+	account_hold(account, (int64_t)bytes, 0);
+	rules->reserved_bytes += bytes;
+	rules->guard.most_bytes = LOOKUP_BYTES + 2 * rules->reserved_bytes;
+	rules->guard.most_ns = MIN(LOOKUP_NS + LOOKUP_NS_PER_BYTE * rules->reserved_bytes,
+				   account ? CHARGED_LOOKUP_NS : UINT64_MAX);
+	return true;
+}
+
+const char *rules_shortfall(const struct rules *rules)
+{
+	if (rules->guard.failure)
+		return parse_failure_cause(rules->guard.failure);
+	return rules->is_too_large ? "its unwind tables are too large to read while samples wait"
+	       : rules->lacks_fallbacks
+		       ? "its symbols, .debug_frame or debug file are too large to read while samples wait"
+		       : NULL;
 }
 
 static struct elf_file *open_file(struct rules *rules)
 {
-	if (!rules->opened && !image_changed(rules->image)) {
-		GUARD(rules->image);
-		rules->file = elf_file_open(rules->image->fd, false);
-		if (rules->file) {
-			rules->eh_frame = elf_file_eh_frame(rules->file);
-			rules->is_go =
-				elf_file_section(rules->file, ".go.buildinfo", &(GElf_Shdr){0});
-		}
-	}
+	if (rules->opened)
+		return rules->file;
 	rules->opened = true;
+	rules->file = image_changed(rules->image) ? NULL : elf_file_open(rules->image->fd, false);
+	if (!rules->file)
+		return NULL;
+	rules->is_too_large = !rules_reserve(rules, elf_file_eh_frame_bytes(rules->file));
+	if (rules->is_too_large) {
+		elf_file_close(take(rules->file));
+		return NULL;
+	}
+	rules->eh_frame = elf_file_eh_frame(rules->file);
+	rules->is_go = elf_file_section(rules->file, ".go.buildinfo", &(GElf_Shdr){0});
 	return rules->file;
 }
 
@@ -77,15 +163,23 @@ static void open_fallbacks(struct rules *rules)
 		// Samples are waiting, so there is no time for a download.
 		struct debug_search local = *rules->search;
 		local.download = false;
+		local.passed_over = &rules->lacks_fallbacks;
 		local.log = NULL;
 		rules->debug = debug_file_find(&local, rules->image, file, NULL);
 	}
 	struct elf_file *fullest = rules->debug ? rules->debug : file;
-	elf_symbols_add(fullest, &rules->symbols);
-	symtab_sort(&rules->symbols);
-	if (elf_file_has_dwarf(fullest, "frame"))
-		rules->dwarf = elf_file_dwarf(fullest, DWARF_FOR_FRAMES);
-	rules->debug_frame = dwarf_getcfi(rules->dwarf);
+	if (rules_reserve(rules, elf_file_fallback_bytes(fullest))) {
+		elf_symbols_add(fullest, &rules->symbols);
+		symtab_sort(&rules->symbols);
+		if (elf_file_has_dwarf(fullest, "frame"))
+			rules->dwarf = elf_file_dwarf(fullest, DWARF_FOR_FRAMES);
+		rules->debug_frame = dwarf_getcfi(rules->dwarf);
+	} else {
+		rules->lacks_fallbacks = true;
+	}
+	// All that is needed of the debug file has been read.
+	if (rules->debug && elf_cntl(rules->debug->elf, ELF_C_FDDONE) == 0)
+		close(take_fd(&rules->debug->fd));
 }
 
 static Dwarf_Frame *find_cfi(struct rules *rules, uint64_t address)
@@ -266,19 +360,17 @@ static bool find_go_rule(struct rules *rules, uint64_t address, struct rule *ret
 		const char *rest = symbol->name + strlen(routines[i].name);
 		if (*rest && !equal(rest, ".abi0"))
 			continue;
-		*ret = routines[i].is_root ? (struct rule){.kind = RULE_ROOT}
-					   : (struct rule){.kind = RULE_NONE, .switches = true};
+		*ret = routines[i].is_root
+			       ? (struct rule){.kind = RULE_ROOT}
+			       : (struct rule){.kind = RULE_NONE, .absence = ABSENT_SWITCHES};
 		return true;
 	}
 	return false;
 }
 
-static struct rule make_rule(struct rules *rules, const struct arch *arch, uint64_t address,
-			     bool exact)
+static struct rule parse_rule(struct rules *rules, const struct arch *arch, uint64_t address,
+			      bool exact)
 {
-	GUARD(rules->image);
-	if (rules->image->kind == IMAGE_ANONYMOUS)
-		return frame_pointer_rule(arch, 0);
 	if (!open_file(rules) || rules->file->arch != arch)
 		return (struct rule){.kind = RULE_NONE};
 
@@ -306,28 +398,86 @@ static struct rule make_rule(struct rules *rules, const struct arch *arch, uint6
 	return frame ? rule_from_cfi(frame, arch) : rule_from_code(rules, arch, address, exact);
 }
 
+// Leaves the rule in `uncached`.
+static void make_rule(struct rules *rules, const struct arch *arch, uint64_t address, bool exact)
+{
+	rules->uncached = (struct rule){.kind = RULE_NONE};
+	GUARD_OR_RETURN(&rules->guard, );
+	rules->uncached = parse_rule(rules, arch, address, exact);
+}
+
+static void cache_rule(struct rules *rules, uint64_t key)
+{
+	const struct rule *rule = &rules->uncached;
+	size_t frame_bytes = rule->kind == RULE_GENERAL ? malloc_usable_size(rule->frame) : 0;
+	if (frame_bytes > FRAME_LIMIT) {
+		// libdw keeps one as large for the CIE.
+		account_hold(rules->image->account, (int64_t)frame_bytes, 0);
+		rules->guard.failure = PARSE_TOO_LARGE;
+	}
+	if (rules->cache.count == MOST_RULES)
+		empty_cache(rules);
+	vec_push(&rules->cache, *rule);
+	map_put(&rules->index, key, rules->cache.count);
+	rules->cache_bytes += ANSWER_BYTES + frame_bytes;
+	account_hold(rules->image->account, (int64_t)(ANSWER_BYTES + frame_bytes), 0);
+}
+
+static __attribute__((noinline)) const struct rule *
+add_rule(struct rules *rules, const struct arch *arch, uint64_t address, bool exact)
+{
+	if (rules->image->kind == IMAGE_ANONYMOUS) {
+		rules->uncached = frame_pointer_rule(arch, 0);
+		return &rules->uncached;
+	}
+	enum rule_absence refusal = rules_refusal(rules);
+	if (!refusal) {
+		make_rule(rules, arch, address, exact);
+		if (!rules->is_too_large)
+			cache_rule(rules, address << 1 | exact);
+		if (rules->is_too_large || rules->guard.failure)
+			refusal = rules_refusal(rules);
+	}
+	if (refusal)
+		rules->uncached = (struct rule){.kind = RULE_NONE, .absence = refusal};
+	return &rules->uncached;
+}
+
 const struct rule *rules_find(struct rules *rules, const struct arch *arch, uint64_t address,
 			      bool exact)
 {
-	uint64_t key = address << 1 | exact, position = map_get(&rules->index, key);
-	if (!position) {
-		vec_push(&rules->cache, make_rule(rules, arch, address, exact));
-		position = rules->cache.count;
-		map_put(&rules->index, key, position);
-	}
-	return &rules->cache.at[position - 1];
+	uint64_t position = map_get(&rules->index, address << 1 | exact);
+	return position ? &rules->cache.at[position - 1] : add_rule(rules, arch, address, exact);
+}
+
+static struct elf_file *open_guarded(struct rules *rules)
+{
+	GUARD_OR_RETURN(&rules->guard, NULL);
+	return open_file(rules);
+}
+
+// NULL if there is none, or it may not be parsed now.
+static struct elf_file *usable_file(struct rules *rules)
+{
+	return rules_refusal(rules) ? NULL : rules->opened ? rules->file : open_guarded(rules);
 }
 
 const struct rule *rules_find_in_file(struct rules *rules, uint64_t address, bool exact,
 				      const struct arch **arch)
 {
-	*arch = open_file(rules) ? rules->file->arch : NULL;
+	const struct elf_file *file = rules->file ? rules->file : usable_file(rules);
+	*arch = file ? file->arch : NULL;
 	return *arch ? rules_find(rules, *arch, address, exact) : NULL;
 }
 
 // By .eh_frame, or for code that has none, as Go's, by a symbol with a size.
 static uint64_t find_function(struct rules *rules, uint64_t address, uint64_t *size)
 {
+	*size = 0;
+	GUARD_OR_RETURN(&rules->guard, 0);
+	if (!rules->has_fdes)
+		fde_index_load(rules->file, &rules->fdes);
+	rules->has_fdes = true;
 	uint64_t start = fde_index_find(rules->file, &rules->fdes, address, size);
 	if (*size)
 		return start;
@@ -340,11 +490,8 @@ static uint64_t find_function(struct rules *rules, uint64_t address, uint64_t *s
 uint64_t rules_function(struct rules *rules, uint64_t address)
 {
 	uint64_t known = map_get(&rules->functions, address);
-	if (known || !open_file(rules))
+	if (known || !usable_file(rules) || !rules_reserve(rules, ANSWER_BYTES))
 		return known ? known - 1 : 0;
-	GUARD(rules->image);
-	if (!rules->functions.count)
-		fde_index_load(rules->file, &rules->fdes);
 	uint64_t size, start = find_function(rules, address, &size);
 	map_put(&rules->functions, address, start + 1);
 	return start;
@@ -353,8 +500,7 @@ uint64_t rules_function(struct rules *rules, uint64_t address)
 bool rules_function_code(struct rules *rules, uint64_t address, size_t most, byte_vec *code)
 {
 	uint64_t size, start = rules_function(rules, address);
-	GUARD(rules->image);
-	if (!start || !find_function(rules, address, &size) || size > most)
+	if (!start || !usable_file(rules) || !find_function(rules, address, &size) || size > most)
 		return false;
 	vec_extend(code, size);
 	return elf_file_read(rules->file, start, 0, code->at, size);
@@ -370,8 +516,9 @@ struct effect rules_effect(struct rules *rules, uint64_t address)
 	if (found.bits != UINT16_MAX)
 		return found.effect;
 	found.bits = 0;
-	if (open_file(rules) && rules->file->arch &&
-	    elf_file_read(rules->file, address, 0, code, sizeof(code)))
+	if (!usable_file(rules) || !rules_reserve(rules, ANSWER_BYTES))
+		return found.effect;
+	if (rules->file->arch && elf_file_read(rules->file, address, 0, code, sizeof(code)))
 		found.effect = arch_effect(rules->file->arch, code, sizeof(code));
 	map_put(&rules->effects, address, found.bits + 1);
 	return found.effect;
@@ -389,18 +536,15 @@ static enum call_kind call_before(const struct elf_file *file, uint64_t return_a
 bool rules_calls_directly(struct rules *rules, uint64_t return_address, uint64_t address)
 {
 	uint64_t target = 0, start = rules_function(rules, address);
-	return start && rules->file->arch &&
+	return start && rules->file && rules->file->arch &&
 	       call_before(rules->file, return_address, &target) == CALL_DIRECT && target == start;
 }
 
-bool rules_confirm_guess(struct rules *caller, uint64_t return_address, struct rules *callee,
+static bool confirm_call(struct rules *caller, uint64_t return_address, struct rules *callee,
 			 uint64_t address, const struct rule *guess)
 {
-	GUARD(caller->image);
-	const struct elf_file *file = open_file(caller);
+	const struct elf_file *file = caller->file;
 	uint64_t target = 0;
-	if (!file || !file->arch)
-		return caller->image->kind == IMAGE_ANONYMOUS;
 	enum call_kind call = call_before(file, return_address, &target);
 	if (guess->cfa_register == file->arch->sp)
 		return call == CALL_DIRECT && caller == callee &&
@@ -424,4 +568,15 @@ bool rules_confirm_guess(struct rules *caller, uint64_t return_address, struct r
 		return target == guess->function || elf_stub_at(file, target, &stub);
 	autofree Dwarf_Frame *described = find_cfi(caller, target);
 	return (guess->function || target <= address) && !described;
+}
+
+bool rules_confirm_guess(struct rules *caller, uint64_t return_address, struct rules *callee,
+			 uint64_t address, const struct rule *guess)
+{
+	if (caller->image->kind == IMAGE_ANONYMOUS)
+		return true;
+	if (!usable_file(caller) || !caller->file->arch)
+		return false;
+	GUARD_OR_RETURN(&caller->guard, false);
+	return confirm_call(caller, return_address, callee, address, guess);
 }

@@ -1,12 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 /*
  * How to step from an address in one image to its caller. libdw is asked once for each address;
- * the answer is kept as a compact rule where one can express it.
+ * the answer is kept as a compact rule where one can express it. All parsing is guarded, and
+ * charged to the image's account. An image that defeats the parser has no rules from then on.
  */
 #pragma once
 
 #include "libop/base/bytes.h"
 #include "libop/image/debug_file.h"
+#include "libop/image/guard.h"
 
 enum rule_kind {
 	RULE_NONE,
@@ -15,6 +17,14 @@ enum rule_kind {
 	RULE_COMPACT,	 // CFA = register + offset, with the return address just below
 	RULE_GENERAL,	 // whatever else CFI can say
 	RULE_GUESS,	 // a compact rule read off the code, to be confirmed by the caller
+};
+
+// Why there is no rule.
+enum rule_absence {
+	ABSENT_FROM_FILE,
+	ABSENT_SWITCHES,   // the function moves to another stack
+	ABSENT_MALFORMED,  // the file defeated the parser
+	ABSENT_OVER_LIMIT, // its user's account is exhausted
 };
 
 #define RULE_LOST_REGISTER INT16_MIN
@@ -27,9 +37,9 @@ struct rule {
 	int32_t cfa_offset;
 	int16_t saved[ARCH_SAVED]; // offsets from the CFA; 0 for an unchanged register
 	uint8_t kind, cfa_register;
-	bool unproven; // RULE_GUESS: the code is not seen to set up a frame pointer
-	bool signal;   // the next frame was interrupted, and made no call
-	bool switches; // RULE_NONE: because the function moves to another stack
+	bool unproven;	 // RULE_GUESS: the code is not seen to set up a frame pointer
+	bool signal;	 // the next frame was interrupted, and made no call
+	uint8_t absence; // RULE_NONE: an enum rule_absence
 };
 
 struct rules;
@@ -37,6 +47,17 @@ struct rules;
 // Borrows both. Reading waits until the first look-up.
 struct rules *rules_create(const struct image *image, const struct debug_search *search);
 void rules_destroy(struct rules *rules);
+
+/*
+ * Why the file may not be parsed now; 0 if it may. Whoever is let in, and goes on to use a rule's
+ * `frame`, does so under the guard.
+ */
+enum rule_absence rules_refusal(struct rules *rules);
+struct guard *rules_guard(struct rules *rules);
+// Charges memory that lasts as the rules do. False, with nothing charged, if it is too much.
+bool rules_reserve(struct rules *rules, uint64_t bytes);
+// Why some of the image's unwind information was not read, as a phrase; or NULL.
+const char *rules_shortfall(const struct rules *rules);
 
 /*
  * The rule at an image's address, which is either an instruction about to run (`exact`) or a

@@ -33,7 +33,7 @@ static struct mapping hold(struct mapping mapping)
 	return mapping;
 }
 
-static void release(struct mapping *mapping)
+void mapping_release(struct mapping *mapping)
 {
 	if (mapping->module)
 		mapping->module->mappings--;
@@ -63,7 +63,7 @@ void space_map(address_space *space, struct mapping mapping)
 		pieces[count++].start = mapping.end;
 	}
 	for (size_t i = first; i < end; i++)
-		release(&space->at[i]);
+		mapping_release(&space->at[i]);
 	vec_reserve(space, space->count + count + 1);
 	memmove(space->at + first + count, space->at + end, (space->count - end) * sizeof(mapping));
 	memcpy(space->at + first, pieces, count * sizeof(mapping));
@@ -87,6 +87,6 @@ const struct mapping *space_find_image(const address_space *space, uint64_t addr
 void space_clear(address_space *space)
 {
 	vec_each (mapping, space)
-		release(mapping);
+		mapping_release(mapping);
 	vec_free(space);
 }

@@ -14,7 +14,10 @@ struct module {
 	uint32_t references;   // from mappings and caches
 	uint32_t mappings;     // from mappings alone
 	uint64_t used_ns;      // for the cache that holds it
+	uint32_t missed_pid;   // through which its file was searched for in vain
+	uint64_t retry_ns;     // when that process is worth another search
 	uint32_t id, id_epoch; // for the profile that is being written
+	uint32_t noted_epoch;  // of the profile that has the shortfall of its rules
 	uint64_t slide; // of the kernel's code in this boot; sessions hold addresses without it
 	bool is_agent;
 	struct map decoded; // what is known of its instructions; each value is one allocation
@@ -29,6 +32,9 @@ struct mapping {
 	uint64_t bias; // run-time address less the image's own
 	struct module *module;
 };
+
+// For one that is being taken out of its space.
+void mapping_release(struct mapping *mapping);
 
 typedef VEC(struct mapping) address_space; // sorted, without overlaps
 

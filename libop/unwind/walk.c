@@ -20,6 +20,9 @@ const char *walk_end_cause(enum walk_end end)
 		[WALK_BAD_FRAME] = "the unwind information led to no valid caller",
 		[WALK_NO_COPY] = "the sample has no copy of the stack",
 		[WALK_CHAIN_ENDS] = "the recorded frame pointers lead to no known root",
+		[WALK_MALFORMED] = "the code's file is malformed",
+		[WALK_OVER_LIMIT] =
+			"unwinding would have taken more time or memory than one user may",
 	};
 	return causes[end];
 }
@@ -190,15 +193,34 @@ static enum walk_end step_general(struct walker *walker, const struct rule *rule
 	return WALK_ON;
 }
 
-static enum walk_end step(struct walker *walker, const struct rule *rule)
+static enum walk_end end_without_rule(enum rule_absence absence)
+{
+	static const enum walk_end ends[] = {[ABSENT_FROM_FILE] = WALK_NO_RULE,
+					     [ABSENT_SWITCHES] = WALK_SWITCHED,
+					     [ABSENT_MALFORMED] = WALK_MALFORMED,
+					     [ABSENT_OVER_LIMIT] = WALK_OVER_LIMIT};
+	return ends[absence];
+}
+
+// libdw parses a general rule's expressions only now.
+static enum walk_end step_guarded(struct walker *walker, struct rules *rules,
+				  const struct rule *rule)
+{
+	if (rules_refusal(rules))
+		return end_without_rule(rules_refusal(rules));
+	GUARD_OR_RETURN(rules_guard(rules), WALK_MALFORMED);
+	return step_general(walker, rule);
+}
+
+static enum walk_end step(struct walker *walker, struct rules *rules, const struct rule *rule)
 {
 	if (rule->kind == RULE_ROOT)
 		return WALK_ROOT;
 	if (rule->kind == RULE_NONE)
-		return rule->switches ? WALK_SWITCHED : WALK_NO_RULE;
+		return end_without_rule(rule->absence);
 	enum walk_end end = WALK_SHORT_COPY;
 	if (!walker->chained)
-		end = rule->kind == RULE_GENERAL ? step_general(walker, rule)
+		end = rule->kind == RULE_GENERAL ? step_guarded(walker, rules, rule)
 						 : step_compact(walker, rule);
 	if (end == WALK_ON)
 		return end;
@@ -281,7 +303,7 @@ static enum walk_end walk_frames(const address_space *space, const struct walk_i
 			const struct walk_frame *callee = &walk->frames.at[walk->frames.count - 1];
 			if (!rules_confirm_guess(module->rules, address, callee->module->rules,
 						 callee->address, &rule))
-				return WALK_NO_RULE;
+				return end_without_rule(rules_refusal(module->rules));
 			walk->guessed |= rule.cfa_register == walker.arch->fp;
 			if (depth == 1 && may_lack_frame(space, input, &rule))
 				vec_push(&walk->frames, {.address = WALK_GAP});
@@ -293,7 +315,7 @@ static enum walk_end walk_frames(const address_space *space, const struct walk_i
 		vec_push(&walk->frames,
 			 {module, address - !(exact || rule.signal), pc, mapping->bias,
 			  walker.chained ? 0 : walker.registers.value[walker.arch->sp]});
-		enum walk_end end = step(&walker, &rule);
+		enum walk_end end = step(&walker, module->rules, &rule);
 		if (rule.kind == RULE_COMPACT && !walker.chained && end >= WALK_SHORT_COPY &&
 		    end <= WALK_ABSENT_PAGE)
 			walk->reach = walker.cfa;

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shutil
 import statistics
 import subprocess
 import tempfile
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -52,13 +54,44 @@ def output(command: Command) -> str:
     return done.stdout.decode(errors="replace")
 
 
+def family(process: Path) -> list[Path]:
+    """A directory in /proc, and those of the process's descendants."""
+    children = " ".join((task / "children").read_text() for task in (process / "task").iterdir())
+    return [process, *(found for pid in children.split() for found in family(Path("/proc") / pid))]
+
+
+def memory_mib(process: Path, field: str) -> float:
+    """A field of its status, with that of the workers that read debug information for it."""
+
+    def kib(member: Path, name: str) -> int:
+        return sum(map(int, re.findall(rf"{name}:\s+(\d+)", (member / "status").read_text())))
+
+    workers = [m for m in family(process)[1:] if (m / "comm").read_text() == "oplens-names\n"]
+    # Their libraries are the process's own.
+    return (kib(process, field) + sum(kib(w, field) - kib(w, "RssFile") for w in workers)) / 1024
+
+
 def measure(command: Command) -> Cost:
-    """Runs a command, and throws its output away."""
+    """Runs a command, and throws its output away.
+
+    The kernel sums the CPU time of its children, but gives only the largest one's peak. So the sum
+    of the command's and its workers' peaks is sampled meanwhile.
+    """
     words = [str(word) for word in (program("measure"), WORK / "outer", *command)]
-    done = subprocess.run(words, cwd=WORK, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE)
-    if done.returncode:
-        raise RuntimeError(f"{command} failed: {done.stderr.decode(errors='replace')}")
-    return read_cost(WORK / "outer")
+    peak_mib = 0.0
+    with subprocess.Popen(
+        words, cwd=WORK, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+    ) as run:
+        while True:
+            with suppress(subprocess.TimeoutExpired):
+                errors = run.communicate(timeout=0.1)[1]
+                break
+            with suppress(OSError, IndexError):  # some process has just ended
+                peak_mib = max(peak_mib, memory_mib(family(Path(f"/proc/{run.pid}"))[1], "VmHWM"))
+    if run.returncode:
+        raise RuntimeError(f"{command} failed: {errors.decode(errors='replace')}")
+    cost = read_cost(WORK / "outer")
+    return Cost(cost.wall, cost.cpu, max(cost.peak_mib, peak_mib))
 
 
 def measure_around(profiler: Command, workload: Command) -> tuple[Cost, Cost]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import shutil
 import time
 from collections.abc import Iterator
@@ -11,6 +10,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from common import (
+    family,
+    memory_mib,
     SOURCE,
     WORK,
     Command,
@@ -52,17 +53,14 @@ def running(frequency: int) -> Iterator[Path]:
 
 
 def cpu_seconds(process: Path) -> float:
-    return (
-        sum(
-            int((task / "schedstat").read_text().split()[0])
-            for task in (process / "task").iterdir()
-        )
-        / 1e9
-    )
-
-
-def memory_mib(process: Path, field: str) -> float:
-    return int(re.findall(rf"{field}:\s+(\d+)", (process / "status").read_text())[0]) / 1024
+    """Of its whole family, with the children that have ended."""
+    seconds = 0.0
+    for member in family(process):
+        for task in (member / "task").iterdir():
+            seconds += int((task / "schedstat").read_text().split()[0]) / 1e9
+        waited_for = (member / "stat").read_text().rsplit(")", 1)[1].split()[13:15]
+        seconds += sum(map(int, waited_for)) / os.sysconf("SC_CLK_TCK")
+    return seconds
 
 
 def costs() -> Iterator[list[object]]:

@@ -1,7 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
+#include <signal.h>
+#include <sys/resource.h>
+
+#include "libop/attribute/namer.h"
 #include "libop/base/file.h"
 #include "libop/image/demangle.h"
 #include "libop/image/jit_map.h"
+#include "libop/image/kernel_cache.h"
 #include "libop/image/resolver.h"
 #include "tests/unit/suites.h"
 
@@ -76,19 +81,20 @@ START_TEST(jit_maps_read_as_they_are_typed)
 	ck_assert_str_eq(name_at(&map.symbols, 0x1000), "");
 }
 
-static void append_to_map(struct jit_map *map, const char *text, size_t size, uint64_t gap)
+static void append_to_map(struct jit_map *map, int fd, const char *text, size_t size, uint64_t gap)
 {
-	ck_assert(file_write_at(map->fd, text, size, lseek(map->fd, 0, SEEK_END) + gap));
-	jit_map_refresh(map, NULL, false);
+	uint64_t wanted[] = {0x1000, 0x2000, 0x3000, 0x4000, 0x5000, 0x6000};
+	ck_assert(file_write_at(fd, text, size, lseek(fd, 0, SEEK_END) + gap));
+	jit_map_refresh(map, fd, false, &(address_vec){wanted, ARRAY_SIZE(wanted), 0});
 }
 
-#define APPEND(map, text, gap) append_to_map(map, text, sizeof(text) - 1, gap)
+#define APPEND(map, text, gap) append_to_map(map, fd, text, sizeof(text) - 1, gap)
 
 START_TEST(a_bad_line_of_a_jit_map_costs_no_other)
 {
 	cleanup(jit_map_deinit) struct jit_map map;
 	jit_map_init(&map);
-	map.fd = file_from_memory(NULL, 0);
+	autoclose int fd = file_from_memory(NULL, 0);
 	APPEND(&map,
 	       "\xef\xbb\xbf"
 	       "1000 10 marked\r2000 10 next\n0 -1 negative\n8 fffffffffffffffff huge\n"
@@ -97,7 +103,7 @@ START_TEST(a_bad_line_of_a_jit_map_costs_no_other)
 	APPEND(&map, "3000 10 after a hole\n4000 10 ", 100);
 	enum { LONG = 17 << 20 };
 	autofree char *name = memset(xmalloc(LONG), 'f', LONG);
-	append_to_map(&map, name, LONG, 0);
+	append_to_map(&map, fd, name, LONG, 0);
 	APPEND(&map, " 10 is still that name\n5000 10 last\n", 0);
 	ck_assert_str_eq(name_at(&map.symbols, 0x1000), "marked");
 	ck_assert_str_eq(name_at(&map.symbols, 0x2000), "next");
@@ -112,6 +118,21 @@ START_TEST(a_bad_line_of_a_jit_map_costs_no_other)
 	ck_assert(strstr(map.shortfall, "larger than 1 GiB"));
 }
 
+START_TEST(of_a_large_jit_map_only_what_is_wanted_is_kept)
+{
+	cleanup(jit_map_deinit) struct jit_map map;
+	jit_map_init(&map);
+	map.whole_limit = 32;
+	autoclose int fd = file_from_memory(NULL, 0);
+	APPEND(&map, "1000 10 old\n1800 10 idle\n", 0);
+	ck_assert_uint_eq(map.symbols.count, 2);
+	APPEND(&map, "1ff8 10 other\n2800 10 idle\n", 0);
+	APPEND(&map, "1000 20 new\n", 0);
+	ck_assert_str_eq(name_at(&map.symbols, 0x1000), "new [or old]");
+	ck_assert_str_eq(name_at(&map.symbols, 0x2000), "other");
+	ck_assert_uint_eq(map.symbols.count, 2);
+}
+
 START_TEST(long_names_are_cut_at_the_limit)
 {
 	autofree char *path = format_text("/tmp/perf-%d.map", getpid());
@@ -122,16 +143,85 @@ START_TEST(long_names_are_cut_at_the_limit)
 	image->jit_pid = getpid();
 	image->owner = geteuid();
 	struct resolver *resolver = resolver_create(image, &(struct debug_search){0}, NULL);
-	resolver_refresh(resolver, true);
+	autoclose int fd = jit_map_open(image);
+	jit_map_refresh(resolver_jit_map(resolver), fd, true, NULL);
 	unlink(path);
 	ck_assert_uint_eq(strlen(resolver_lookup(resolver, 0x1000)->name), 64 << 10);
 	resolver_destroy(resolver);
 	image_unref(image);
 }
 
+START_TEST(a_kernel_cache_may_be_cut_short_while_in_use)
+{
+	char top[] = "/tmp/oplens-XXXXXX";
+	setenv("XDG_CACHE_HOME", mkdtemp(top), true);
+	autovec symtab symbols = {0};
+	vec_push(&symbols, {.start = 0x1000, .name = "first"});
+	vec_push(&symbols, {.start = 0x2000, .name = "_etext"});
+	kernel_cache_store("ab", 0x1000, &symbols);
+	cleanup(kernel_cache_close) struct kernel_cache cache;
+	kernel_cache_open(&cache, "ab");
+	struct symbol found;
+	ck_assert(kernel_cache_find(&cache, 0x1000, 0x1010, &found));
+	autofree char *directory = concat(top, "/oplens", NULL),
+		      *path = concat(directory, "/kernel-ab", NULL);
+	ck_assert(!truncate(path, 0) && !unlink(path) && !rmdir(directory) && !rmdir(top));
+	ck_assert_str_eq(found.name, "first");
+	ck_assert(!kernel_cache_find(&cache, 0x1000, 0x1010, &found));
+}
+
+START_TEST(names_that_cannot_be_written_are_kept)
+{
+	autofree char *path = format_text("/tmp/oplens-names-%d", getpid());
+	struct part_writer *part;
+	struct namer *namer;
+	assert_ok(part_create(AT_FDCWD, "", path, &(struct ownership){.uid = -1}, 1, &part));
+	autoclose int fd = open(path, O_RDONLY);
+	unlink(path);
+	struct image *image = image_create(IMAGE_FILE, "/proc/self/exe");
+	ck_assert(image_adopt(image, open(image->path, O_RDONLY)));
+	unnamed_frames frames = {0};
+	vec_push(&frames, {.address = image->segments.at->address, .image = image, .frame = 1});
+	struct debug_search search = {0};
+	assert_ok(namer_create(&search, NULL, &namer));
+
+	struct rlimit before;
+	getrlimit(RLIMIT_FSIZE, &before);
+	signal(SIGXFSZ, SIG_IGN);
+	setrlimit(RLIMIT_FSIZE, &(struct rlimit){PART_HEADER_SIZE, before.rlim_max});
+	namer_submit(namer, part, &frames, true);
+	autofree char *first = error_to_message(namer_wait(namer, 0));
+	autofree char *second = error_to_message(namer_wait(namer, 0));
+	setrlimit(RLIMIT_FSIZE, &before);
+	ck_assert(first && second);
+	ck_assert_uint_eq(namer_finished(namer), 1);
+
+	assert_ok(namer_wait(namer, 0));
+	struct chunk_header header;
+	ck_assert(part_read_header(fd, PART_HEADER_SIZE, &header) && header.kind == CHUNK_NAMES);
+	ck_assert(part_read_end(fd, &header));
+	namer_destroy(namer);
+}
+
+START_TEST(an_account_earns_time_by_the_records_clock)
+{
+	cleanup(accounts_free) struct accounts accounts = {.now_ns = NS_PER_S};
+	struct account *greedy = accounts_find(&accounts, 1000);
+	ck_assert_ptr_null(accounts_find(&accounts, 0));
+	account_spend(greedy, 3 * NS_PER_S);
+	ck_assert(!account_has_time(greedy) && account_has_time(accounts_find(&accounts, 1001)));
+	accounts.now_ns += 7 * NS_PER_S;
+	ck_assert(!account_has_time(greedy));
+	accounts.now_ns += 2 * NS_PER_S;
+	ck_assert(account_has_time(greedy));
+}
+
 Suite *names_suite(void)
 {
-	return SUITE("names", names_demangle, long_names_demangle,
-		     symbols_do_not_reach_past_their_size, jit_maps_read_as_they_are_typed,
-		     a_bad_line_of_a_jit_map_costs_no_other, long_names_are_cut_at_the_limit);
+	return SUITE(
+		"names", names_demangle, long_names_demangle, symbols_do_not_reach_past_their_size,
+		jit_maps_read_as_they_are_typed, of_a_large_jit_map_only_what_is_wanted_is_kept,
+		a_bad_line_of_a_jit_map_costs_no_other, long_names_are_cut_at_the_limit,
+		a_kernel_cache_may_be_cut_short_while_in_use, names_that_cannot_be_written_are_kept,
+		an_account_earns_time_by_the_records_clock);
 }
