@@ -105,7 +105,7 @@ static uint32_t put_string(struct writer *writer, const char *text)
 {
 	uint32_t known = writer->strings.strings.count, id = strtab_add(&writer->strings, text);
 	bytes_put_varint(writer->bytes, id);
-	if (id == known)
+	if (text && id == known)
 		bytes_put(writer->bytes, text, strlen(text) + 1);
 	return id;
 }

@@ -180,7 +180,8 @@ static void isolate(int socket)
 		sigaddset(&own, faults[i]);
 	}
 	signal(SIGALRM, SIG_IGN);
-	signal(SIGCHLD, reap_workers);
+	sigaction(SIGCHLD, &(struct sigaction){.sa_handler = reap_workers, .sa_flags = SA_RESTART},
+		  NULL);
 	sigaddset(&own, SIGALRM);
 	sigaddset(&own, SIGCHLD);
 	sigprocmask(SIG_UNBLOCK, &own, NULL);

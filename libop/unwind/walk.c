@@ -1,7 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include "libop/unwind/walk.h"
 
-enum { SIGNAL_FRAME_LIMIT = 64, RED_ZONE_BYTES = 128 };
+enum {
+	SIGNAL_FRAME_LIMIT = 64,
+	RED_ZONE_BYTES = 128,
+	// Each run of so many frames is charged to the author of its last, at about what it costs.
+	CHARGED_FRAMES = 1024,
+	FRAME_NS = 16,
+};
 
 // Not an end: the step found the caller.
 #define WALK_ON WALK_ENDS
@@ -307,6 +313,11 @@ static enum walk_end walk_frames(const address_space *space, const struct walk_i
 			walk->guessed |= rule.cfa_register == walker.arch->fp;
 			if (depth == 1 && may_lack_frame(space, input, &rule))
 				vec_push(&walk->frames, {.address = WALK_GAP});
+		}
+		if ((depth + 1) % CHARGED_FRAMES == 0) {
+			if (!account_has_time(module->image->account))
+				return WALK_OVER_LIMIT;
+			account_spend(module->image->account, (uint64_t)CHARGED_FRAMES * FRAME_NS);
 		}
 		rule = *rules_find(module->rules, walker.arch, address, exact);
 		if (rule.kind == RULE_NOT_CALLED)

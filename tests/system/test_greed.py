@@ -119,7 +119,7 @@ def test_sparse_sections_and_a_huge_debug_link(lab):
     lab.build("inlined", "-Wl,--build-id=none", "-fno-asynchronous-unwind-tables", name="linked")
     lab.run("objcopy", "--only-keep-debug", "linked", "linked.debug")
     lab.run("objcopy", "--strip-all", "--add-gnu-debuglink=linked.debug", "linked")
-    os.truncate(lab.path / "linked.debug", 2 << 30)
+    os.truncate(lab.path / "linked.debug", 300 << 20)
     programs = [*(f"in{section}" for section in sections), "linked"]
     for program in programs:
         os.chown(lab.path / program, lab.greedy, -1)
