@@ -29,7 +29,6 @@ def lab(lab):
     os.chown(lab.build("shares"), NEIGHBOUR, -1)
     os.chown(lab.build("greedy"), lab.greedy, -1)
     yield lab
-    (lab.path / "go-on").touch()
     lab.run("opcontrol", "--deinit", status=None)
 
 
@@ -135,11 +134,15 @@ def test_one_users_slow_image_delays_no_others_names(lab):
     program = poisoned(lab, "dwarf.wait")[0]
     os.chown(lab.path / program, lab.greedy, -1)
     start(lab, *preload_bugs(lab))
-    lab.run(*as_user(lab.greedy), program)
-    wait_until(lambda: lab.samples_so_far(own(lab, "dwarf.wait")))
-    lab.run(*as_user(NEIGHBOUR), "./shares")
-    wait_until(lambda: ";c;spin" in lab.run("opreport", "--format=folded", status=None).stdout)
-    assert not lab.stacks(own(lab, "dwarf.wait")).weight("outer")
+    try:
+        lab.run(*as_user(lab.greedy), program)
+        wait_until(lambda: lab.samples_so_far(own(lab, "dwarf.wait")))
+        lab.run(*as_user(NEIGHBOUR), "./shares")
+        wait_until(lambda: lab.samples_so_far(own(lab, "shares")))
+        wait_until(lambda: lab.stacks(own(lab, "shares")).weight(";c;spin"))
+        assert not lab.stacks(own(lab, "dwarf.wait")).weight("outer")
+    finally:
+        os.utime(lab.path / program)  # the names of a file that has changed are not waited for
 
 
 def test_a_file_with_anothers_path_and_build_id(lab):

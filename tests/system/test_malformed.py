@@ -120,9 +120,8 @@ def test_killed_workers_cost_nothing(lab):
     script = "./shares 60; read line; ./shares"
     operf = lab.start("operf", "-e", "cpu-clock:u", "sh", "-c", script, stdin=subprocess.PIPE)
     wait_until(lambda: len(namers(operf.pid)) == 2)
-    for pid in reversed(namers(operf.pid)):
-        assert os.getsid(pid) != os.getsid(operf.pid)
-        os.kill(pid, signal.SIGKILL)
+    assert os.getsid(operf.pid) not in map(os.getsid, namers(operf.pid))
+    os.kill(namers(operf.pid)[0], signal.SIGKILL)  # the zygote, and with it its worker
     operf.communicate("\n", timeout=30)
     assert operf.returncode == 0
     assert "malformed" not in judge(lab)[1]

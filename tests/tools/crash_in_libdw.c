@@ -46,9 +46,9 @@ static void misbehave(const char *how, Elf *elf)
 		hoard();
 	while (strcmp(how, "loop") == 0 && forever)
 		free(nowhere = malloc(4096));
-	// As a slow download would.
-	while (strcmp(how, "wait") == 0 && access("go-on", F_OK) < 0)
-		usleep(20000);
+	// As a stalled download would.
+	while (strcmp(how, "wait") == 0)
+		pause();
 	// Lets a test change the file just after it has been mapped.
 	if (strcmp(how, "pause") == 0 && elf_rawfile(elf, NULL)) {
 		dprintf(STDERR_FILENO, "paused\n");
