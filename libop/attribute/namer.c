@@ -313,12 +313,6 @@ struct error *namer_wait(struct namer *namer, size_t most)
 	return write_pending(namer, false);
 }
 
-void namer_give_up(struct namer *namer)
-{
-	queue_wait(&namer->jobs, 0);
-	error_free(write_pending(namer, true));
-}
-
 uint64_t namer_submitted(struct namer *namer)
 {
 	return namer->submitted;

@@ -24,7 +24,7 @@ struct namer;
 
 // Borrows the search. Without `proc`, the root of procfs, kernel addresses get no names.
 struct error *namer_create(const struct debug_search *search, const char *proc, struct namer **ret);
-// Finishes what was submitted first, as namer_give_up does.
+// Finishes what was submitted first, and forgets what still cannot be written.
 void namer_destroy(struct namer *namer);
 /*
  * Takes the frames, which the part must already hold, and leaves the list empty. With `last` it
@@ -37,11 +37,6 @@ void namer_submit(struct namer *namer, struct part_writer *part, unnamed_frames 
  * long as any is unwritten.
  */
 struct error *namer_wait(struct namer *namer, size_t most);
-/*
- * Waits for all submissions, and forgets what still cannot be written. The latest submission must
- * have ended its part.
- */
-void namer_give_up(struct namer *namer);
 /*
  * How many submissions there have been, and how many of those have been named, in order. Whether
  * the names are written too, namer_wait(namer, SIZE_MAX) tells. Any thread may call these three,
