@@ -41,7 +41,8 @@ uid_t confine_invoker(void);
  * else this one.
  */
 struct error *confine_prepare(const struct confinement *confinement, pid_t *holder);
-// Confines the process, if it has a broker. No thread may have been started.
+// Confines the process, if it has a broker. Other threads must be idle, and no child may
+// have been forked to parse anything.
 struct error *confine_enter(void);
 // Both steps.
 struct error *confine(const struct confinement *confinement);

@@ -95,6 +95,7 @@ struct error *filter_install(void)
 	scmp_filter_ctx filter = seccomp_init(SCMP_ACT_ERRNO(ENOSYS));
 	// Kernels before 5.16 would otherwise slow the process down against speculation attacks.
 	seccomp_attr_set(filter, SCMP_FLTATR_CTL_SSB, 1);
+	seccomp_attr_set(filter, SCMP_FLTATR_CTL_TSYNC, 1);
 	seccomp_attr_set(filter, SCMP_FLTATR_API_SYSRAWRC, 1);
 	int failure = add_rules(filter) ?: seccomp_load(filter);
 	seccomp_release(filter);

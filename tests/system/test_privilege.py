@@ -74,7 +74,7 @@ def modes(path):
 
 
 def status_of(task):
-    return dict(re.findall(r"^(\w+):\s*(.*)$", (task / "status").read_text(), re.M))
+    return dict(re.findall(r"^(\w+):[ \t]*(.*)$", (task / "status").read_text(), re.M))
 
 
 def family(pid):
