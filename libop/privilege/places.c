@@ -109,31 +109,44 @@ static bool resolve(struct destination *to, uid_t invoker, int directory, const 
 	       walk(to, invoker, follow_last);
 }
 
-// Its path without links or dots. It ends in a slash, so that a prefix is an ancestor.
-static char *real_path(const struct destination *to)
+// The path of an open file, with a name after it. It ends in a slash, so a prefix is an ancestor.
+static char *real_path(int fd, const char *name)
 {
-	autofree char *link = format_text("/proc/self/fd/%d", to->fd);
+	autofree char *link = format_text("/proc/self/fd/%d", fd);
 	char text[PATH_MAX] = "";
 	if (readlink(link, text, sizeof(text) - 1) < 0)
 		return NULL;
-	// A file that was removed, or is in another mount namespace, is not at the path that it
-	// shows.
-	struct stat held, named;
-	if (*text == '/' &&
-	    (!credentials_act_for(USER_SELF) || fstat(to->fd, &held) < 0 ||
-	     stat(text, &named) < 0 || held.st_dev != named.st_dev || held.st_ino != named.st_ino))
-		return NULL;
-	autofree char *path = concat(text, "/", to->name, NULL), *plain = path_without_dots(path);
+	autofree char *path = concat(text, "/", name, NULL), *plain = path_without_dots(path);
 	return concat(plain, "/", NULL);
 }
 
-// The user who ran sudo may own a place's own directory, and so have the say below it.
-static bool is_in_place(struct destination *to, const char *path, uid_t invoker, const char *name,
-			unsigned use)
+// A path is no proof: the file may have been removed, or have it in another mount namespace.
+static bool is_at_or_below(int fd, int top)
+{
+	autofree char *path = real_path(fd, ""), *top_path = real_path(top, "");
+	if (!path || !top_path || !starts_with(path, top_path))
+		return false;
+	autoclose int at = fcntl(top, F_DUPFD_CLOEXEC, 0);
+	for (char *rest = path + strlen(top_path), *name;
+	     at >= 0 && *(name = strsep(&rest, "/"));) {
+		autoclose int parent = at;
+		at = openat(parent, name, O_PATH | O_NOFOLLOW | O_CLOEXEC);
+	}
+	struct stat held, found;
+	return fstat(fd, &held) == 0 && fstat(at, &found) == 0 && held.st_dev == found.st_dev &&
+	       held.st_ino == found.st_ino;
+}
+
+// If the way to the place leads through a directory of the user who ran sudo, their rights apply.
+static bool is_in_place(struct destination *to, uid_t invoker, const char *name, unsigned use)
 {
 	cleanup(destination_deinit) struct destination place;
-	autofree char *top = resolve(&place, invoker, -1, name, true) ? real_path(&place) : NULL;
-	if (!top || !(starts_with(path, top) || ((use & PATH_ANCESTOR) && starts_with(top, path))))
+	if (!resolve(&place, invoker, -1, name, true))
+		return false;
+	autofree char *path = real_path(to->fd, to->name), *top = real_path(place.fd, place.name);
+	if (!path || !top ||
+	    !(starts_with(path, top) || ((use & PATH_ANCESTOR) && starts_with(top, path))) ||
+	    !is_at_or_below(to->fd, place.fd))
 		return false;
 	to->user = to->user ?: place.user;
 	return true;
@@ -148,11 +161,11 @@ bool destination_find(const struct confinement *confinement, int directory, cons
 		errno = ENOENT;
 		return false;
 	}
-	autofree char *real = real_path(ret);
 	vec_each (place, &confinement->places)
-		if (real && is_in_place(ret, real, confinement->invoker, *place, use))
+		if (is_in_place(ret, confinement->invoker, *place, use))
 			return credentials_act_for(ret->user);
-	errno = real ? EACCES : ENOENT;
+	struct stat status;
+	errno = fstat(ret->fd, &status) == 0 && !status.st_nlink ? ENOENT : EACCES;
 	return false;
 }
 
