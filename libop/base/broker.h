@@ -26,6 +26,7 @@ enum broker_operation {
 	BROKER_SET_TIMES,
 	BROKER_PERF_OPEN,
 	BROKER_SIGNAL,
+	BROKER_SET_OWNER, // fcntl's F_SETOWN_EX
 	BROKER_SCHEDULE,
 	BROKER_DOWNLOAD, // the debug file of the build ID in `data`; the reply has its path
 	BROKER_OPERATIONS

@@ -82,7 +82,7 @@ static _Noreturn void become_broker(const struct confinement *confinement, int s
 	sigfillset(&all);
 	sigprocmask(SIG_SETMASK, &all, NULL);
 	setpgid(0, 0);
-	if (confinement->runs_command)
+	if (confinement->lets_go)
 		let_go_of_descriptors(confinement, socket);
 	serve(confinement, socket, broker.client);
 	_exit(0);

@@ -22,10 +22,9 @@ struct confinement {
 	uid_t invoker;	   // who ran sudo, and whose directories are written as them; or 0
 	/*
 	 * Without this the broker keeps every descriptor, so that /dev/stdout and /dev/fd/N mean
-	 * what they did. With it, it holds none of the command's pipes: only directories, and
-	 * `kept`.
+	 * what they did. With it, it holds no pipe or lock open: only directories, and `kept`.
 	 */
-	bool runs_command;
+	bool lets_go;
 	id_vec kept;
 };
 

@@ -23,7 +23,7 @@ static const int allowed[] = {
 	SYS_brk, SYS_mmap, SYS_munmap, SYS_mremap, SYS_mprotect, SYS_madvise, SYS_memfd_create,
 	// Descriptors
 	SYS_read, SYS_readv, SYS_pread64, SYS_write, SYS_writev, SYS_pwrite64, SYS_sendfile,
-	SYS_copy_file_range, SYS_lseek, SYS_getdents64, SYS_fstat, SYS_fstatfs, SYS_fcntl, SYS_flock,
+	SYS_copy_file_range, SYS_lseek, SYS_getdents64, SYS_fstat, SYS_fstatfs, SYS_flock,
 	SYS_ftruncate, SYS_fallocate, SYS_fsync, SYS_fdatasync, SYS_fadvise64, SYS_dup, SYS_dup2,
 	SYS_dup3, SYS_close, SYS_close_range, SYS_getcwd,
 	// Messages and waiting
@@ -64,6 +64,18 @@ static const struct {
 	{SYS_ioctl, 1, UINT32_MAX, TIOCSPGRP},
 };
 
+static const struct {
+	int call;
+	struct scmp_arg_cmp trapped, allowed;
+} trapped_if[] = {
+	// With AT_EMPTY_PATH it is glibc's fstat, which needs no rights.
+	{SYS_newfstatat,
+	 {3, SCMP_CMP_MASKED_EQ, AT_EMPTY_PATH, 0},
+	 {3, SCMP_CMP_MASKED_EQ, AT_EMPTY_PATH, AT_EMPTY_PATH}},
+	{SYS_kill, {2, SCMP_CMP_NE, TRAP_BYPASS, 0}, {2, SCMP_CMP_EQ, TRAP_BYPASS, 0}},
+	{SYS_fcntl, {1, SCMP_CMP_EQ, F_SETOWN_EX, 0}, {1, SCMP_CMP_NE, F_SETOWN_EX, 0}},
+};
+
 // It is there in a build for the tests, and traces the process at its exit to look for leaks.
 extern void __sanitizer_print_stack_trace(void) __attribute__((weak));
 
@@ -81,13 +93,13 @@ static int add_rules(scmp_filter_ctx filter)
 		if (__sanitizer_print_stack_trace)
 			failure = seccomp_rule_add(filter, SCMP_ACT_ALLOW, for_sanitizers[i], 0);
 	for (const int *call = trapped_calls; *call >= 0 && !failure; call++)
-		if (*call != SYS_newfstatat && *call != SYS_kill)
-			failure = seccomp_rule_add(filter, SCMP_ACT_TRAP, *call, 0);
-	// With AT_EMPTY_PATH it is glibc's fstat, which needs no rights.
-	return failure ?: seccomp_rule_add(filter, SCMP_ACT_ALLOW, SYS_newfstatat, 1, SCMP_A3(SCMP_CMP_MASKED_EQ, AT_EMPTY_PATH, AT_EMPTY_PATH))
-		?: seccomp_rule_add(filter, SCMP_ACT_TRAP, SYS_newfstatat, 1, SCMP_A3(SCMP_CMP_MASKED_EQ, AT_EMPTY_PATH, 0))
-		?: seccomp_rule_add(filter, SCMP_ACT_ALLOW, SYS_kill, 1, SCMP_A2(SCMP_CMP_EQ, TRAP_BYPASS))
-		?: seccomp_rule_add(filter, SCMP_ACT_TRAP, SYS_kill, 1, SCMP_A2(SCMP_CMP_NE, TRAP_BYPASS));
+		failure = seccomp_rule_add(filter, SCMP_ACT_TRAP, *call, 0);
+	for (size_t i = 0; i < ARRAY_SIZE(trapped_if) && !failure; i++)
+		failure = seccomp_rule_add(filter, SCMP_ACT_TRAP, trapped_if[i].call, 1,
+					   trapped_if[i].trapped)
+				  ?: seccomp_rule_add(filter, SCMP_ACT_ALLOW, trapped_if[i].call, 1,
+						      trapped_if[i].allowed);
+	return failure;
 }
 
 struct error *filter_install(void)

@@ -7,13 +7,17 @@
 #include <sched.h>
 #include <signal.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/sysmacros.h>
 
 #include "libop/base/broker.h"
+#include "libop/base/map.h"
 #include "libop/base/message.h"
 #include "libop/event/access.h"
 #include "libop/image/debug_file.h"
+#include "libop/image/proc_maps.h"
 #include "libop/privilege/credentials.h"
 #include "libop/privilege/places.h"
 
@@ -26,6 +30,8 @@ struct job {
 	struct broker_request request; // with our own numbers for its descriptors
 	struct broker_reply reply;
 	int reply_socket;
+	pid_t sharing_process; // the last that shares_memory has passed; it may have thousands of
+			       // threads
 };
 
 static int refuse(int cause)
@@ -55,7 +61,11 @@ static int do_open(struct job *job)
 		return places_open(job->confinement, job->request.fds[0], job->request.data, flags,
 				   job->request.numbers[1] & PERMISSIONS);
 	autofree char *path = own_path(job, job->request.fds[0]);
-	return open(path, flags);
+	// The kernel checks the rights to a task's `io` at each read, so the client gets a copy.
+	autofree char *counts = starts_with(path, "/proc/") && ends_with(path, "/io")
+					? file_read_text("%s", path)
+					: NULL;
+	return counts ? file_from_memory(counts, strlen(counts)) : open(path, flags);
 }
 
 static int do_open_regular(struct job *job)
@@ -222,6 +232,37 @@ static int do_signal(struct job *job)
 				 : kill(pid, number);
 }
 
+// Whether a thread has one of the kept files mapped, as the agent has its shared memory.
+static bool shares_memory(const struct job *job, pid_t thread)
+{
+	cleanup(proc_maps_free) proc_maps maps = {0};
+	proc_maps_read(thread, &maps);
+	vec_each (fd, &job->confinement->kept) {
+		struct stat status;
+		if (fstat((int)*fd, &status) < 0)
+			continue;
+		vec_each (map, &maps)
+			if (map->inode == status.st_ino &&
+			    map->device == map_key(major(status.st_dev), minor(status.st_dev)))
+				return true;
+	}
+	return false;
+}
+
+static int do_set_owner(struct job *job)
+{
+	struct f_owner_ex owner;
+	memcpy(&owner, job->request.data, sizeof(owner));
+	if (owner.type != F_OWNER_TID || owner.pid <= 0)
+		return refuse(EPERM);
+	if (tgkill(job->sharing_process, owner.pid, 0) < 0) {
+		if (!shares_memory(job, owner.pid))
+			return refuse(ESRCH);
+		job->sharing_process = (pid_t)status_number(owner.pid, "Tgid");
+	}
+	return fcntl(job->request.fds[0], F_SETOWN_EX, &owner);
+}
+
 static int do_schedule(struct job *job)
 {
 	pid_t thread = (pid_t)job->request.numbers[0];
@@ -229,6 +270,8 @@ static int do_schedule(struct job *job)
 	memcpy(head, job->request.data, sizeof(head));
 	if (status_number(thread, "Tgid") != job->client || head[1] != SCHED_OTHER)
 		return refuse(EPERM);
+	// That thread will wait for our answers.
+	syscall(SYS_sched_setattr, 0, job->request.data, 0);
 	return (int)syscall(SYS_sched_setattr, thread, job->request.data, 0);
 }
 
@@ -265,6 +308,7 @@ static void download(struct job *job, int socket)
 	if (child)
 		return;
 	close(socket);
+	setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, job->client));
 	if (!credentials_act_for(cache_owner()))
 		_exit(1);
 	credentials_narrow(true);
@@ -282,13 +326,23 @@ static const struct {
 	int (*run)(struct job *job);
 	bool returns_descriptor;
 } operations[BROKER_OPERATIONS] = {
-	[BROKER_OPEN] = {do_open, true},     [BROKER_OPEN_REGULAR] = {do_open_regular, true},
-	[BROKER_STAT] = {do_stat},	     [BROKER_ACCESS] = {do_access},
-	[BROKER_READLINK] = {do_readlink},   [BROKER_MKDIR] = {do_mkdir},
-	[BROKER_UNLINK] = {do_unlink},	     [BROKER_RENAME] = {do_rename},
-	[BROKER_CHOWN] = {do_chown},	     [BROKER_CHMOD] = {do_chmod},
-	[BROKER_SET_TIMES] = {do_set_times}, [BROKER_PERF_OPEN] = {do_perf_open, true},
-	[BROKER_SIGNAL] = {do_signal},	     [BROKER_SCHEDULE] = {do_schedule},
+	// clang-format off
+	[BROKER_OPEN] = {do_open, true},
+	[BROKER_OPEN_REGULAR] = {do_open_regular, true},
+	[BROKER_STAT] = {do_stat},
+	[BROKER_ACCESS] = {do_access},
+	[BROKER_READLINK] = {do_readlink},
+	[BROKER_MKDIR] = {do_mkdir},
+	[BROKER_UNLINK] = {do_unlink},
+	[BROKER_RENAME] = {do_rename},
+	[BROKER_CHOWN] = {do_chown},
+	[BROKER_CHMOD] = {do_chmod},
+	[BROKER_SET_TIMES] = {do_set_times},
+	[BROKER_PERF_OPEN] = {do_perf_open, true},
+	[BROKER_SIGNAL] = {do_signal},
+	[BROKER_SET_OWNER] = {do_set_owner},
+	[BROKER_SCHEDULE] = {do_schedule},
+	// clang-format on
 };
 
 // False once the client has hung up.
@@ -296,7 +350,7 @@ static bool answer(struct job *job, int socket)
 {
 	struct broker_request *request = &job->request;
 	int fds[3];
-	// Its last two bytes stay 0, so that both paths end.
+	// Its last bytes stay 0, so that both paths end.
 	memset(request, 0, sizeof(*request));
 	if (message_receive(socket, request, sizeof(*request) - BROKER_SPARE, fds, 3) <= 0)
 		return false;

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 /*
  * The broker: the part of a command that keeps root's rights. It makes single system calls for its
- * confined client and hands over descriptors, and never reads what is in a file. It does not trust
+ * confined client and hands over descriptors, and parses no file. It does not trust
  * the client, which an attacker may have taken over, to write or to signal.
  */
 #pragma once

@@ -13,13 +13,14 @@
 
 enum { CODE_SECCOMP = 1 }; // SYS_SECCOMP, which glibc's headers lack
 
+// clang-format off
 const int trapped_calls[] = {
-	SYS_openat,	     SYS_newfstatat,	SYS_access,    SYS_faccessat,	    SYS_faccessat2,
-	SYS_readlink,	     SYS_readlinkat,	SYS_mkdir,     SYS_mkdirat,	    SYS_unlink,
-	SYS_rmdir,	     SYS_unlinkat,	SYS_rename,    SYS_renameat,	    SYS_renameat2,
-	SYS_fchown,	     SYS_fchmod,	SYS_utimensat, SYS_perf_event_open, SYS_kill,
-	SYS_rt_sigqueueinfo, SYS_sched_setattr, SYS_getuid,    SYS_geteuid,	    -1,
+	SYS_openat, SYS_access, SYS_faccessat, SYS_faccessat2, SYS_readlink, SYS_readlinkat,
+	SYS_mkdir, SYS_mkdirat, SYS_unlink, SYS_rmdir, SYS_unlinkat, SYS_rename, SYS_renameat,
+	SYS_renameat2, SYS_fchown, SYS_fchmod, SYS_utimensat, SYS_perf_event_open,
+	SYS_rt_sigqueueinfo, SYS_sched_setattr, SYS_getuid, SYS_geteuid, -1,
 };
+// clang-format on
 
 static uid_t first_uid, first_euid;
 static struct sigaction earlier; // takes a SIGSYS that somebody sent
@@ -132,6 +133,9 @@ static long forward(struct call *call, int number, const long *a)
 		return ask(call, BROKER_SIGNAL, (pid_t)a[0] ?: -getpgrp(), a[1]);
 	case SYS_rt_sigqueueinfo:
 		return ask_of_data(call, BROKER_SIGNAL, -1, a[2], sizeof(siginfo_t), a[0], a[1]);
+	case SYS_fcntl: // a file sends signals with the rights of whoever set its owner
+		return ask_of_data(call, BROKER_SET_OWNER, a[0], a[2], sizeof(struct f_owner_ex), 0,
+				   0);
 	case SYS_sched_setattr:
 		return ask_of_data(call, BROKER_SCHEDULE, -1, a[1], *(const uint32_t *)a[1],
 				   (pid_t)a[0] ?: gettid(), 0);

@@ -9,7 +9,8 @@
 // As the unused third argument of kill, it lets the call through with the process's own rights.
 #define TRAP_BYPASS 0x6f706c656e73L
 
-extern const int trapped_calls[]; // their numbers, and then -1
+// Their numbers, and then -1. newfstatat, kill and fcntl are trapped too, with some arguments.
+extern const int trapped_calls[];
 
 // Call it before the filter is installed, and while the process is still its first user.
 void trap_install(void);
