@@ -174,19 +174,9 @@ void collector_resume(struct collector *collector)
 	read_running_processes(collector, since_ns);
 }
 
-struct error *collector_start(struct collector *collector, const struct collector_options *options,
-			      struct session *session)
+struct error *collector_open(struct collector *collector, const struct collector_options *options)
 {
-	// Batches and debug sections come and go; the heap should keep their pages.
-	mallopt(M_MMAP_THRESHOLD, 4 << 20);
-	mallopt(M_TRIM_THRESHOLD, 16 << 20);
 	access_raise_limits();
-	struct recorder_options recording = {
-		.live = true, .search = &collector->search, .paths = &collector->paths};
-	TRY(recorder_create(session, &recording, &collector->recorder));
-	struct tasks *tasks = &collector->recorder->tasks;
-	if (collector_sees_kernel(collector) || options->vmlinux)
-		TRY(modules_map_kernel(&tasks->modules, options->vmlinux, &tasks->kernel));
 	struct target target = options->target;
 	target.switches = options->off_cpu;
 	vec_each (event, &collector->events)
@@ -195,6 +185,22 @@ struct error *collector_start(struct collector *collector, const struct collecto
 			  &collector->notes));
 	if (options->log)
 		log_set_up(&collector->counters, options->log);
+	return NULL;
+}
+
+struct error *collector_start(struct collector *collector, const struct collector_options *options,
+			      struct session *session)
+{
+	// Batches and debug sections come and go; the heap should keep their pages.
+	mallopt(M_MMAP_THRESHOLD, 4 << 20);
+	mallopt(M_TRIM_THRESHOLD, 16 << 20);
+	struct recorder_options recording = {
+		.live = true, .search = &collector->search, .paths = &collector->paths};
+	TRY(recorder_create(session, &recording, &collector->recorder));
+	struct tasks *tasks = &collector->recorder->tasks;
+	if (collector_sees_kernel(collector) || options->vmlinux)
+		TRY(modules_map_kernel(&tasks->modules, options->vmlinux, &tasks->kernel));
+	struct target target = collector->counters.target;
 	declare_events(collector);
 	declare_facts(collector, options);
 	strings_split(&collector->recorder->only_images, options->images ? options->images : "",
@@ -206,6 +212,7 @@ struct error *collector_start(struct collector *collector, const struct collecto
 	collector->feed = options->feed;
 	if (collector->feed) {
 		collector->recorder->objects->retire = feed_retire;
+		collector->recorder->objects->coverage = feed_coverage;
 		collector->recorder->objects->retire_context = collector->feed;
 		collector->recorder->objects->is_sparse = !options->memory;
 		collector->recorder->objects->watches = options->waste;

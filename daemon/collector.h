@@ -48,7 +48,9 @@ struct error *collector_create(const struct collector_options *options, struct c
 void collector_destroy(struct collector *collector);
 // Whether its samples show more than the user's own code.
 bool collector_sees_kernel(const struct collector *collector);
-// Opens the events and starts to sample; a command, from its exec. Borrows the session.
+// Opens the events and maps their rings, which root does before it is confined.
+struct error *collector_open(struct collector *collector, const struct collector_options *options);
+// Starts to sample; a command, from its exec. Borrows the session.
 struct error *collector_start(struct collector *collector, const struct collector_options *options,
 			      struct session *session);
 

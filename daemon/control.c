@@ -42,9 +42,14 @@ struct error *control_ask(const char *request, char **reply)
 	return NULL;
 }
 
+char *control_socket_path(void)
+{
+	return concat(runtime_directory(), "/" SOCKET_NAME, NULL);
+}
+
 bool control_socket_exists(void)
 {
-	autofree char *path = concat(runtime_directory(), "/" SOCKET_NAME, NULL);
+	autofree char *path = control_socket_path();
 	return access(path, F_OK) == 0;
 }
 
@@ -88,7 +93,7 @@ static void hang_up(struct control *control, struct control_client *client)
 
 void control_stop_listening(struct control *control)
 {
-	autofree char *path = concat(runtime_directory(), "/" SOCKET_NAME, NULL);
+	autofree char *path = control_socket_path();
 	if (control->listener >= 0)
 		unlink(path);
 	close_indirect(&control->listener);

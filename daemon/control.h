@@ -21,6 +21,7 @@ struct milestone {
 };
 
 // False also if a daemon is running whose socket has been removed.
+char *control_socket_path(void);
 bool control_socket_exists(void);
 
 struct control_client {

@@ -7,8 +7,9 @@
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
+#include "daemon/priority.h"
 #include "libop/base/clock.h"
-#include "libop/base/privilege.h"
+
 #define ROOMY_SECONDS 0.05 // a ring that holds this much needs only one reader
 
 enum {
@@ -105,23 +106,6 @@ static bool read_rings(struct drain *drain, bool at_once)
 	return saw_mapping;
 }
 
-// Asks to run soon after being woken, even when every core is busy.
-static void ask_for_priority(void)
-{
-	// The first version of struct sched_attr. Any user may ask for a short time slice.
-	struct {
-		uint32_t size, policy;
-		uint64_t flags;
-		int32_t nice;
-		uint32_t priority;
-		uint64_t runtime_ns, deadline_ns, period_ns;
-	} attr = {.size = sizeof(attr), .nice = -20, .runtime_ns = 100 * NS_PER_US};
-	if (syscall(SYS_sched_setattr, 0, &attr, 0) == 0)
-		return;
-	attr.nice = getpriority(PRIO_PROCESS, 0);
-	syscall(SYS_sched_setattr, 0, &attr, 0);
-}
-
 // Keeps to every other one of the CPUs that we may use.
 static void take_share_of_cpus(int which)
 {
@@ -139,7 +123,6 @@ static void *run(void *context)
 	struct drain_reader *reader = context;
 	struct drain *drain = reader->drain;
 	ask_for_priority();
-	privilege_keep(0);
 	if (drain->reader_count > 1)
 		take_share_of_cpus((int)(reader - drain->readers));
 	for (int wait_ms = EAGER_MS;;) {

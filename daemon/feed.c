@@ -305,7 +305,6 @@ static void look_ahead(const struct feed *feed, const struct memory_map *memory,
 
 void feed_advance(struct feed *feed, struct recorder *recorder, uint64_t limit_ns)
 {
-	recorder->objects->coverage = feed_coverage;
 	while (feed->waiting.count && feed->waiting.at->time_ns <= limit_ns) {
 		struct waiting_lane *lane = feed->waiting.at;
 		uint64_t until_ns = limit_ns;

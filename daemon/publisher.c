@@ -6,7 +6,6 @@
 
 #include "libop/base/clock.h"
 #include "libop/base/file.h"
-#include "libop/base/privilege.h"
 #include "libop/base/queue.h"
 #include "libop/export/pprof.h"
 
@@ -141,7 +140,6 @@ static void report(struct publisher *publisher, struct error *error)
 static void *run(void *context)
 {
 	struct publisher *publisher = context;
-	privilege_keep(PRIVILEGE(CAP_DAC_READ_SEARCH) | PRIVILEGE(CAP_DAC_OVERRIDE));
 	autovec byte_vec bytes = {0};
 	struct error *error = encode(publisher, &bytes);
 	if (error || bytes.count)

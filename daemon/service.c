@@ -7,18 +7,19 @@
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 
+#include "daemon/control.h"
 #include "libop/base/clock.h"
 #include "libop/base/file.h"
-#include "libop/base/privilege.h"
 #include "libop/base/text.h"
 #include "libop/base/units.h"
-#include "libop/event/access.h"
+#include "libop/privilege/confine.h"
 
 #define PART_NS (600 * NS_PER_S) // a report on some minutes then reads little else
 #define ROUND_NS (60 * NS_PER_S)
 #define PATIENCE_NS (20 * NS_PER_S) // of a client that waits for names
 #define LOG_NAME "oprofiled.log"
 #define PID_FILE "lock"
+#define DUMP_FILE "complete_dump"
 
 enum { SPARE_DISK = 4 << 20, POLL_MS = 5, CALM_POLL_MS = 50 };
 
@@ -67,24 +68,16 @@ static void log_news(struct service *service, string_vec *news)
 	strings_free(news);
 }
 
-// To sample, to read any process's files and the kernel's symbols, and to run on time.
-static void drop_privilege(const struct service *service)
+struct error *service_confine(const struct settings *settings)
 {
-	uint64_t kept = PRIVILEGE(CAP_PERFMON) | PRIVILEGE(CAP_IPC_LOCK) |
-			PRIVILEGE(CAP_SYS_PTRACE) | PRIVILEGE(CAP_DAC_READ_SEARCH) |
-			PRIVILEGE(CAP_CHECKPOINT_RESTORE) | PRIVILEGE(CAP_SYSLOG) |
-			PRIVILEGE(CAP_SYS_NICE);
-	privilege_try(kept);
-	// Older kernels, and Debian's strictest setting, know only the catch-all for sampling.
-	struct perf_event_attr dummy = perf_dummy_attr();
-	if (!perf_can_open(&dummy, -1, sched_getcpu()))
-		kept |= PRIVILEGE(CAP_SYS_ADMIN);
-	const struct session *session = service->session;
-	if (faccessat(session->top, ".", W_OK, AT_EACCESS) < 0 ||
-	    faccessat(session->samples, ".", W_OK, AT_EACCESS) < 0 ||
-	    faccessat(session->directory, ".", W_OK, AT_EACCESS) < 0)
-		kept |= PRIVILEGE(CAP_DAC_OVERRIDE);
-	privilege_keep(kept);
+	static const char *const beside[] = {PID_FILE, DUMP_FILE, PUBLISHER_DIRECTORY};
+	const char *directory = settings->texts[SET_SESSION_DIR];
+	cleanup(confinement_deinit) struct confinement confinement = {.lets_go = true};
+	confinement_add_session(&confinement, directory);
+	for (size_t i = 0; i < ARRAY_SIZE(beside); i++)
+		strings_add(&confinement.places, "%s/%s", directory, beside[i]);
+	vec_push(&confinement.places, control_socket_path());
+	return confine(&confinement);
 }
 
 static void write_pid_file(const struct service *service)
@@ -93,24 +86,21 @@ static void write_pid_file(const struct service *service)
 	session_mark(service->session, PID_FILE, pid);
 }
 
-struct error *service_open(struct service *service, const struct settings *settings, bool verbose,
-			   const string_vec *shunned)
+struct error *service_open(struct service *service, const struct settings *settings, bool verbose)
 {
 	*service = (struct service){.settings = settings,
 				    .options = service_options(settings),
 				    .part_ns = monotonic_ns()};
 	TRY(settings_check(settings));
 	TRY(collector_create(&service->options, &service->collector));
+	TRY(collector_open(service->collector, &service->options));
+	TRY(service_confine(settings));
 	TRY(session_open(settings->texts[SET_SESSION_DIR], SESSION_DAEMON,
 			 (struct ownership){.uid = -1, .private = true}, &service->session));
 	// On a full disk it does without, and says why it is paused.
 	error_free(session_open_log(service->session, LOG_NAME, O_APPEND, &service->log));
 	if (verbose)
 		service->options.log = service->collector->search.log = service->log;
-	vec_each (key, shunned)
-		strings_add(&service->collector->search.shunned, "%s", *key);
-	access_raise_limits();
-	drop_privilege(service);
 	TRY(collector_start(service->collector, &service->options, service->session));
 	TRY(collector_open_logs(service->collector));
 	service->keeper = (struct keeper){.keep_us = settings->numbers[SET_KEEP],
@@ -329,7 +319,7 @@ static void follow_threads(struct service *service)
 		return;
 	service->is_dumping = false;
 	autofree char *failure = error_to_message(session_flush(service->session));
-	session_mark(service->session, "complete_dump", failure ? NULL : "1\n");
+	session_mark(service->session, DUMP_FILE, failure ? NULL : "1\n");
 }
 
 void service_step(struct service *service)

@@ -34,9 +34,11 @@ struct service {
 // The options of a collector for these settings, which they borrow from.
 struct collector_options service_options(const struct settings *settings);
 
-// Gets ready, paused. Borrows the settings. On failure the caller still closes the service.
-struct error *service_open(struct service *service, const struct settings *settings, bool verbose,
-			   const string_vec *shunned);
+// Gives up root's rights, but for writing the daemon's own files.
+struct error *service_confine(const struct settings *settings);
+// Gets ready, confined and paused. Borrows the settings. On failure the caller still closes the
+// service.
+struct error *service_open(struct service *service, const struct settings *settings, bool verbose);
 struct error *service_close(struct service *service);
 void service_log(struct service *service, const char *format, ...) printf_like(2, 3);
 // Call it as for collector_step, but after this many milliseconds. `is_awaited`: a milestone is.

@@ -286,8 +286,8 @@ static struct error *prepare(struct tracing *tracing, char *const *command, unsi
 	return workload_fork(tracing->workload, arguments->at, NULL, user);
 }
 
-struct error *tracing_open(struct workload *workload, char *const *command, unsigned wants,
-			   const struct passwd *user, struct oplens_trace **ret)
+struct error *tracing_create(struct workload *workload, char *const *command, unsigned wants,
+			     const struct passwd *user, struct tracing **ret)
 {
 	struct tracing *tracing = xmalloc(sizeof(*tracing));
 	*tracing = (struct tracing){.driver = {read_processes, destroy},
@@ -295,22 +295,34 @@ struct error *tracing_open(struct workload *workload, char *const *command, unsi
 				    .own_workload.name = *command,
 				    .listener = -1,
 				    .watch = watch_plainly};
-	wants |= wants ? OPLENS_ADDRESSES : 0;
-	struct error *error = prepare(tracing, command, wants, user);
-	if (error) {
-		destroy(&tracing->driver);
-		return error;
-	}
-	TRY(trace_create(&tracing->driver, wants, ret));
+	tracing->wants = wants ? wants | OPLENS_ADDRESSES : 0;
+	struct error *error = prepare(tracing, command, tracing->wants, user);
+	if (error)
+		tracing_destroy(tracing);
+	else
+		*ret = tracing;
+	return error;
+}
+
+void tracing_destroy(struct tracing *tracing)
+{
+	destroy(&tracing->driver);
+}
+
+struct error *tracing_open(struct tracing *tracing, struct oplens_trace **ret)
+{
+	TRY(trace_create(&tracing->driver, tracing->wants, ret));
 	tracing->trace = *ret;
 	(*ret)->modules.live = true;
 	// Only the program is kept, since arguments may hold secrets.
-	trace_fact(*ret, FACT_COMMAND, "%s", *command);
+	trace_fact(*ret, FACT_COMMAND, "%s", tracing->workload->name);
 	return NULL;
 }
 
 char *oplens_open_command(char *const *arguments, unsigned wants, struct oplens_trace **ret)
 {
-	return error_to_message(*arguments ? tracing_open(NULL, arguments, wants, NULL, ret)
+	struct tracing *tracing = NULL;
+	return error_to_message(*arguments ? tracing_create(NULL, arguments, wants, NULL, &tracing)
+						     ?: tracing_open(tracing, ret)
 					   : error_new("the command is empty"));
 }

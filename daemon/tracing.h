@@ -14,6 +14,7 @@ struct tracing {
 	struct trace_driver driver;
 	struct oplens_trace *trace;
 	struct workload *workload, own_workload;
+	unsigned wants;
 	string_vec arguments;
 	char *directory, *socket_path;
 	int listener;
@@ -24,11 +25,12 @@ struct tracing {
 	void *argument;
 };
 
-/*
- * Call it as workload_fork is called. It borrows the workload, or has its own if that is NULL. The
- * trace's driver is a struct tracing.
- */
-struct error *tracing_open(struct workload *workload, char *const *command, unsigned wants,
-			   const struct passwd *user, struct oplens_trace **ret);
+// Call it as workload_fork is called. It borrows the workload, or has its own if that is NULL.
+struct error *tracing_create(struct workload *workload, char *const *command, unsigned wants,
+			     const struct passwd *user, struct tracing **ret);
+// Only for one that was not opened.
+void tracing_destroy(struct tracing *tracing);
+// Makes the trace, which starts threads. It takes the tracing as its driver, even on failure.
+struct error *tracing_open(struct tracing *tracing, struct oplens_trace **ret);
 // Takes in the processes that wait at `listener`.
 struct error *tracing_accept(struct tracing *tracing);

@@ -9,7 +9,6 @@
 #include <sys/wait.h>
 
 #include "libop/base/file.h"
-#include "libop/image/elf_file.h"
 
 static bool become(const struct passwd *user)
 {
@@ -30,16 +29,6 @@ static _Noreturn void run_child(int control, char *const *arguments, const struc
 	_exit(127);
 }
 
-// Its loader would complain, on the command's standard error, of a preloaded 64-bit library.
-static bool is_32_bit(const char *program)
-{
-	autofree char *path = workload_find(program);
-	struct elf_file *file = elf_file_open(path ? file_open_regular(-1, path) : -1, true);
-	bool narrow = file && file->arch == &arch_32;
-	elf_file_close(file);
-	return narrow;
-}
-
 static struct error *start_witnesses(struct workload *workload, char *const *arguments)
 {
 	TRY(witness_start(&workload->witnesses[INSIDE], arguments, true));
@@ -51,8 +40,6 @@ static struct error *start_witnesses(struct workload *workload, char *const *arg
 struct error *workload_fork(struct workload *workload, char *const *arguments,
 			    const string_vec *environment, const struct passwd *user)
 {
-	if (environment && is_32_bit(arguments[0]))
-		environment = NULL;
 	int ends[2];
 	if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
 		return error_os(errno, "start %s", arguments[0]);

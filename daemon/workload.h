@@ -29,7 +29,7 @@ struct workload {
 
 /*
  * Call before threads start, or limits or signals change. `environment` has the agent's settings,
- * or is NULL; a 32-bit command does not get them. With `user`, it runs as that user.
+ * or is NULL. With `user`, it runs as that user.
  */
 struct error *workload_fork(struct workload *workload, char *const *arguments,
 			    const string_vec *environment, const struct passwd *user);

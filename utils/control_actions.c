@@ -7,6 +7,7 @@
 #include <sys/wait.h>
 
 #include "daemon/control.h"
+#include "daemon/service.h"
 #include "libop/base/file.h"
 #include "libop/base/text.h"
 #include "libop/profile/session.h"
@@ -158,6 +159,7 @@ struct error *action_renew(const struct settings *settings, const char *name)
 		return NULL;
 	}
 	struct session *session;
+	TRY(service_confine(settings));
 	TRY(session_open(settings->texts[SET_SESSION_DIR], SESSION_DAEMON,
 			 (struct ownership){.uid = -1, .private = true}, &session));
 	struct error *error = session_check_name(session, name);

@@ -8,6 +8,7 @@
 
 #include "libop/base/clock.h"
 #include "libop/event/access.h"
+#include "libop/privilege/confine.h"
 #include "utils/cli.h"
 #include "utils/supervise.h"
 
@@ -184,7 +185,7 @@ static struct error *start_and_count(struct run *run)
 	TRY(open_events(run, &notes));
 	// Only now, so that a refusal leaves earlier results in place. The supervisor lets go of
 	// descriptor 1, and the copy is closed after the last count.
-	run->text.out = plan->output ? fopen(plan->output, "we")
+	run->text.out = plan->output ? confine_create_file(plan->output)
 				     : fdopen(fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0), "w");
 	if (!run->text.out)
 		return error_os(plan->output ? errno : EBADF, "write %s", output_name(run));

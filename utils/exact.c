@@ -7,6 +7,7 @@
 #include "libop/base/clock.h"
 #include "libop/event/access.h"
 #include "libop/event/machine.h"
+#include "libop/privilege/confine.h"
 #include "utils/supervise.h"
 #include "utils/terminal.h"
 
@@ -38,16 +39,33 @@ static struct error *watch(struct tracing *tracing, void *supervisor)
 							       .context = tracing});
 }
 
+static struct error *enter_confinement(const struct exact_run *run, const struct tracing *tracing)
+{
+	cleanup(confinement_deinit) struct confinement confinement = {.invoker = confine_invoker(),
+								      .lets_go = true};
+	confinement_add_session(&confinement, run->directory);
+	strings_add(&confinement.places, "%s", tracing->directory);
+	if (run->analyses->save_directory)
+		strings_add(&confinement.places, "%s", run->analyses->save_directory);
+	return confine(&confinement);
+}
+
 int exact_record(const struct exact_run *run)
 {
-	struct oplens_trace *trace;
+	struct tracing *tracing;
 	struct workload workload = {.name = *run->command, .is_witnessed = true};
-	if (cli_report(tracing_open(&workload, run->command, analysis_wants(run->analyses),
-				    run->user, &trace)))
+	if (cli_report(tracing_create(&workload, run->command, analysis_wants(run->analyses),
+				      run->user, &tracing)))
 		return EXIT_SET_UP;
-	struct tracing *tracing = (struct tracing *)trace->driver;
 	struct supervisor *supervisor = supervisor_create(&workload);
 	access_raise_limits();
+	if (cli_report(enter_confinement(run, tracing))) {
+		tracing_destroy(tracing);
+		return supervisor_finish(supervisor, EXIT_SET_UP);
+	}
+	struct oplens_trace *trace;
+	if (cli_report(tracing_open(tracing, &trace)))
+		return supervisor_finish(supervisor, EXIT_SET_UP);
 	trace->has_checkpoints = true;
 	tracing->watch = watch;
 	tracing->argument = supervisor;

@@ -206,7 +206,7 @@ static struct error *archive_session(struct options *options, const char *name)
 	TRY(selection_read_session(reading->directory, name, &reader));
 	profile_index(&reader.profile);
 	options->is_private |= reader.is_private;
-	reading->paths.binaries.user = reading_owner(&reader);
+	reading->paths.binaries.user = reader.owner;
 	cleanup(labels_deinit) struct labels labels = {.profile = &reader.profile};
 	cleanup(query_deinit) struct query query;
 	TRY(query_run(&query, &reader, &labels, &reading->selection,

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "daemon/service.h"
+#include "libop/base/directory.h"
 #include "libop/base/text.h"
 #include "utils/cli.h"
 #include "utils/control_actions.h"
@@ -134,7 +135,8 @@ static struct error *set_paths(struct settings *settings, enum setting key, cons
 	strings_split(&paths, text, key == SET_IMAGE_FILTER ? "," : "");
 	autofree char *here = getcwd(NULL, 0);
 	vec_each (path, &paths) {
-		char *real = realpath(*path, NULL);
+		// Whether a link may be followed to write is for the daemon's broker to judge.
+		char *real = key == SET_SESSION_DIR ? NULL : realpath(*path, NULL);
 		if (!real && key == SET_VMLINUX)
 			return error_os(errno, "--vmlinux=%s", *path);
 		if (!real)
@@ -142,6 +144,10 @@ static struct error *set_paths(struct settings *settings, enum setting key, cons
 						      : concat(here, "/", *path, NULL);
 		free(*path);
 		*path = real;
+		if (key == SET_SESSION_DIR && !strstr(real, "..")) {
+			*path = path_without_dots(real);
+			free(real);
+		}
 	}
 	autofree char *joined = strings_join(&paths, ",");
 	return settings_set(settings, key, joined);

@@ -5,6 +5,7 @@
 
 #include "daemon/collector.h"
 #include "libop/base/file.h"
+#include "libop/privilege/confine.h"
 #include "utils/descriptors.h"
 #include "utils/exact.h"
 #include "utils/supervise.h"
@@ -192,15 +193,24 @@ static void say_new_notes(struct recording *recording)
 		cli_say("%s", notes->at[recording->notes_said++]);
 }
 
+// Root may profile anyone's process, whose names are not for all to read.
+static bool is_of_another_user(const struct options *options)
+{
+	return options->user ? options->user->pw_uid != confine_invoker()
+			     : !options->command && geteuid() == 0;
+}
+
 static struct error *start(struct options *options, struct recording *recording)
 {
 	struct collector_options *collect = &options->collect;
 	TRY(collector_create(collect, &recording->collector));
 	if (collect->waste)
 		TRY(feed_check_watchpoints());
+	TRY(collector_open(recording->collector, collect));
+	TRY(confine_enter());
 	struct ownership ownership = ownership_of_invoker();
 	ownership.private = collector_sees_kernel(recording->collector) ||
-			    collect->target.kind == TARGET_SYSTEM;
+			    collect->target.kind == TARGET_SYSTEM || is_of_another_user(options);
 	TRY(session_open(options->directory, options->append, ownership, &recording->session));
 	TRY(analysis_check_session(recording->session, &options->analyses, true));
 	TRY(collector_start(recording->collector, collect, recording->session));
@@ -241,19 +251,22 @@ static void tell_outcome(const struct options *options, const struct recording *
 	supervise_tell_outcome(&recording->workload, options->directory);
 }
 
-static int timeout_ms(void *collector)
+static int timeout_ms(void *recording)
 {
-	return collector_timeout_ms(collector);
+	return collector_timeout_ms(((struct recording *)recording)->collector);
 }
 
-static struct error *step(void *collector)
+static struct error *step(void *context)
 {
-	return collector_step(collector);
+	struct recording *recording = context;
+	TRY(collector_step(recording->collector));
+	say_new_notes(recording);
+	return NULL;
 }
 
-static char *progress(void *collector)
+static char *progress(void *recording)
 {
-	const uint64_t *counts = ((struct collector *)collector)->recorder->counts;
+	const uint64_t *counts = ((struct recording *)recording)->collector->recorder->counts;
 	return format_text("%" PRIu64 " samples, %" PRIu64 " lost", counts[COUNT_SAMPLES],
 			   counts[COUNT_LOST]);
 }
@@ -274,16 +287,34 @@ static int record_exactly(struct options *options)
 						&options->analyses});
 }
 
+static struct error *prepare_confinement(const struct options *options)
+{
+	cleanup(confinement_deinit) struct confinement confinement = {.invoker = confine_invoker(),
+								      .lets_go = options->command};
+	confinement_add_session(&confinement, options->directory);
+	struct feed *feed = options->collect.feed;
+	if (feed)
+		vec_push(&confinement.kept, feed->fd);
+	pid_t holder;
+	TRY(confine_prepare(&confinement, &holder));
+	if (feed)
+		feed_set_holder(feed, holder);
+	return NULL;
+}
+
 // Returns 0, or our exit status for a failure.
 static int record(struct options *options, struct recording *recording)
 {
+	struct feed **feed = &options->collect.feed;
+	bool memory = options->collect.memory, watches = options->collect.waste;
+	if ((options->command && (memory || watches) &&
+	     cli_report(feed_create(watches, memory, feed))) ||
+	    cli_report(prepare_confinement(options)))
+		return EXIT_SET_UP;
 	if (options->command) {
-		struct feed **feed = &options->collect.feed;
 		recording->workload =
 			(struct workload){.name = *options->command, .is_witnessed = true};
-		bool memory = options->collect.memory, watches = options->collect.waste;
-		if (((memory || watches) && cli_report(feed_create(watches, memory, feed))) ||
-		    cli_report(workload_fork(&recording->workload, options->command,
+		if (cli_report(workload_fork(&recording->workload, options->command,
 					     *feed ? &(*feed)->environment : NULL, options->user)))
 			return EXIT_SET_UP;
 		options->collect.target.pid = recording->workload.pid;
@@ -298,7 +329,7 @@ static int record(struct options *options, struct recording *recording)
 					     .timeout_ms = timeout_ms,
 					     .step = step,
 					     .progress = progress,
-					     .context = recording->collector,
+					     .context = recording,
 					     .process = options->collect.target.pid});
 	if (!error)
 		error = collector_finish(recording->collector);

@@ -9,6 +9,7 @@
 #include "libop/base/clock.h"
 #include "libop/base/file.h"
 #include "libop/event/access.h"
+#include "libop/privilege/confine.h"
 #include "libop/trace/drmemtrace.h"
 #include "utils/analysis_options.h"
 #include "utils/terminal.h"
@@ -125,6 +126,7 @@ static struct error *import_trace(struct options *options)
 	struct stat status = {0};
 	struct oplens_trace *trace;
 	stat(options->input, &status);
+	options->paths.user = status.st_uid;
 	TRY(trace_open(options->input, &trace));
 	trace->modules.paths = &options->paths;
 	trace->search.log = options->verbose ? stderr : NULL;
@@ -165,7 +167,7 @@ static void outlast_interrupt(void)
 			  NULL);
 }
 
-static struct error *import_file(const struct options *options)
+static struct error *import_file(struct options *options)
 {
 	autoclose int fd = equal(options->input, "-") ? dup(STDIN_FILENO)
 						      : open(options->input, O_RDONLY | O_CLOEXEC);
@@ -178,6 +180,7 @@ static struct error *import_file(const struct options *options)
 			options->input, options->input);
 	if (S_ISFIFO(status.st_mode))
 		outlast_interrupt();
+	options->paths.user = status.st_uid;
 	struct import import;
 	struct session *session = NULL;
 	struct error *error = import_open(
@@ -202,6 +205,15 @@ static struct error *import_file(const struct options *options)
 	return error;
 }
 
+static struct error *enter_confinement(const struct options *options)
+{
+	cleanup(confinement_deinit) struct confinement confinement = {.invoker = confine_invoker()};
+	confinement_add_session(&confinement, options->directory);
+	if (options->analyses.save_directory)
+		strings_add(&confinement.places, "%s", options->analyses.save_directory);
+	return confine(&confinement);
+}
+
 int main(int argc, char **argv)
 {
 	static const struct argp_child children[] = {{&trace_argp, 0, "For traces:", 1}, {0}};
@@ -217,6 +229,7 @@ int main(int argc, char **argv)
 	cli_parse(&argp, argc, argv, 0, &options);
 	signal(SIGPIPE, SIG_IGN); // it prints only messages, and the import matters more
 	access_raise_limits();
+	cli_check(enter_confinement(&options));
 	int status = cli_report(is_drmemtrace(options.input) ? import_trace(&options)
 							     : import_file(&options));
 	if (!status)

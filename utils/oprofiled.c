@@ -5,7 +5,6 @@
 #include <sys/wait.h>
 
 #include "daemon/requests.h"
-#include "daemon/revive.h"
 #include "utils/cli.h"
 
 struct options {
@@ -55,34 +54,27 @@ static struct error *leave_terminal(const struct service *service, int ready)
 	dup2(nothing, STDIN_FILENO);
 	dup2(nothing, STDOUT_FILENO);
 	dup2(service->log ? fileno(service->log) : nothing, STDERR_FILENO);
-	return chdir("/") < 0 || write(ready, "", 1) < 0 ? error_os(errno, "go into the background")
-							 : NULL;
+	return write(ready, "", 1) < 0 ? error_os(errno, "go into the background") : NULL;
 }
 
-static struct error *run(const struct options *options, char **argv, struct control *control)
+static struct error *run(const struct options *options, struct control *control)
 {
 	cleanup(settings_deinit) struct settings settings;
-	autostrings string_vec shunned = {0};
-	bool sampling = !options->paused, revived = revive_recall(&sampling, &shunned);
 	settings_init(&settings);
 	TRY(settings_load(&settings));
-	autoclose int ready = options->detach && !revived ? detach() : -1;
+	autoclose int ready = options->detach ? detach() : -1;
 	autoclose int signals = requests_take_signals();
 	TRY(control_open(control));
+	if (ready >= 0 && chdir("/") < 0)
+		return error_os(errno, "go into the background");
 
 	struct service service;
-	struct error *error = service_open(&service, &settings, options->verbose, &shunned);
+	struct error *error = service_open(&service, &settings, options->verbose);
 	if (!error && ready >= 0)
 		error = leave_terminal(&service, ready);
 	if (!error) {
-		revive_arm(argv, &service.wanted, &shunned);
-		if (revived)
-			service_log(
-				&service,
-				"a malformed binary crashed the daemon, which has started afresh and will leave it alone");
-		if (sampling)
-			error_free(
-				service_start(&service)); // it has logged why, and waits for room
+		if (!options->paused) // a failure is logged, and it waits for room
+			error_free(service_start(&service));
 		requests_serve(&service, control, signals);
 	}
 	struct error *closing = service_close(&service);
@@ -101,7 +93,7 @@ int main(int argc, char **argv)
 	struct options options = {0};
 	cli_parse(&argp, argc, argv, 0, &options);
 	struct control control = {.lock = -1, .listener = -1};
-	struct error *error = run(&options, argv, &control);
+	struct error *error = run(&options, &control);
 	// Whoever asked for the shutdown hears of it last, when another daemon can start.
 	control_stop_listening(&control);
 	while (control.count) {

@@ -156,21 +156,12 @@ struct error *reading_locate(struct reading *reading)
 	return NULL;
 }
 
-uid_t reading_owner(const struct reader *reader)
-{
-	struct stat status;
-	for (size_t i = 0; i < reader->parts.count; i++)
-		if (stat(reader_part_path(reader, i), &status) == 0 && status.st_uid)
-			return status.st_uid;
-	return USER_SELF;
-}
-
 struct error *reading_open(struct reading *reading)
 {
 	TRY(reading_locate(reading));
 	reader_init(&reading->reader, reading->selection.times);
 	TRY(selection_read(&reading->selection, reading->directory, &reading->reader));
-	reading->paths.binaries.user = reading_owner(&reading->reader);
+	reading->paths.binaries.user = reading->reader.owner;
 	const struct profile *profile = &reading->reader.profile;
 	if (reading->verbose)
 		cli_say("read %zu parts: %u images, %u functions, %u addresses, %u contexts",

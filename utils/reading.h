@@ -34,8 +34,6 @@ void reading_deinit(struct reading *reading);
 // Settles `directory`, as reading_open does before it reads.
 struct error *reading_locate(struct reading *reading);
 struct error *reading_open(struct reading *reading);
-// The first user but root who owns one of the parts, or USER_SELF.
-uid_t reading_owner(const struct reader *reader);
 // Why a query has no samples.
 struct error *reading_explain_empty(const struct query *query);
 // Adds a comma-separated list of symbols, whose parameter lists may hold commas too.

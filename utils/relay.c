@@ -51,7 +51,7 @@ struct relay {
  * These cannot be blocked, or a fault of our own would skip its handler. Their handler writes the
  * ones that somebody sent to a pipe, as a signalfd would give them.
  */
-static const int fault_signals[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL};
+static const int fault_signals[] = {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGSYS};
 static struct sigaction fault_actions[NSIG];
 static int fault_pipe = -1;
 
@@ -68,8 +68,8 @@ static void take_fault(int number, siginfo_t *info, void *context)
 		(void)!write(fault_pipe, &sent, sizeof(sent));
 	else if (earlier->sa_flags & SA_SIGINFO)
 		earlier->sa_sigaction(number, info, context);
-	else
-		sigaction(number, earlier, NULL); // the instruction faults again
+	else if (sigaction(number, earlier, NULL) == 0 && number == SIGSYS)
+		raise(number); // any other instruction faults again
 	errno = saved;
 }
 
@@ -83,7 +83,6 @@ struct relay *relay_create(struct job_control *control)
 				.lock = PTHREAD_MUTEX_INITIALIZER};
 	sigset_t set;
 	sigfillset(&set);
-	sigdelset(&set, SIGSYS); // a seccomp filter's trap
 	struct sigaction action = {.sa_sigaction = take_fault,
 				   .sa_flags = SA_SIGINFO | SA_RESTART | SA_ONSTACK};
 	if (pipe2(relay->faults, O_CLOEXEC | O_NONBLOCK) == 0)
@@ -160,8 +159,8 @@ static bool is_about_us(const struct relay *relay, const struct signalfd_siginfo
 static bool take_signals(struct relay *relay)
 {
 	size_t before = relay->held.count;
-	for (struct signalfd_siginfo info; read(relay->signals, &info, sizeof(info)) > 0 ||
-					   read(relay->faults[0], &info, sizeof(info)) > 0;) {
+	for (struct signalfd_siginfo info; read(relay->faults[0], &info, sizeof(info)) > 0 ||
+					   read(relay->signals, &info, sizeof(info)) > 0;) {
 		if (info.ssi_signo == SIGURG && info.ssi_code == SI_QUEUE &&
 		    info.ssi_ptr == DETACH_VALUE)
 			publish(relay, (struct relay_news){.is_asked_to_detach = true});

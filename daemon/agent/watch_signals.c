@@ -209,7 +209,9 @@ static void *set_handler(enum next id, int number, uintptr_t handler)
 {
 	void *old = next_call(id, (uintptr_t[6]){number, handler});
 	stand_in_for_default(number);
-	return old == on_stack ? handlers[number] : old == on_overflow ? (void *)SIG_DFL : old;
+	return old == on_stack	    ? (void *)handlers[number]
+	       : old == on_overflow ? (void *)SIG_DFL
+				    : old;
 }
 
 #define DEFINE_SETTER(name, next_name)                                          \

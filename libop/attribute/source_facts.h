@@ -10,6 +10,10 @@
  */
 uint32_t source_facts_add(struct profile *profile, const struct image *image, const char *path);
 
+/*
+ * A value of FACT_SOURCE is the fingerprint in hexadecimal; optionally '/', the user, and 'c' for a
+ * container; '>' if the file is newer than its binary, or else a space; and the path.
+ */
 struct source_fact {
 	uint64_t fingerprint; // 0 if the recording did not read the file
 	uid_t user;	      // who named it; USER_SELF for the one who recorded

@@ -10,12 +10,12 @@
 
 #include "libop/base/broker.h"
 #include "libop/base/file.h"
-#include "libop/base/text.h"
 #include "libop/privilege/credentials.h"
 #include "libop/privilege/filter.h"
 #include "libop/privilege/places.h"
 #include "libop/privilege/serve.h"
 #include "libop/privilege/trap.h"
+#include "libop/profile/upkeep.h"
 
 // There is one for the whole process, from confine_prepare until its exit.
 static struct {
@@ -32,6 +32,11 @@ void confinement_deinit(struct confinement *confinement)
 void confinement_add_session(struct confinement *confinement, const char *directory)
 {
 	strings_add(&confinement->places, "%s/samples", directory);
+	// The working directory may be renamed, or be removed and made again.
+	autofree char *here = *directory == '/' ? NULL : getcwd(NULL, 0);
+	if (here)
+		strings_add(&confinement->places, "%s/%s/samples", here, directory);
+	strings_add(&confinement->places, "%s", session_rescue_directory());
 	const char *named = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
 	if (named || home)
 		strings_add(&confinement->places, "%s%s/oplens", named ? named : home,
@@ -40,9 +45,8 @@ void confinement_add_session(struct confinement *confinement, const char *direct
 
 uid_t confine_invoker(void)
 {
-	const char *user = getenv("SUDO_UID");
-	uint64_t uid;
-	return geteuid() == 0 && user && text_to_u64(user, &uid) ? uid : 0;
+	uid_t user = ownership_of_invoker().uid;
+	return user == (uid_t)-1 ? USER_SELF : user;
 }
 
 // Otherwise it would be left to init, which in a container may never wait for it.
@@ -132,14 +136,14 @@ struct error *confine(const struct confinement *confinement)
 	return confine_enter();
 }
 
-int confine_create_file(const char *path)
+FILE *confine_create_file(const char *path)
 {
-	enum { FLAGS = O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC };
 	if (!credentials_are_privileged())
-		return open(path, FLAGS, 0666);
+		return fopen(path, "we");
 	cleanup(confinement_deinit) struct confinement confinement = {.invoker = confine_invoker()};
 	strings_add(&confinement.places, "%s", path);
-	int fd = places_open(&confinement, -1, path, FLAGS, 0666);
+	int fd =
+		places_open(&confinement, -1, path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
 	credentials_act_for(USER_SELF);
-	return fd;
+	return fd < 0 ? NULL : fdopen(fd, "w");
 }

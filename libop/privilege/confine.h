@@ -40,8 +40,7 @@ uid_t confine_invoker(void);
  * else this one.
  */
 struct error *confine_prepare(const struct confinement *confinement, pid_t *holder);
-// Confines the process, if it has a broker. Other threads must be idle, and no child may
-// have been forked to parse anything.
+// Confines the process, if it has a broker. No thread, and no child that parses, may have started.
 struct error *confine_enter(void);
 // Both steps.
 struct error *confine(const struct confinement *confinement);
@@ -49,4 +48,4 @@ struct error *confine(const struct confinement *confinement);
  * For a command that parses nothing and so stays as it is: creates or empties one file, by the
  * rules of places.h. It must have only one thread. The cause of a failure is in errno.
  */
-int confine_create_file(const char *path);
+FILE *confine_create_file(const char *path);

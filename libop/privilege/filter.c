@@ -37,7 +37,8 @@ static const int allowed[] = {
 	SYS_sched_yield, SYS_getpriority, SYS_setpriority, SYS_pidfd_open,
 	// Its own signals
 	SYS_rt_sigaction, SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_rt_sigpending,
-	SYS_rt_sigtimedwait, SYS_sigaltstack, SYS_tgkill, SYS_setitimer,
+	SYS_rt_sigtimedwait, SYS_sigaltstack, SYS_tgkill, SYS_setitimer, SYS_timer_create,
+	SYS_timer_settime, SYS_timer_delete,
 	// Questions
 	SYS_getpid, SYS_getppid, SYS_gettid, SYS_getpgid, SYS_getpgrp, SYS_getsid, SYS_getgid,
 	SYS_getegid, SYS_getcpu, SYS_getrusage, SYS_getrandom, SYS_clock_gettime, SYS_clock_getres,
@@ -87,8 +88,8 @@ static int add_rules(scmp_filter_ctx filter)
 		failure = seccomp_rule_add(filter, SCMP_ACT_ALLOW, allowed[i], 0);
 	for (size_t i = 0; i < ARRAY_SIZE(allowed_if) && !failure; i++)
 		failure = seccomp_rule_add(filter, SCMP_ACT_ALLOW, allowed_if[i].call, 1,
-					   SCMP_CMP(allowed_if[i].argument, SCMP_CMP_MASKED_EQ,
-						    allowed_if[i].mask, allowed_if[i].value));
+					   SCMP_CMP64(allowed_if[i].argument, SCMP_CMP_MASKED_EQ,
+						      allowed_if[i].mask, allowed_if[i].value));
 	for (size_t i = 0; i < ARRAY_SIZE(for_sanitizers) && !failure; i++)
 		if (__sanitizer_print_stack_trace)
 			failure = seccomp_rule_add(filter, SCMP_ACT_ALLOW, for_sanitizers[i], 0);

@@ -57,7 +57,7 @@ static bool find_destination(const struct job *job, unsigned use, struct destina
 static int do_open(struct job *job)
 {
 	int flags = (int)job->request.numbers[0] | O_CLOEXEC | O_NOCTTY;
-	if (flags & (O_ACCMODE | O_CREAT | O_TRUNC))
+	if ((flags & (O_ACCMODE | O_CREAT | O_TRUNC)) && !equal(job->request.data, "/dev/null"))
 		return places_open(job->confinement, job->request.fds[0], job->request.data, flags,
 				   job->request.numbers[1] & PERMISSIONS);
 	autofree char *path = own_path(job, job->request.fds[0]);
@@ -329,19 +329,19 @@ static const struct {
 	// clang-format off
 	[BROKER_OPEN] = {do_open, true},
 	[BROKER_OPEN_REGULAR] = {do_open_regular, true},
-	[BROKER_STAT] = {do_stat},
-	[BROKER_ACCESS] = {do_access},
-	[BROKER_READLINK] = {do_readlink},
-	[BROKER_MKDIR] = {do_mkdir},
-	[BROKER_UNLINK] = {do_unlink},
-	[BROKER_RENAME] = {do_rename},
-	[BROKER_CHOWN] = {do_chown},
-	[BROKER_CHMOD] = {do_chmod},
-	[BROKER_SET_TIMES] = {do_set_times},
+	[BROKER_STAT] = {do_stat, false},
+	[BROKER_ACCESS] = {do_access, false},
+	[BROKER_READLINK] = {do_readlink, false},
+	[BROKER_MKDIR] = {do_mkdir, false},
+	[BROKER_UNLINK] = {do_unlink, false},
+	[BROKER_RENAME] = {do_rename, false},
+	[BROKER_CHOWN] = {do_chown, false},
+	[BROKER_CHMOD] = {do_chmod, false},
+	[BROKER_SET_TIMES] = {do_set_times, false},
 	[BROKER_PERF_OPEN] = {do_perf_open, true},
-	[BROKER_SIGNAL] = {do_signal},
-	[BROKER_SET_OWNER] = {do_set_owner},
-	[BROKER_SCHEDULE] = {do_schedule},
+	[BROKER_SIGNAL] = {do_signal, false},
+	[BROKER_SET_OWNER] = {do_set_owner, false},
+	[BROKER_SCHEDULE] = {do_schedule, false},
 	// clang-format on
 };
 

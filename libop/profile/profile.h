@@ -198,10 +198,9 @@ struct fact {
 #define FACT_NOTE "note" // a sentence that every report passes on
 #define FACT_COMMAND "command"
 #define FACT_HOST "host"
-#define FACT_RANK "rank"   // that has a part: its number, a space and its host
-#define FACT_RANKS "ranks" // how many the job had
-#define FACT_SOURCE \
-	"source" // a fingerprint; '>' if the file is newer than its binary, else ' '; its path
+#define FACT_RANK "rank"     // that has a part: its number, a space and its host
+#define FACT_RANKS "ranks"   // how many the job had
+#define FACT_SOURCE "source" // see libop/attribute/source_facts.h
 #define FACT_KERNEL "kernel"
 #define FACT_CPU "cpu"
 #define FACT_MHZ "mhz"

@@ -136,8 +136,9 @@ struct error *reader_add_part(struct reader *reader, const char *path)
 	part->fd = take_fd(&fd);
 	part->translation.builds =
 		starts_with(lbasename(path), RANK_PREFIX) ? &reader->builds : NULL;
-	struct stat status;
+	struct stat status = {0};
 	reader->is_private |= fstat(part->fd, &status) < 0 || !(status.st_mode & S_IROTH);
+	reader->owner = reader->owner ?: status.st_uid;
 	vec_push(&reader->parts, part);
 	load_part(reader, part);
 	if (part->fd > getdtablesize() / 2)

@@ -16,6 +16,7 @@ struct reader {
 	string_vec damage; // what could not be read, as sentences
 	char *unfinished;  // the first part that has no end, and no writer; or NULL
 	bool is_private;   // some part is for its owner alone
+	uid_t owner;	   // the first but root who owns a part, or 0
 	struct map builds; // of the ranks' parts: see struct translation
 	ZSTD_DCtx *zstd;
 };

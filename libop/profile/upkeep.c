@@ -269,17 +269,27 @@ struct error *session_reserve(struct session *session, uint64_t bytes)
 	return part_reserve(session_open_part(session), LEAST_ROOM + bytes);
 }
 
+const char *session_rescue_directory(void)
+{
+	static char *path;
+	const char *temporary = secure_getenv("TMPDIR");
+	if (!path)
+		path = format_text("%s/oplens-%" PRIu64 "-%d",
+				   temporary && *temporary ? temporary : P_tmpdir,
+				   clock_ns(CLOCK_REALTIME), getpid());
+	return path;
+}
+
 // Moves every part to a session in the temporary directory. Returns its DIR, or NULL.
 static char *rescue(struct session *session)
 {
-	const char *temporary = secure_getenv("TMPDIR");
-	autofree char *top = format_text("%s/oplens-%" PRIu64 "-%d",
-					 temporary && *temporary ? temporary : P_tmpdir,
-					 clock_ns(CLOCK_REALTIME), getpid()),
+	autofree char *top = xstrdup(session_rescue_directory()),
 		      *path = concat(top, "/samples/current", NULL);
 	if (mkdir(top, 0700) < 0)
 		return NULL;
 	const struct ownership *owner = &session->ownership;
+	autoclose int made = open(top, DIRECTORY_FLAGS | O_NOFOLLOW);
+	file_give(made, owner->uid, owner->gid);
 	autoclose int directory = directory_make_all(path, owner->uid, owner->gid);
 	struct error *error = NULL;
 	for (size_t i = 0; i < session->parts.count && !error; i++) {
@@ -294,8 +304,6 @@ static char *rescue(struct session *session)
 		directory_remove(AT_FDCWD, top);
 		return NULL;
 	}
-	autoclose int made = open(top, DIRECTORY_FLAGS | O_NOFOLLOW);
-	file_give(made, owner->uid, owner->gid);
 	return take(top);
 }
 

@@ -39,3 +39,5 @@ struct error *session_flush(struct session *session);
 struct error *session_reserve(struct session *session, uint64_t bytes);
 // Call it once every part has ended. An error says where the recording is, if not in the session.
 struct error *session_finish(struct session *session);
+// Where this process stores a recording that its session cannot take. It is made only then.
+const char *session_rescue_directory(void);

@@ -284,19 +284,6 @@ def test_other_users_may_only_dump(lab):
     )
 
 
-def test_each_thread_keeps_only_what_it_needs(lab):
-    control(lab, "--start")
-    work(lab, 20)
-    held = {}
-    for task in Path(f"/proc/{pid_of(lab)}/task").iterdir():
-        held[(task / "comm").read_text().strip()] = int(
-            re.search(r"CapPrm:\t(\w+)", (task / "status").read_text())[1], 16
-        )
-    chown, setuid, modules, read_search, syslog = 1, 1 << 7, 1 << 16, 1 << 2, 1 << 34
-    assert not held["oprofiled"] & (chown | setuid | modules)
-    assert held["oplens-drain"] == 0 and not held["oplens-names"] & ~(read_search | syslog)
-
-
 def test_fifos_and_malformed_files_cost_only_names(lab):
     control(lab, "--start")
     linked = lab.build("inlined", BRIEF)
@@ -327,32 +314,6 @@ def test_fifos_and_malformed_files_cost_only_names(lab):
     victim.wait()
     work(lab)
     assert_shares(lab.stacks(own(lab, "shares")))
-
-
-def test_a_crash_in_libdw_costs_only_that_image(lab):
-    shim = lab.build(
-        SOURCE / "tests/tools/crash_in_libdw.c", "-shared", "-fPIC", "-lelf", name="shim.so"
-    )
-    lab.run("objcopy", "--add-section", ".poison=/proc/version", lab.build("inlined", BRIEF))
-    lab.run(
-        "env",
-        f"LD_PRELOAD=./{shim.name}",
-        "ASAN_OPTIONS=verify_asan_link_order=0",
-        "sh",
-        "-c",
-        "oprofiled >/dev/null 2>&1 &",
-    )
-    wait_until(lambda: pid_of(lab))
-    pid = pid_of(lab)
-    lab.run("./inlined")
-    wait_until(
-        lambda: "started afresh" in (lab.path / "oprofile_data/samples/oprofiled.log").read_text()
-    )
-    wait_until(lambda: f"running: pid {pid}" in control(lab, "--status"))
-    lab.run("./inlined")
-    work(lab)
-    assert_shares(lab.stacks(own(lab, "shares")))
-    assert "malformed" in lab.run("opreport", own(lab, "inlined")).stderr
 
 
 def test_kills(lab):

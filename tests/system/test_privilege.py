@@ -301,6 +301,9 @@ class TestConfinement:
         operf = lab.start("operf", *arguments.split(), stdin=subprocess.PIPE)
         while "Profiler started" not in (line := operf.stderr.readline()):
             assert line
+        if "cat" in arguments:  # until it runs, it is a copy of operf
+            print("hello", file=operf.stdin, flush=True)
+            operf.stdout.readline()
         assert_confined(operf.pid)
         members = family(operf.pid)
         operf.send_signal(signal.SIGINT)

@@ -109,7 +109,7 @@ def test_each_signal_arrives_once(lab, tool):
     puppet = Puppet(lab, tool)
     pid = puppet.tool.pid
     # SIGCONT and the stop signals discard each other.
-    numbers = set(signal.valid_signals()) - {signal.SIGKILL, SIGSTOP, SIGCONT, signal.SIGSYS}
+    numbers = set(signal.valid_signals()) - {signal.SIGKILL, SIGSTOP, SIGCONT}
     numbers -= {MARK, signal.SIGRTMAX}
     for send in (os.kill, os.killpg):
         for number in numbers:
@@ -141,7 +141,7 @@ def test_pkill_by_either_name(lab):
     for words in (["operf"], ["-f", "^operf"], ["-f", "puppet$"], ["puppet"]):
         lab.run("pkill", "-USR1", "-g", puppet.tool.pid, *words)
         assert puppet.got() == [(SIGUSR1, 0)], words
-    assert children(puppet.pid) == [] and children(puppet.tool.pid)[0] == puppet.pid
+    assert children(puppet.pid) == [] and puppet.pid in children(puppet.tool.pid)
 
 
 def test_a_program_that_makes_itself_the_group_leader(lab):
