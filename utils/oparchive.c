@@ -7,6 +7,7 @@
 #include "libop/base/file.h"
 #include "libop/base/text.h"
 #include "libop/image/debug_file.h"
+#include "libop/image/guard.h"
 #include "libop/profile/extract.h"
 #include "libop/profile/session.h"
 #include "utils/reading.h"
@@ -73,8 +74,10 @@ static struct error *copy(struct options *options, int fd, const char *origin, c
 }
 
 // In the places where a search by build ID or debug link finds them, under `archive:` or --root.
-static struct error *copy_debug_file(struct options *options, const struct image *image)
+static struct error *copy_debug_file(struct options *options, const struct image *image,
+				     struct guard *guard)
 {
+	GUARD_OR_RETURN(guard, NULL);
 	struct debug_search search;
 	debug_search_init(&search);
 	search.download = false;
@@ -105,12 +108,16 @@ static struct error *copy_binary(struct options *options, const struct profile *
 	if (row->kind != IMAGE_FILE || *profile_string(profile, row->path) != '/')
 		return NULL;
 	struct image *image = original_binary(profile, id, &options->reading.paths);
+	struct guard guard = SYMBOLS_GUARD;
 	struct error *error = NULL;
 	if (image->problem)
 		cli_say("%s is left out: %s", image->path, image->problem);
 	else
 		error = copy(options, image->fd, image->path, image->path)
-				?: copy_debug_file(options, image);
+				?: copy_debug_file(options, image, &guard);
+	if (guard.failure)
+		cli_say("the debug file of %s is left out: %s", image->path,
+			parse_failure_cause(guard.failure));
 	image_unref(image);
 	return error;
 }

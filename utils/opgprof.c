@@ -139,7 +139,9 @@ static struct error *convert(struct options *options)
 	input.binary = binary;
 	autovec byte_vec bytes = {0};
 	double unit;
-	gmon_encode(&input, &bytes, &unit);
+	const char *shortfall = gmon_encode(&input, &bytes, &unit);
+	if (shortfall)
+		cli_say("%s: %s", binary->path, shortfall);
 	image_unref(binary);
 	if (reading->verbose)
 		cli_say("each count stands for %.10g of %s", unit, query_shown(&flat, 0)->name);

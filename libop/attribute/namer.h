@@ -13,7 +13,6 @@ struct unnamed_frame {
 	uint64_t address;
 	struct image *image; // a reference
 	uint32_t frame, image_id;
-	uint32_t unused;
 	enum frame_kind kind;
 	uint64_t slide; // what the frame's address is less than this one
 };

@@ -74,6 +74,8 @@ uint32_t sink_image(struct sink *sink, struct module *module)
 	if (!row.build_id) {
 		row.size = image->size;
 		row.mtime_ns = image->mtime_ns;
+	} else {
+		row.size = image->author; // anyone can copy a path and a build ID
 	}
 	module->id_epoch = sink->epoch;
 	return module->id = profile_add(&sink->profile, TABLE_IMAGE, &row);
@@ -100,8 +102,8 @@ uint32_t sink_frame(struct sink *sink, struct module *module, uint64_t address,
 	uint32_t known = profile_count(&sink->profile, TABLE_FRAME);
 	uint32_t id = profile_add(&sink->profile, TABLE_FRAME, &frame);
 	if (id == known)
-		vec_push(&sink->unnamed, {address, image_ref(module->image), id, frame.image, 0,
-					  kind, module->slide});
+		vec_push(&sink->unnamed,
+			 {address, image_ref(module->image), id, frame.image, kind, module->slide});
 	return id;
 }
 

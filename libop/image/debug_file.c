@@ -31,7 +31,6 @@ void debug_search_init(struct debug_search *search)
 void debug_search_deinit(struct debug_search *search)
 {
 	strings_free(&search->directories);
-	strings_free(&search->shunned);
 }
 
 static uint32_t file_crc(int fd)

@@ -13,8 +13,7 @@ struct debug_search {
 	bool symbols_only;	// read no debug file and no DWARF
 	// If given, samples are waiting: it is set in place of a checksum of a very large file.
 	bool *passed_over;
-	string_vec shunned; // unused
-	FILE *log;	    // gets every path tried, unless NULL
+	FILE *log; // gets every path tried, unless NULL
 };
 
 // The directories are OPLENS_DEBUG_DIRS, separated by colons, and then /usr/lib/debug.

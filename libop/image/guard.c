@@ -222,8 +222,3 @@ void guard_disable(void)
 {
 	is_disabled = true;
 }
-
-uint64_t guard_current(void)
-{
-	return 0;
-}

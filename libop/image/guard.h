@@ -68,6 +68,3 @@ void guard_disable(void);
  * processes, which it would notice; so there guards have no limits.
  */
 bool guard_owns_process(void);
-
-// For daemon/revive.c: always 0.
-uint64_t guard_current(void);

@@ -37,7 +37,7 @@ static const int allowed[] = {
 	SYS_sched_yield, SYS_getpriority, SYS_setpriority, SYS_pidfd_open,
 	// Its own signals
 	SYS_rt_sigaction, SYS_rt_sigprocmask, SYS_rt_sigreturn, SYS_rt_sigpending,
-	SYS_rt_sigtimedwait, SYS_sigaltstack, SYS_tgkill, SYS_setitimer, SYS_timer_create,
+	SYS_rt_sigtimedwait, SYS_pause, SYS_sigaltstack, SYS_tgkill, SYS_setitimer, SYS_timer_create,
 	SYS_timer_settime, SYS_timer_delete,
 	// Questions
 	SYS_getpid, SYS_getppid, SYS_gettid, SYS_getpgid, SYS_getpgrp, SYS_getsid, SYS_getgid,

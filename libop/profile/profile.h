@@ -32,7 +32,7 @@ enum table_id { // stored in sessions
 };
 
 struct image_row {
-	uint64_t size, mtime_ns; // of a file without a build ID
+	uint64_t size, mtime_ns; // of a file without a build ID; with one, `size` is its author
 	uint32_t path, build_id; // strings
 	uint32_t kind;		 // enum image_kind
 	uint32_t problem;	 // string: why the file could not be read
