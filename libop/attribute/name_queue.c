@@ -7,16 +7,19 @@
 // How long the frames of a user other than root may wait; and if there may be downloads.
 #define PATIENCE_NS (120 * NS_PER_S)
 #define DOWNLOAD_PATIENCE_NS (600 * NS_PER_S)
+// How long a worker may be silent while a thread waits for it; and if it may be downloading.
+#define SILENCE_NS (10 * NS_PER_S)
+#define DOWNLOAD_SILENCE_NS (60 * NS_PER_S)
 
 enum {
 	// For one such user.
 	MOST_FRAMES = 1 << 20,
 	MOST_NAME_BYTES = 512 << 20, // in one part
 	MOST_WORKERS = 16,	     // for all of them
-				     // After so many failures in a row.
-	FAILURES_TO_DROP_DWARF = 2,
-	FAILURES_TO_GIVE_UP = 3,
 };
+
+// An image's failures in a row, and a queue's stalls.
+enum { FAILURES_TO_DROP_DWARF = 2, FAILURES_TO_GIVE_UP = 3, STALLS_TO_GIVE_UP = 2 };
 
 // The frames of one request.
 struct name_batch {
@@ -36,7 +39,9 @@ struct name_queue {
 	int worker;   // -1 for none
 	bool is_busy; // it has the first batch
 	byte_vec reply;
-	uint64_t used_ns;
+	uint64_t used_ns;  // when it last finished a batch
+	uint64_t heard_ns; // when the worker was last given a batch, or sent something
+	uint32_t stalls;   // since it was last empty
 };
 
 void name_queues_init(struct name_queues *queues, const struct debug_search *search,
@@ -112,13 +117,14 @@ static void finish_batch(struct name_queue *queue)
 {
 	autofree struct name_batch *batch = queue->first;
 	queue->first = batch->next;
+	queue->stalls = queue->first ? queue->stalls : 0;
 	queue->frames -= batch->count;
 	queue->is_busy = false;
 	queue->used_ns = monotonic_ns();
 	vec_free(&queue->reply);
 	batch->image->batches--;
 	batch->submission->batches--;
-	// Root's queue is mostly the last to finish, and then one write does for all.
+	// The kernel's names, which come at once, are written with the next others.
 	if (!batch->next || batch->next->submission != batch->submission)
 		batch->submission->has_news |= batch->image->image->kind != IMAGE_KERNEL;
 }
@@ -152,11 +158,12 @@ static void take_reply(const struct name_queues *queues, struct name_queue *queu
 		return fail_batch(queue, PARSE_CRASHED);
 	if (image->failures < FAILURES_TO_DROP_DWARF)
 		image->failures = 0;
-	else
+	if (image->failures || (queue->stalls && image->image->kind == IMAGE_FILE))
 		part_names_note(
 			names, image->image,
 			"%s, so only its own symbols are used, without lines or inlined frames",
-			parse_failure_cause(image->failure));
+			image->failures ? parse_failure_cause(image->failure)
+					: "the reading or download of debug information stalled");
 	finish_batch(queue);
 }
 
@@ -174,6 +181,9 @@ static bool is_dropped(const struct name_queues *queues, const struct name_queue
 	else if (batch->image->failures >= FAILURES_TO_GIVE_UP)
 		part_names_note(names, image, "%s, so its names are missing",
 				parse_failure_cause(batch->image->failure));
+	else if (queue->stalls >= STALLS_TO_GIVE_UP)
+		part_names_note(names, image,
+				"the reading of files stalled, so some of its names are missing");
 	else if (queue->account && monotonic_ns() - batch->added_ns > patience_ns)
 		note_limit(names, image, "took too long to read");
 	else if (queue->account && map_get(&names->bytes_by_user, image->author) > MOST_NAME_BYTES)
@@ -194,7 +204,7 @@ static void make_request(struct lookup_request *request, const struct name_queue
 	request->user = image->origin.user;
 	request->has_root = image->origin.root >= 0;
 	request->has_problem = image->problem;
-	request->symbols_only = batch->image->failures >= FAILURES_TO_DROP_DWARF;
+	request->symbols_only = batch->image->failures >= FAILURES_TO_DROP_DWARF || queue->stalls;
 	request->is_end = batch->is_end;
 	snprintf(request->path, sizeof(request->path), "%s", image->path);
 	request->count = batch->count;
@@ -260,6 +270,7 @@ static bool advance(struct name_queues *queues, struct name_queue *queue)
 		worker_send(queue->worker, &queues->request, fds);
 		queue->reply.count = 0;
 		queue->is_busy = true;
+		queue->heard_ns = monotonic_ns();
 		break;
 	}
 	if (!queue->first && monotonic_ns() - queue->used_ns > IDLE_NS)
@@ -270,6 +281,7 @@ static bool advance(struct name_queues *queues, struct name_queue *queue)
 static void listen_to(struct name_queues *queues, struct name_queue *queue)
 {
 	enum parse_failure failure;
+	queue->heard_ns = monotonic_ns();
 	enum worker_state state = worker_receive(queue->worker, &queue->reply, &failure);
 	if (state == WORKER_ANSWERED)
 		take_reply(queues, queue);
@@ -277,6 +289,16 @@ static void listen_to(struct name_queues *queues, struct name_queue *queue)
 		fail_batch(queue, failure);
 	else if (state == WORKER_UNBORN)
 		answer_here(queues, queue);
+}
+
+static void stop_if_stalled(const struct name_queues *queues, struct name_queue *queue)
+{
+	bool may_download = queues->local.search->download && !queue->stalls;
+	if (!queues->waiters ||
+	    monotonic_ns() - queue->heard_ns < (may_download ? DOWNLOAD_SILENCE_NS : SILENCE_NS))
+		return;
+	stop_worker(queue);
+	queue->stalls++;
 }
 
 void name_queues_run(struct name_queues *queues, int wake_fd)
@@ -298,4 +320,6 @@ void name_queues_run(struct name_queues *queues, int wake_fd)
 	for (size_t i = 0; i < busy.count; i++)
 		if (fds.at[i].revents)
 			listen_to(queues, busy.at[i]);
+		else
+			stop_if_stalled(queues, busy.at[i]);
 }

@@ -4,7 +4,13 @@
  * worker process of its own, so one user's slow, huge or malformed files and downloads delay only
  * that user's names. When a worker dies on an image, that is tried once more in a fresh one, then
  * for its symbols alone, and is then given up. Kernel addresses are looked up in this process, and
- * so is everything where no worker can be had. All of this belongs to the namer's thread.
+ * so is everything where no worker can be had.
+ *
+ * A worker can also stall, on a file system or a download. That is put up with until somebody waits
+ * for the names, as at the end of a recording. Then the rest of its queue is named from symbols
+ * alone, and after a second stall not at all.
+ *
+ * All of this but `waiters` belongs to the namer's thread.
  */
 #pragma once
 
@@ -34,6 +40,7 @@ struct name_queues {
 	struct map by_user;
 	struct accounts accounts; // of the namer's own time
 	struct lookup_request request;
+	_Atomic uint32_t waiters; // threads that can do nothing until the names are there
 };
 
 // Borrows the search, and takes the kallsyms, which may be NULL.

@@ -292,6 +292,7 @@ void namer_destroy(struct namer *namer)
 	if (!namer)
 		return;
 	namer->is_closing = true;
+	namer->queues.waiters++;
 	eventfd_write(namer->wake_fd, 1);
 	pthread_join(namer->thread, NULL);
 	namer_free(namer);
@@ -309,7 +310,11 @@ void namer_submit(struct namer *namer, struct part_writer *part, unnamed_frames 
 
 struct error *namer_wait(struct namer *namer, size_t most)
 {
-	queue_wait(&namer->jobs, most);
+	if (most != SIZE_MAX) {
+		namer->queues.waiters++;
+		queue_wait(&namer->jobs, most);
+		namer->queues.waiters--;
+	}
 	return write_pending(namer, false);
 }
 

@@ -31,7 +31,8 @@ void namer_destroy(struct namer *namer);
  */
 void namer_submit(struct namer *namer, struct part_writer *part, unnamed_frames *frames, bool last);
 /*
- * Waits until at most `most` submissions are unfinished. Names, and ends of parts, that could not
+ * Waits until at most `most` submissions are unfinished; files whose reading has stalled are given
+ * up meanwhile, with a note. Names, and ends of parts, that could not
  * be written are kept: this call and each submission try them again, and this call fails for as
  * long as any is unwritten.
  */

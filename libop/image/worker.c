@@ -65,6 +65,8 @@ static void take_tick(int number)
 	self.stalled_ns = is_stalled ? self.stalled_ns + TICK_US * NS_PER_US : 0;
 	self.last_cpu_ns = cpu_ns;
 	self.is_new = false;
+	if (!is_stalled)
+		send_state(self.socket, WORKER_BUSY, PARSE_OK);
 	if (cpu_ns - self.first_cpu_ns > self.allowed_ns ||
 	    (self.stalled_ns > STALL_NS && !self.may_download))
 		fail(PARSE_TOO_SLOW);

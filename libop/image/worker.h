@@ -37,5 +37,8 @@ enum worker_state {
 	WORKER_UNBORN, // the fork failed
 };
 
-// Appends the next piece of the reply, once the socket is readable.
+/*
+ * Appends the next piece of the reply, once the socket is readable. For as long as a worker is
+ * using the CPU, it sends an empty piece ten times a second.
+ */
 enum worker_state worker_receive(int worker, byte_vec *reply, enum parse_failure *failure);

@@ -18,14 +18,16 @@ def preload_bugs(lab):
     """The words that run a command with a libdw that has bugs."""
     lab.build(SOURCE / "tests/tools/crash_in_libdw.c", "-shared", "-fPIC", "-lelf", name="bugs.so")
     # What a crashed parser had allocated is left behind.
-    return ["env", "LD_PRELOAD=./bugs.so", "ASAN_OPTIONS=verify_asan_link_order=0:detect_leaks=0"]
+    asan = "ASAN_OPTIONS=verify_asan_link_order=0:detect_leaks=0"
+    return ["env", "LD_PRELOAD=./bugs.so", f"POISON={lab.path}", asan]
 
 
 def poisoned(lab, *poisons):
     """Copies of the program `inlined`, each named for the bug that it sets off."""
     original = lab.build("inlined", f"-DPACE={PACE}")
+    (lab.path / "poison").write_text(str(lab.path))
     for poison in poisons:
-        lab.run("objcopy", "--add-section", f".poison.{poison}=/proc/version", original, poison)
+        lab.run("objcopy", "--add-section", f".poison.{poison}=poison", original, poison)
     return [f"./{poison}" for poison in poisons]
 
 

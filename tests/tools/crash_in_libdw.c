@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 /*
  * Preloaded, it stands in for bugs in elfutils. A file with a section .poison.WHERE.HOW sets one
- * off: WHERE is headers, cfi, symbols or dwarf, and HOW is one of the words in misbehave. A plain
- * .poison crashes the reading of DWARF.
+ * off: WHERE is headers, cfi, symbols or dwarf, and HOW is one of the words in misbehave. The
+ * section must hold the text of the environment variable POISON, since a daemon also sees the files
+ * of tests that run beside its own.
  */
 #include <dlfcn.h>
 #include <elfutils/libdw.h>
@@ -56,6 +57,14 @@ static void misbehave(const char *how, Elf *elf)
 	}
 }
 
+static int is_for_us(Elf_Scn *section)
+{
+	const Elf_Data *data = elf_rawdata(section, NULL);
+	const char *own = getenv("POISON");
+	return data && own && data->d_size == strlen(own) &&
+	       !memcmp(data->d_buf, own, data->d_size);
+}
+
 static void look_for_poison(Elf *elf, const char *where)
 {
 	size_t names = 0;
@@ -67,9 +76,7 @@ static void look_for_poison(Elf *elf, const char *where)
 		const char *name = gelf_getshdr(section, &header)
 					   ? elf_strptr(elf, names, header.sh_name)
 					   : NULL;
-		if (name && strcmp(name, ".poison") == 0)
-			name = ".poison.dwarf.crash";
-		if (name && strncmp(name, wanted, length) == 0)
+		if (name && strncmp(name, wanted, length) == 0 && is_for_us(section))
 			misbehave(name + length, elf);
 	}
 }
