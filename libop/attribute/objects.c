@@ -3,7 +3,7 @@
 
 #include "libop/image/proc_maps.h"
 
-enum { RED_ZONE_BYTES = 128, PAGE = 4096 };
+enum { RED_ZONE_BYTES = 128, PAGE = 4096, UNPRUNED_PATH_BYTES = 4 << 20 };
 
 // The bias of one of the other mappings: a kind, and a path or a thread.
 static uint64_t other_of(enum object_kind kind, uint32_t id)
@@ -22,6 +22,7 @@ struct objects *objects_create(struct tasks *tasks, struct context_builder *cont
 
 static void memory_destroy(struct memory_map *memory)
 {
+	account_hold(memory->account, -(int64_t)memory->charged_bytes, 0);
 	heap_unref(memory->heap);
 	ledger_deinit(&memory->ledger);
 	space_clear(&memory->regions);
@@ -112,6 +113,37 @@ static enum coverage end_process(struct objects *objects, uint32_t pid, uint64_t
 	return cause;
 }
 
+// Who pays for a process's other mappings; nobody if they are few.
+static struct account *payer_of(struct objects *objects, const struct memory_map *memory)
+{
+	return memory->others.count > FREE_MAPPINGS ? tasks_account(objects->tasks, memory->pid)
+						    : NULL;
+}
+
+static void charge_others(struct memory_map *memory, struct account *account)
+{
+	size_t count = memory->others.count;
+	account_hold(memory->account, -(int64_t)memory->charged_bytes, 0);
+	memory->account = account;
+	memory->charged_bytes =
+		count * sizeof(struct mapping) + MIN(memory->path_bytes, count * PATH_MAX);
+	account_hold(account, (int64_t)memory->charged_bytes, 0);
+}
+
+// Whether the account can pay for more of them, or for a copy. If not, a note says so.
+static bool can_afford(struct objects *objects, const struct memory_map *memory,
+		       const struct account *account)
+{
+	if (!account || (memory->others.count < MOST_MAPPINGS && account_has_time(account) &&
+			 account_room(account) > memory->charged_bytes))
+		return true;
+	sink_note(
+		objects->sink,
+		"Some data addresses are in no known object, because the processes of user %u mapped too many files.",
+		account->user);
+	return false;
+}
+
 static void take_fork(struct objects *objects, const struct record *record)
 {
 	if (record->pid != record->tid) {
@@ -131,20 +163,67 @@ static void take_fork(struct objects *objects, const struct record *record)
 	child->heap->references++;
 	vec_each (region, &parent->regions)
 		vec_push(&child->regions, *region);
+	struct account *account = payer_of(objects, parent);
+	if (!can_afford(objects, parent, account))
+		return;
+	ACCOUNT_TIME(account);
 	vec_each (other, &parent->others)
 		vec_push(&child->others, *other);
+	child->path_bytes = parent->path_bytes;
+	charge_others(child, account);
+}
+
+static uint64_t file_of(struct objects *objects, const char *path)
+{
+	uint32_t known = objects->paths.strings.count, id = strtab_add(&objects->paths, path);
+	objects->path_bytes += id == known ? strlen(path) : 0;
+	return other_of(OBJECT_FILE, id);
+}
+
+static void renew_path(struct objects *objects, const struct strtab *old, uint64_t *bias)
+{
+	if (*bias >> 32 == OBJECT_FILE)
+		*bias = file_of(objects, strtab_get(old, (uint32_t)*bias));
+}
+
+// Keeps only the paths that some process still has.
+static void prune_paths(struct objects *objects)
+{
+	struct strtab old = objects->paths;
+	strtab_init(&objects->paths);
+	objects->path_bytes = 0;
+	for (struct map_slot *slot = NULL; (slot = map_next(&objects->processes, slot));) {
+		struct memory_map *memory = slot->pointer;
+		renew_path(objects, &old, &memory->unmapped_other);
+		vec_each (other, &memory->others)
+			renew_path(objects, &old, &other->bias);
+	}
+	strtab_deinit(&old);
+	objects->kept_path_bytes = objects->path_bytes;
 }
 
 static void map_other(struct objects *objects, uint32_t pid, uint64_t start, uint64_t size,
 		      const char *path)
 {
+	if (objects->path_bytes > 2 * objects->kept_path_bytes + UNPRUNED_PATH_BYTES)
+		prune_paths(objects);
+	struct memory_map *memory = objects_process(objects, pid);
+	struct account *account = payer_of(objects, memory);
+	// Mappings that are out of date would give wrong names, so none is kept.
+	if (!can_afford(objects, memory, account))
+		space_clear(&memory->others);
 	struct mapping mapping = {.start = start, .end = start + size};
 	if (equal(path, "[stack]")) {
 		mapping.bias = other_of(OBJECT_STACK, pid);
 	} else if (!path_is_anonymous(path) && *path == '/') {
-		mapping.bias = other_of(OBJECT_FILE, strtab_add(&objects->paths, path));
+		mapping.bias = file_of(objects, path);
+		memory->path_bytes += strlen(path);
 	}
-	space_map(&objects_process(objects, pid)->others, mapping);
+	size_t count = memory->others.count;
+	space_map(&memory->others, mapping);
+	if (memory->others.count != count)
+		account_spend(account, count); // a nanosecond for each that may have had to move
+	charge_others(memory, account);
 }
 
 void objects_take(struct objects *objects, const struct record *record)
@@ -171,6 +250,8 @@ void objects_take(struct objects *objects, const struct record *record)
 
 void objects_read_process(struct objects *objects, uint32_t pid)
 {
+	if (!account_has_time(tasks_account(objects->tasks, pid)))
+		return;
 	cleanup(proc_maps_free) proc_maps maps = {0};
 	proc_maps_read(pid, &maps);
 	vec_each (map, &maps)

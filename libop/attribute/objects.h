@@ -1,5 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* Which data object an address was in, at the moment of a sample. */
+/*
+ * Which data object an address was in, at the moment of a sample: a heap block, a variable, a stack
+ * or a mapped file. In a recording of the whole system, a process that maps many files is charged
+ * to its user's account. If that is exhausted its mappings are forgotten, and a note says so.
+ */
 #pragma once
 
 #include "libop/attribute/allocations.h"
@@ -20,8 +24,11 @@ struct memory_map {
 	struct heap *heap;
 	struct ledger ledger;
 	// In these two a mapping has no module, and its bias says what it is.
-	address_space regions; // that the program mapped itself: their sites
-	address_space others;  // files and stacks
+	address_space regions;	 // that the program mapped itself: their sites
+	address_space others;	 // files and stacks
+	uint64_t path_bytes;	 // of all the files that it has mapped
+	struct account *account; // that is charged for `charged_bytes`
+	uint64_t charged_bytes;
 };
 
 // Says how well a process had been recorded by that time.
@@ -34,7 +41,8 @@ struct objects {
 	struct map processes; // by id, to struct memory_map
 	struct memory_map *recent;
 	struct strtab paths;
-	uint64_t written_ns; // when the ledgers last were
+	uint64_t path_bytes, kept_path_bytes; // in that table: now, and after it was last pruned
+	uint64_t written_ns;		      // when the ledgers last were
 	// NULL without an agent. The first is called at the end of each process's program.
 	coverage_fn retire, coverage;
 	void *retire_context;

@@ -16,9 +16,7 @@
 
 enum {
 	SWEEPS_BETWEEN_CHECKS = 300,
-	FREE_MAPPINGS = 256, // of files in one process, for which nobody is charged
 	UNCHECKED_MAPPINGS = 2048,
-	MOST_MAPPINGS = 1 << 16,       // the kernel's usual limit
 	ANONYMOUS_MAPPING_BYTES = 640, // with its module
 	MAPPING_NS = 1000,	       // and a nanosecond for each other, which may have to move
 };
@@ -40,6 +38,12 @@ static void set_application(struct process *process, struct module *module)
 static struct mapper mapper_of(struct process *process)
 {
 	return (struct mapper){process->pid, process->ancestor, &process->user};
+}
+
+struct account *tasks_account(struct tasks *tasks, uint32_t pid)
+{
+	struct process *process = map_get_pointer(&tasks->processes, pid);
+	return process ? modules_account(&tasks->modules, mapper_of(process)) : NULL;
 }
 
 // NULL for one that is too small to be worth finding its user.

@@ -14,7 +14,11 @@
 #include "libop/attribute/sink.h"
 #include "libop/base/clock.h"
 
-enum { TASK_NAME_SIZE = 16 };
+enum {
+	TASK_NAME_SIZE = 16,
+	FREE_MAPPINGS = 256,	 // of files in one process, for which nobody is charged
+	MOST_MAPPINGS = 1 << 16, // the kernel's usual limit
+};
 
 struct process {
 	uint32_t pid, ancestor;
@@ -71,6 +75,8 @@ static inline uint64_t tasks_time_us(const struct tasks *tasks, uint64_t time_ns
 	return (time_ns + tasks->realtime_offset_ns) / NS_PER_US;
 }
 
+// Who pays for a process; NULL if nobody does.
+struct account *tasks_account(struct tasks *tasks, uint32_t pid);
 // Reads a live process from /proc.
 void tasks_read_process(struct tasks *tasks, uint32_t pid);
 // Forgets what ended a while before this time.

@@ -49,10 +49,10 @@ static void list_functions(long count)
 }
 
 // Each lies below all before it.
-static void map_anew(long count)
+static void map_anew(long count, int protection, int fd)
 {
 	for (long i = 0; i < count; i++)
-		munmap(map((char *)(1L << 44) - 2L * PAGE * i, PAGE, CODE, -1), PAGE);
+		munmap(map((char *)(1L << 44) - 2L * PAGE * i, PAGE, protection, fd), PAGE);
 }
 
 // The children live until there are all of them. Only the profiler has to copy the mappings.
@@ -118,7 +118,9 @@ int main(int argc, char **argv)
 	if (strcmp(argv[1], "jit") == 0)
 		list_functions(count);
 	if (strcmp(argv[1], "storm") == 0)
-		map_anew(count);
+		map_anew(count, CODE, -1);
+	if (strcmp(argv[1], "data") == 0)
+		map_anew(count, PROT_READ, open(argv[3], O_RDONLY));
 	if (strcmp(argv[1], "forks") == 0)
 		fork_with_many_mappings(count);
 	if (strcmp(argv[1], "memfd") == 0)

@@ -32,9 +32,9 @@ def lab(lab):
     lab.run("opcontrol", "--deinit", status=None)
 
 
-def start(lab, *prefix):
+def start(lab, *prefix, options=()):
     """Returns the daemon's process id."""
-    lab.run("opcontrol", "--session-dir=oprofile_data", "--frequency=997")
+    lab.run("opcontrol", "--session-dir=oprofile_data", "--frequency=997", *options)
     lab.run(*prefix, "opcontrol", "--start")
     return int(re.search(r"pid (\d+)", lab.run("opcontrol", "--status").stdout)[1])
 
@@ -86,6 +86,12 @@ def test_a_storm_of_mappings(lab):
     assert lab.stacks(own(lab, "greedy")).weight(";main;afterwards") > 100e6
 
 
+def test_a_storm_of_data_mappings(lab):
+    start(lab, options=["--memory"])
+    beside(lab, "./greedy", "data", 70_000, "greedy")
+    assert f"user {lab.greedy} mapped too many files" in notes(lab)
+
+
 def test_a_memory_file_is_not_copied_at_each_mapping(lab):
     start(lab)
     beside(lab, "./greedy", "memfd", 400)
@@ -130,19 +136,19 @@ def test_sparse_sections_and_a_huge_debug_link(lab):
     wait_until(lambda: lab.stacks(own(lab, "in.debug_info")).share(";main;outer") > 80)
 
 
-def test_one_users_slow_image_delays_no_others_names(lab):
+def test_one_users_slow_image_delays_no_others_names_nor_the_end(lab):
     program = poisoned(lab, "dwarf.wait")[0]
     os.chown(lab.path / program, lab.greedy, -1)
     start(lab, *preload_bugs(lab))
-    try:
-        lab.run(*as_user(lab.greedy), program)
-        wait_until(lambda: lab.samples_so_far(own(lab, "dwarf.wait")))
-        lab.run(*as_user(NEIGHBOUR), "./shares")
-        wait_until(lambda: lab.samples_so_far(own(lab, "shares")))
-        wait_until(lambda: lab.stacks(own(lab, "shares")).weight(";c;spin"))
-        assert not lab.stacks(own(lab, "dwarf.wait")).weight("outer")
-    finally:
-        os.utime(lab.path / program)  # the names of a file that has changed are not waited for
+    lab.run(*as_user(lab.greedy), program)
+    wait_until(lambda: lab.samples_so_far(own(lab, "dwarf.wait")))
+    lab.run(*as_user(NEIGHBOUR), "./shares")
+    wait_until(lambda: lab.samples_so_far(own(lab, "shares")))
+    wait_until(lambda: lab.stacks(own(lab, "shares")).weight(";c;spin"))
+    assert not lab.stacks(own(lab, "dwarf.wait")).weight("outer")
+    lab.run("timeout", 30, "opcontrol", "--shutdown")
+    assert lab.stacks(own(lab, "dwarf.wait")).share(";main;outer$") > 80
+    assert re.search("dwarf.wait: .* stalled, so only its own symbols", notes(lab))
 
 
 def test_a_file_with_anothers_path_and_build_id(lab):
@@ -153,7 +159,7 @@ def test_a_file_with_anothers_path_and_build_id(lab):
     if lab.run(*as_user(lab.greedy), "unshare", "-Urm", "true", status=None).returncode:
         pytest.skip("users may not make namespaces")
     start(lab)
-    # It is mapped as code, and stays so, but does not run.
+    # It is mapped as code first, by a process that stays, so that the daemon surely finds it.
     script = "import mmap; f = open('shares'); m = mmap.mmap(f.fileno(), 0, prot=5); input('.')"
     command = f'mount --bind forgery shares && exec /usr/bin/python3 -c "{script}"'
     forger = lab.start(
@@ -161,4 +167,11 @@ def test_a_file_with_anothers_path_and_build_id(lab):
     )
     assert forger.stdout.read(1) == "."
     lab.run("opcontrol", "--dump")
-    beside(lab, "true")
+    # Now it runs, at the very addresses at which the true file will.
+    command = "mount --bind forgery shares && exec ./shares 100"
+    lab.run(*as_user(lab.greedy), "unshare", "-Urm", "sh", "-c", command)
+    lab.run(*as_user(NEIGHBOUR), "./shares", 200)
+    lab.run("opcontrol", "--dump")
+    stacks = lab.stacks(own(lab, "shares"))
+    assert stacks.weight(";main;(a;forged_b|c);forged") == pytest.approx(100e6, rel=0.3)
+    assert stacks.weight(";main;(a;b|c);spin") == pytest.approx(200e6, rel=0.2)
