@@ -409,6 +409,8 @@ struct error *collector_step(struct collector *collector)
 	TRY(recorder_flush(collector->recorder));
 	if (collector->recorder->sink.session->is_daemon)
 		return NULL; // its service pauses it, and logs the news
+	if (session_has_lost_broker())
+		return collector_finish(collector);
 	take_news(collector);
 	return pause_while_full(collector);
 }

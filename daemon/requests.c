@@ -159,6 +159,7 @@ void requests_serve(struct service *service, struct control *control, int signal
 		service_step(service);
 		if (waits[0].revents)
 			read_signals(&server, signals);
+		server.ending |= session_has_lost_broker();
 		if (!server.ending && (waits[2].revents || control->count)) {
 			control_receive(control);
 			take_requests(&server);

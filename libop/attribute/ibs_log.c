@@ -129,7 +129,8 @@ static struct error *flush_log(struct ibs_log *log, const struct session *sessio
 		file->reserved = 0;
 	}
 	// A file that another has put under its name is left alone.
-	if (faccessat(session->samples, log->name, F_OK, AT_SYMLINK_NOFOLLOW) < 0) {
+	if (faccessat(session->samples, log->name, F_OK, AT_SYMLINK_NOFOLLOW) < 0 &&
+	    errno == ENOENT) {
 		if (session->is_daemon)
 			spool_detach(file);
 		TRY(create_file(log, session));

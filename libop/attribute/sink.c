@@ -215,6 +215,8 @@ static struct error *write_out(struct sink *sink, bool last)
 // Under a limit on the size of files, half of it is left for the last write and its names.
 static bool is_part_full(const struct sink *sink)
 {
+	if (session_has_lost_broker())
+		return false; // no other could be made
 	size_t rows = 0;
 	for (enum table_id table = 0; table < TABLES; table++)
 		rows += profile_count(&sink->profile, table);

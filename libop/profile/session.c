@@ -41,7 +41,7 @@ static const char *top_path(const struct session *session)
 		       : session->absolute;
 }
 
-static const char *own_name(const struct session *session)
+const char *session_own_name(const struct session *session)
 {
 	return session->aside ? session->aside : session->pending ? PENDING : "current";
 }
@@ -125,7 +125,8 @@ static struct error *open_directory(struct session *session)
 {
 	if (session->pending && !directory_remove(session->samples, PENDING))
 		return error_unwritable(session->samples_path);
-	autoclose int directory = make_own_directory(session, session->samples, own_name(session));
+	autoclose int directory =
+		make_own_directory(session, session->samples, session_own_name(session));
 	if (directory < 0 || faccessat(directory, ".", W_OK, AT_EACCESS) < 0)
 		return error_unwritable(session->pending ? session->samples_path : session->path);
 	replace_fd(&session->directory, take_fd(&directory));
@@ -413,7 +414,7 @@ bool session_is_in_place(const struct session *session)
 	// A path that we may no longer follow says nothing.
 	if (!file_is_at(session->samples, AT_FDCWD, samples, 0) && errno != EACCES)
 		return false;
-	return is_named(session, own_name(session)) ||
+	return is_named(session, session_own_name(session)) ||
 	       (session->job.ranks && (session->pending || is_job_kept(session)));
 }
 

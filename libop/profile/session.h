@@ -85,6 +85,8 @@ void session_set_aside(struct session *session);
 void session_list_parts(const struct session *session, string_vec *names);
 // Whether that is the name of a part that this process still has open.
 bool session_is_writing(const struct session *session, const char *name);
+// The name of the directory, in samples/, that it writes to at present.
+const char *session_own_name(const struct session *session);
 // Whether the session can be saved under that name. NULL passes.
 struct error *session_check_name(const struct session *session, const char *name);
 // Begins an empty `current`. What it held is saved under the name, or erased if that is NULL.

@@ -2,8 +2,10 @@
 #include "libop/profile/upkeep.h"
 
 #include <inttypes.h>
+#include <poll.h>
 #include <sys/stat.h>
 
+#include "libop/base/broker.h"
 #include "libop/base/clock.h"
 #include "libop/base/directory.h"
 #include "libop/base/units.h"
@@ -96,8 +98,15 @@ static bool is_at_its_name(const struct session *session, const struct session_p
 	return part_is_at(part->writer, session->directory, part->name);
 }
 
+bool session_has_lost_broker(void)
+{
+	return broker_is_connected() && poll(&(struct pollfd){.fd = broker_socket()}, 1, 0) > 0;
+}
+
 bool session_is_disturbed(const struct session *session)
 {
+	if (session_has_lost_broker())
+		return false;
 	if (!session_is_in_place(session))
 		return true;
 	if (!session->open)
@@ -210,6 +219,8 @@ static void tell(struct session *session, struct findings findings)
 
 void session_tend(struct session *session, bool is_named)
 {
+	if (session_has_lost_broker())
+		return;
 	struct findings findings = {.moved = !session->trouble && !session_is_in_place(session)};
 	bool was_away = session->trouble && !session->is_daemon;
 	error_free(session->trouble);
@@ -307,8 +318,19 @@ static char *rescue(struct session *session)
 	return take(top);
 }
 
+static struct error *finish_without_broker(struct session *session)
+{
+	autofree char *failure = error_to_message(flush_parts(session));
+	return error_new(
+		"the recording has ended, because oplens-broker, which opens files for it, was killed. %s is in %s/%s",
+		failure ? "What could be written" : "All that was taken in", session->samples_path,
+		session_own_name(session));
+}
+
 struct error *session_finish(struct session *session)
 {
+	if (session_has_lost_broker())
+		return finish_without_broker(session);
 	session_drop_unused_part(session);
 	session_tend(session, true);
 	struct error *error = session->trouble ? copy_trouble(session) : flush_parts(session);

@@ -27,6 +27,11 @@ void session_drop_unused_part(struct session *session);
 // Lets go of all parts. With `abandon`, what is still to be written to them is thrown away.
 void session_drop_parts(struct session *session, bool abandon);
 
+/*
+ * Whether this process is confined and its broker has died. Files that are open can still be
+ * written, but no other can be reached: the recording should end, and session_finish says why.
+ */
+bool session_has_lost_broker(void);
 // Whether the session, or the file of its open part, is not as it was left.
 bool session_is_disturbed(const struct session *session);
 // Whether that began a moment ago. A removal may be under way, which new files would make fail.

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include "libop/trace/checkpoint.h"
 
+#include <errno.h>
 #include <inttypes.h>
 
 #include "libop/base/clock.h"
@@ -19,6 +20,8 @@ enum {
 
 void checkpoint_deinit(struct checkpoint *checkpoint)
 {
+	if (checkpoint->is_published)
+		close_indirect(&checkpoint->fd);
 	free(checkpoint->name);
 	free(checkpoint->draft_name);
 }
@@ -57,8 +60,13 @@ static struct error *write_draft(struct oplens_stream *stream, struct sink *sink
 
 static void remove_files(struct oplens_stream *stream)
 {
-	unlinkat(stream->trace->session->directory, stream->checkpoint.name, 0);
-	unlinkat(stream->trace->session->directory, stream->checkpoint.draft_name, 0);
+	const struct checkpoint *checkpoint = &stream->checkpoint;
+	int directory = stream->trace->session->directory;
+	// One that cannot be removed is emptied, or it would be added to the final counts.
+	if (unlinkat(directory, checkpoint->name, 0) < 0 && errno != ENOENT &&
+	    checkpoint->is_published)
+		(void)!ftruncate(checkpoint->fd, 0);
+	unlinkat(directory, checkpoint->draft_name, 0);
 }
 
 static void destroy_summary(struct summary **summary)
@@ -97,10 +105,15 @@ static bool publish_draft(struct oplens_stream *stream)
 	TRACE_LOCKED(stream->trace);
 	int directory = stream->trace->session->directory;
 	checkpoint->draft = 0;
-	bool is_done =
-		renameat(directory, checkpoint->draft_name, directory, checkpoint->name) == 0;
-	checkpoint->is_published |= is_done;
-	return is_done;
+	autoclose int fd = openat(directory, checkpoint->draft_name,
+				  O_WRONLY | O_NOFOLLOW | O_NONBLOCK | O_CLOEXEC);
+	if (renameat(directory, checkpoint->draft_name, directory, checkpoint->name) < 0)
+		return false;
+	if (checkpoint->is_published)
+		close_indirect(&checkpoint->fd);
+	checkpoint->fd = take_fd(&fd);
+	checkpoint->is_published = true;
+	return true;
 }
 
 // Whether its names have been written.
@@ -161,7 +174,7 @@ struct error *checkpoint_supersede(struct oplens_stream *stream)
 	if (!trace->session || !stream->has_begun)
 		return NULL;
 	store_prepare(stream);
-	if (stream->checkpoint.is_published &&
+	if (stream->checkpoint.is_published && !session_has_lost_broker() &&
 	    stream->cct.count + stream->tally.count > QUICKLY_STORED)
 		return store_apart(stream);
 	TRACE_LOCKED(trace);

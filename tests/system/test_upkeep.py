@@ -15,6 +15,7 @@ import synthetic
 from lab import SOURCE, needs_root, needs_tracer, wait_until
 from test_bad_input import recording, stream
 from test_daemon import control, pid_of, spun_ms, work
+from test_malformed import descendants
 from test_ranks import as_srun, ranks_of
 
 RECORD = ["operf", "-e", "cpu-clock:u"]
@@ -236,6 +237,44 @@ def test_a_limit_on_the_size_of_files_only_makes_more_parts(lab):
     finish(operf)
     assert not lab.summary()["paused_ms"] and not complaints(lab)
     assert lab.stacks("process:shares").share(";main;a;b;spin") > 90
+
+
+def kill_broker(pid):
+    for child in descendants(pid):
+        if Path(f"/proc/{child}/comm").read_text() == "oplens-broker\n":
+            return os.kill(child, signal.SIGKILL)
+    pytest.fail("there is no broker")
+
+
+@needs_root
+class TestKilledBroker:
+    def test_operf_stores_what_it_has_and_leaves_the_command(self, lab):
+        script = "./shares 100; echo spun; read line; echo whole"
+        operf = lab.start(*RECORD, "sh", "-c", script, stdin=subprocess.PIPE)
+        assert operf.stdout.readline() == "spun\n"
+        wait_until(lab.samples_so_far)
+        kill_broker(operf.pid)
+        assert any("oplens-broker" in line and "All that" in line for line in operf.stderr)
+        assert operf.communicate("\n", timeout=30)[0] == "whole\n" and operf.returncode == 2
+        assert spin_ms(lab) == pytest.approx(100, rel=0.3) and not complaints(lab)
+
+    @needs_tracer
+    def test_exact_mode_counts_nothing_twice(self, lab):
+        operf = lab.start("operf", "--exact", "head", "-n1", stdin=subprocess.PIPE)
+        wait_until(lab.samples_so_far)  # a checkpoint
+        before = lab.stacks().weight("")
+        kill_broker(operf.pid)
+        assert "oplens-broker" in operf.communicate("\n", timeout=30)[1] and operf.returncode == 2
+        assert before < lab.stacks().weight("") < 1.5 * before
+
+    def test_the_daemon_stores_what_it_has_and_ends(self, daemon):
+        control(daemon, "--start")
+        work(daemon, 100)
+        kill_broker(pid_of(daemon))
+        log = daemon.path / "oprofile_data/samples/oprofiled.log"
+        wait_until(lambda: "oplens-broker" in log.read_text())
+        assert spin_ms(daemon) == pytest.approx(100, rel=0.3) and not complaints(daemon)
+        wait_until(lambda: "not running" in control(daemon, "--status"))
 
 
 @needs_root
