@@ -70,8 +70,9 @@ void witness_stop(struct witness *witness)
 {
 	if (!witness->pid)
 		return;
-	resume_if_stopped(witness);
 	close(witness->socket);
+	// It may have a SIGSTOP pending, which it has not yet run to take.
+	kill(witness->pid, SIGCONT);
 	TEMP_FAILURE_RETRY(waitpid(witness->pid, NULL, 0));
 	witness->pid = 0;
 }

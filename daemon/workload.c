@@ -45,8 +45,10 @@ struct error *workload_fork(struct workload *workload, char *const *arguments,
 		return error_os(errno, "start %s", arguments[0]);
 	autoclose int ours = ends[0], theirs = ends[1];
 	pid_t pid = fork();
-	if (pid < 0)
-		return error_os(errno, "start %s", arguments[0]);
+	if (pid < 0) {
+		const char *remedy = errno == EAGAIN ? "; check 'ulimit -u'" : "";
+		return error_append(error_os(errno, "start %s", arguments[0]), "%s", remedy);
+	}
 	if (pid == 0) {
 		close(ours);
 		for (size_t i = 0; environment && i < environment->count; i++)

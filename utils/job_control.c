@@ -95,7 +95,7 @@ void job_control_stop(struct job_control *control, int number)
 	}
 	if (number == SIGSTOP && has_work_left(control))
 		return;
-	// The outer one is not stopped along with our group.
+	// A witness wakes us when the command runs again; if we can, one outside our group.
 	const struct witness *waker = &workload->witnesses[control->leads ? OUTSIDE : INSIDE];
 	witness_request(waker, workload->pid);
 	// A stop signal would discard a SIGCONT that has yet to be passed on.

@@ -41,8 +41,8 @@ struct relay {
 	pthread_t thread;
 	bool is_started;
 	atomic_bool is_quitting, is_detached; // wake_fd is signalled once either is set
-	arrival_vec held;		      // ours, in order
-	arrival_vec sightings;		      // the witnesses', until they are matched or too old
+	arrival_vec held;		      // signals that we got, in order
+	arrival_vec sightings;		      // those that witnesses got, until matched or too old
 	pthread_mutex_t lock;		      // for the news
 	struct relay_news news;
 };
@@ -218,14 +218,15 @@ static void forget_old_sightings(struct relay *relay)
 static void compare_with_witnesses(struct relay *relay)
 {
 	forget_old_sightings(relay);
-	// Once no more of ours come in, each signal to a group is known from both sides or neither.
+	// Until we get no more: a signal to a group has then reached us and a witness, or neither.
 	int syncs = 0;
 	do
 		take_sightings(relay);
 	while (take_signals(relay) && ++syncs < MOST_SYNCS);
 	size_t kept = 0;
+	// A SIGCONT that was kept could be mistaken for the next, and leave the command stopped.
 	vec_each (sighting, &relay->sightings)
-		if (!match(relay, sighting))
+		if (!match(relay, sighting) && sighting->info.ssi_signo != SIGCONT)
 			relay->sightings.at[kept++] = *sighting;
 	relay->sightings.count = kept;
 }
@@ -297,15 +298,27 @@ static bool has_command_ended(const struct relay *relay)
 	       info.si_pid;
 }
 
+// The signal that has newly stopped the command, or 0.
+static int stop_signal_of_command(const struct relay *relay, int options)
+{
+	siginfo_t info = {0};
+	waitid(P_PID, relay->workload->pid, &info, WSTOPPED | WNOHANG | options);
+	return info.si_code == CLD_STOPPED ? info.si_status : 0;
+}
+
 // Returns whether the command had stopped.
 static bool stop_with_command(struct relay *relay)
 {
-	siginfo_t info = {0};
-	if (waitid(P_PID, relay->workload->pid, &info, WSTOPPED | WNOHANG) < 0 ||
-	    info.si_code != CLD_STOPPED)
-		return false;
-	job_control_stop(relay->control, info.si_status);
-	return true;
+	/*
+	 * A SIGSTOP to the whole group is about to stop us too. It must not do so just before we
+	 * stop ourselves, since our stop would then discard the SIGCONT that ended the first.
+	 */
+	if (stop_signal_of_command(relay, WNOWAIT) == SIGSTOP)
+		poll(NULL, 0, SHORTEST_HOLD_NS / NS_PER_MS);
+	int number = stop_signal_of_command(relay, 0);
+	if (number)
+		job_control_stop(relay->control, number);
+	return number;
 }
 
 // Returns whether a witness has a report.
@@ -350,7 +363,7 @@ static void *run(void *context)
 		compare_with_witnesses(relay);
 	dispatch_held(relay, true);
 	publish(relay, (struct relay_news){.has_ended = true});
-	// The thread is kept for its name.
+	// The thread stays, since --detach tells by its name that the results are not yet whole.
 	while (!relay->is_quitting) {
 		poll(&(struct pollfd){relay->wake_fd, POLLIN, 0}, 1, -1);
 		eventfd_read(relay->wake_fd, &(eventfd_t){0});

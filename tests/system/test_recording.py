@@ -277,7 +277,8 @@ def test_a_terminal_gets_a_status_line_and_a_digest(lab):
     os.close(theirs)
     text = ""
     while "Profiling done" not in text:
-        text += os.read(ours, 4096).decode()
+        assert (more := os.read(ours, 4096)), text
+        text += more.decode()
         if re.search(r"\[operf: \d+ s, \d+ samples, \d+ lost\]", text):
             (lab.path / "seen").touch()
     os.close(ours)

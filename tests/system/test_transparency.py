@@ -81,7 +81,7 @@ class Puppet:
     def got(self, least=0):
         """The signals since the last call, with their values. A last one shows that all are in."""
         while self.out.text.count("got") < least:
-            self.out.more()
+            assert self.out.more(), f"the program ended after {self.out.text!r}"
         self.tool.send_signal(MARK)
         text = self.out.until(f"got {MARK} 0\n")
         self.do("nothing")
@@ -135,6 +135,16 @@ def test_each_signal_arrives_once(lab, tool):
     puppet.end()
 
 
+@needs_tracer
+def test_the_signals_of_faults_can_be_sent_to_a_busy_program(lab):
+    puppet = Puppet(lab, "operf --exact")
+    puppet.send("work", 500)
+    for number in (signal.SIGSYS, signal.SIGSEGV, signal.SIGTRAP) * 3:
+        os.kill(puppet.pid, number)
+        puppet.out.until(f"got {number:d} 0\n")
+    puppet.end()
+
+
 def test_pkill_by_either_name(lab):
     need("pkill")
     puppet = Puppet(lab, "operf")
@@ -181,10 +191,14 @@ def test_our_own_signals_stay_ours(lab):
 
 def test_a_failed_recording_is_told_at_once_and_changes_nothing(lab):
     puppet = Puppet(lab, "prlimit --fsize=1800 operf")
-    while "runs on" not in puppet.errors.text:
+
+    def has_told():
         puppet.do("work", 50)
         if select.select([puppet.errors.fd], [], [], 0)[0]:
-            puppet.errors.more()
+            assert puppet.errors.more(), puppet.errors.text
+        return "runs on" in puppet.errors.text
+
+    wait_until(has_told)
     os.kill(puppet.tool.pid, SIGTERM), os.killpg(puppet.tool.pid, SIGINT)
     assert sorted(puppet.got()) == [(SIGINT, 0), (SIGTERM, 0)]
     puppet.send("exit")
@@ -221,6 +235,18 @@ def test_we_stop_and_go_on_with_the_program(lab, tool):
     wait_until(lambda: state(pid) == "T")
     os.kill(puppet.pid, signal.SIGKILL)
     assert puppet.tool.wait(30) == 128 + signal.SIGKILL
+
+
+def test_an_earlier_sigcont_does_not_hide_the_next(lab):
+    puppet = Puppet(lab, COUNT, SIGCONT)
+    pid = puppet.tool.pid
+    for child in children(pid):
+        os.kill(child, SIGCONT)
+    assert puppet.got() == []
+    os.killpg(pid, SIGSTOP)
+    wait_until(lambda: state(pid) == state(puppet.pid) == "T")
+    os.kill(pid, SIGCONT)
+    puppet.end()
 
 
 @needs_tracer
