@@ -71,7 +71,9 @@ static int find_protection(struct dl_phdr_info *image, size_t size, void *addres
 static void set_value(ElfW(Sym) * symbol, ElfW(Addr) value)
 {
 	uintptr_t page = (uintptr_t)&symbol->st_value & -(uintptr_t)PAGE;
-	int protection = dl_iterate_phdr(find_protection, symbol);
+	// The version selects libc's own. A sanitizer's may not be ready yet.
+	__typeof__(dl_iterate_phdr) *iterate = dlvsym(RTLD_NEXT, "dl_iterate_phdr", "GLIBC_2.2.5");
+	int protection = iterate ? iterate(find_protection, symbol) : PROT_NONE;
 	if (!protection ||
 	    arch_syscall(SYS_mprotect, page, 1L, (long)(protection | PROT_WRITE)) < 0)
 		return;

@@ -11,10 +11,15 @@ enum {
 	SMALL_BLOCKS_FOR_TICK = 4,
 };
 
-static double uniform(void)
+static uint64_t random_bits(int count)
 {
 	watcher->random = watcher->random * 6364136223846793005 + 1442695040888963407;
-	return (double)(watcher->random >> 11) / 0x1p53;
+	return watcher->random >> (64 - count);
+}
+
+static double uniform(void)
+{
+	return (double)random_bits(53) / 0x1p53;
 }
 
 // Through the kernel, so that nothing faults and no watchpoint is hit.
@@ -188,10 +193,13 @@ static void pick(const ucontext_t *context)
 		release(watch);
 }
 
-// At any point of a period, or a thread that lasts less than one would never be seen.
+/*
+ * The first tick is at any point of a period, or a thread that lasts less than one would never be
+ * seen. Outside a handler the floating-point flags and traps are the program's, so nothing rounds.
+ */
 void watch_begin(void)
 {
-	clock_restart(0.001 + uniform());
+	clock_restart((double)(random_bits(10) + 1) / 1024);
 }
 
 // Even periods would fall into step with the program's loops.

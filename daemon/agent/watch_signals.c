@@ -5,6 +5,8 @@
  * the program's is only noted here. The kernel then puts the frames for the program's SA_ONSTACK
  * handlers on ours too; each is moved to where it would have been before that handler runs.
  */
+#include <dlfcn.h>
+
 #include "daemon/agent/next.h"
 #include "daemon/agent/watch.h"
 #include "libop/arch/x86_signal.h"
@@ -153,8 +155,10 @@ static void on_overflow(int number, siginfo_t *info, void *unused)
 
 static int set_action(int number, const struct sigaction *action, struct sigaction *old)
 {
-	return (int)(intptr_t)next_call(NEXT_sigaction,
-					(uintptr_t[6]){number, (uintptr_t)action, (uintptr_t)old});
+	// A sanitizer calls this before it can allocate, which looking up all the functions does.
+	__typeof__(sigaction) *set =
+		resolved ? (void *)next[NEXT_sigaction] : dlsym(RTLD_NEXT, "sigaction");
+	return set(number, action, old);
 }
 
 // The program's action for SIGIO, while on_overflow stands in for it.

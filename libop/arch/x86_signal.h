@@ -64,10 +64,13 @@ static inline void arch_redirect_handler(ucontext_t *context, const ucontext_t *
 		"mov (%rsp), %rdi\nmov 16(%rsp), %rsi\nmov %rax, %rdx\nadd %rax, %rsi\n" \
 		"lea -8(%rax), %rsp\n.cfi_def_cfa_offset 8\njmp " #handler)
 
-// The body of a naked function(first, second, callee, top): calls callee(first, second) on that
-// stack.
+/*
+ * The body of a naked function(first, second, callee, top): calls callee(first, second) on that
+ * stack. It turns alignment checking off, which a handler inherits from the code it interrupts.
+ */
 #define ARCH_CALL_ON_STACK()                                                 \
 	__asm__("push %rbp\n.cfi_def_cfa_offset 16\n.cfi_offset %rbp, -16\n" \
 		"mov %rsp, %rbp\n.cfi_def_cfa_register %rbp\n"               \
+		"pushf\nandl $~0x40000, (%rsp)\npopf\n"                      \
 		"mov %rcx, %rsp\ncall *%rdx\n"                               \
 		"leave\n.cfi_def_cfa %rsp, 8\nret")

@@ -23,6 +23,7 @@
 #include <sys/wait.h>
 #include <ucontext.h>
 #include <unistd.h>
+#include <x86intrin.h>
 
 #include "spin.h"
 
@@ -452,6 +453,30 @@ static void overflow(void)
 	CHECK(descend(1 << 20) < 0);
 }
 
+// The processor's modes
+
+static void *reread_in_thread(void *unused)
+{
+	reread();
+	return unused;
+}
+
+// Any rounding is fatal, and for a while so is any misaligned access.
+static void trapping(void)
+{
+	enum { ALIGNMENT_CHECK = 1 << 18 };
+	CHECK(!(_mm_getcsr() & _MM_EXCEPT_MASK));
+	_MM_SET_EXCEPTION_MASK(0);
+	pthread_t thread;
+	CHECK(pthread_create(&thread, NULL, reread_in_thread, NULL) == 0);
+	work();
+	CHECK(pthread_join(thread, NULL) == 0);
+	__writeeflags(__readeflags() | ALIGNMENT_CHECK);
+	for (int i = 0; i < 5; i++)
+		reread();
+	__writeeflags(__readeflags() & ~ALIGNMENT_CHECK);
+}
+
 // operf's troubles
 
 static void work_after(int number)
@@ -495,7 +520,7 @@ int main(int argc, char **argv)
 		     CASE(locked),     CASE(locked_threads), CASE(exhaust),    CASE(lowered),
 		     CASE(queued),     CASE(reset),	     CASE(no_stack),   CASE(tiny_stack),
 		     CASE(together),   CASE(disarmed),	     CASE(overflow),   CASE(stopped),
-		     CASE(killed)};
+		     CASE(killed),     CASE(trapping)};
 	// confined forbid NUMBER COMMAND...: as a container or a service manager would run it.
 	if (argc > 3 && strcmp(argv[1], "forbid") == 0) {
 		filter((int[]){(int)strtol(argv[2], NULL, 10)}, 1, false, 0);

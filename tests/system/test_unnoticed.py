@@ -70,7 +70,8 @@ class TestConfined:
         assert re.search(note, notes(lab))
 
     @pytest.mark.parametrize(
-        "case", "harmless descriptors no_stack tiny_stack together disarmed overflow".split()
+        "case",
+        "harmless descriptors no_stack tiny_stack together disarmed overflow trapping".split(),
     )
     def test_the_agent_stays(self, lab, mode, case):
         assert_same(lab, mode, "./confined", case)
@@ -171,6 +172,16 @@ def test_change_of_user(lab, mode):
     shutil.copy(shutil.which("id"), lab.path)
     (lab.path / "id").chmod(0o4755)
     assert_same(lab, mode, *NOBODY, "sh", "-c", "./confined work && ./id -u")
+
+
+@pytest.mark.parametrize("compiler,sanitizer", [("gcc", "thread"), ("clang", "leak")])
+def test_sanitizers_that_call_the_agent_while_they_start(lab, compiler, sanitizer):
+    (lab.path / "small.c").write_text('#include <stdio.h>\nint main(void) { puts("done"); }\n')
+    program = lab.build(lab.path / "small.c", f"-fsanitize={sanitizer}", compiler=compiler)
+    if lab.run(program, status=None).returncode:
+        pytest.skip("that sanitizer does not run on this kernel")
+    for mode in MODES:
+        assert_same(lab, mode, program)
 
 
 def cpython_results(lab, *prefix, tests):
