@@ -26,15 +26,25 @@ static int open_own_directory(int parent, const char *name)
 }
 
 // Under sudo, HOME may be another user's, whose files are neither to be trusted nor added to.
-static int open_cache_directory(void)
+char *kernel_cache_directory(void)
 {
 	const char *named = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
 	struct stat status;
-	if (!named && (!home || stat(home, &status) < 0 || status.st_uid != geteuid()))
+	if (named && *named)
+		return concat(named, "/oplens", NULL);
+	return home && stat(home, &status) == 0 && status.st_uid == geteuid()
+		       ? concat(home, "/.cache/oplens", NULL)
+		       : NULL;
+}
+
+static int open_cache_directory(void)
+{
+	autofree char *path = kernel_cache_directory();
+	if (!path)
 		return -1;
-	autofree char *path = named ? xstrdup(named) : concat(home, "/.cache", NULL);
-	autoclose int top = open_own_directory(AT_FDCWD, path);
-	return top < 0 ? -1 : open_own_directory(top, "oplens");
+	autofree char *parent = xstrndup(path, lbasename(path) - path);
+	autoclose int top = open_own_directory(AT_FDCWD, parent);
+	return top < 0 ? -1 : open_own_directory(top, lbasename(path));
 }
 
 static bool is_sound(struct kernel_cache *cache)

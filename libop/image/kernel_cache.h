@@ -16,6 +16,8 @@ struct kernel_cache {
 	char name[512];	    // of the latest symbol found; the kernel's KSYM_NAME_LEN
 };
 
+// Its path, which need not exist; NULL if this process is to keep no cache.
+char *kernel_cache_directory(void);
 void kernel_cache_open(struct kernel_cache *cache, const char *build_id);
 void kernel_cache_close(struct kernel_cache *cache);
 // The symbol at an address, with the text at `text`. False if the cache does not reach there.

@@ -10,6 +10,7 @@
 
 #include "libop/base/broker.h"
 #include "libop/base/file.h"
+#include "libop/image/kernel_cache.h"
 #include "libop/privilege/credentials.h"
 #include "libop/privilege/filter.h"
 #include "libop/privilege/places.h"
@@ -37,10 +38,9 @@ void confinement_add_session(struct confinement *confinement, const char *direct
 	if (here)
 		strings_add(&confinement->places, "%s/%s/samples", here, directory);
 	strings_add(&confinement->places, "%s", session_rescue_directory());
-	const char *named = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
-	if (named || home)
-		strings_add(&confinement->places, "%s%s/oplens", named ? named : home,
-			    named ? "" : "/.cache");
+	char *cache = kernel_cache_directory();
+	if (cache)
+		vec_push(&confinement->places, cache);
 }
 
 uid_t confine_invoker(void)
