@@ -58,8 +58,8 @@ static void list_path(const char *path)
 	putchar('\n');
 }
 
-// `origin` is where the file is, and `path` where it belongs under the archive.
-static struct error *copy(struct options *options, int fd, const char *origin, const char *path)
+// `found` is where the file is, and `path` where it belongs under the archive.
+static struct error *copy(struct options *options, int fd, const char *found, const char *path)
 {
 	autofree char *plain = path_without_dots(path),
 		      *target = concat(options->list ? "" : options->output, plain, NULL);
@@ -67,7 +67,7 @@ static struct error *copy(struct options *options, int fd, const char *origin, c
 	if (strtab_add(&options->copied, plain) < known)
 		return NULL;
 	if (options->list)
-		list_path(origin);
+		list_path(found);
 	return options->list || directory_put_copy(fd, target, options->is_private)
 		       ? NULL
 		       : error_os(errno, "write %s", target);
@@ -81,19 +81,19 @@ static struct error *copy_debug_file(struct options *options, const struct image
 	struct debug_search search;
 	debug_search_init(&search);
 	search.download = false;
-	autofree char *origin = NULL;
+	autofree char *found = NULL;
 	struct elf_file *file = elf_file_open(image->fd, false);
 	struct elf_file *debug = file && !elf_file_has_dwarf(file, "info")
-					 ? debug_file_find(&search, image, file, &origin)
+					 ? debug_file_find(&search, image, file, &found)
 					 : NULL;
 	struct error *error = NULL;
 	if (debug) {
 		Elf_Data *link = elf_file_section_data(file, ".gnu_debuglink");
-		autofree char *name = link ? xstrndup(link->d_buf, link->d_size) : xstrdup(origin);
+		autofree char *name = link ? xstrndup(link->d_buf, link->d_size) : xstrdup(found);
 		autofree char *path =
 			format_text("%.*s.debug/%s", (int)(lbasename(image->path) - image->path),
 				    image->path, lbasename(name));
-		error = copy(options, debug->fd, origin, path);
+		error = copy(options, debug->fd, found, path);
 	}
 	elf_file_close(debug);
 	elf_file_close(file);
@@ -170,11 +170,19 @@ static struct error *extract_session(struct options *options, const struct query
 	}
 	for (uint32_t id = 1; id < profile_count(query->profile, TABLE_FACT); id++) {
 		const struct fact *fact = intern_row(&query->profile->tables[TABLE_FACT], id);
-		if (!equal(profile_string(query->profile, fact->key), FACT_RANK) ||
+		const char *key = profile_string(query->profile, fact->key);
+		if (equal(key, FACT_OWNER))
+			continue;
+		if (!equal(key, FACT_RANK) ||
 		    selection_allows_rank(query->selection,
 					  profile_string(query->profile, fact->value)))
 			extract_add_fact(&extract, id);
 	}
+	// Root's copy of a session must not be trusted more than the session was.
+	uid_t owner = options->reading.paths.binaries.user;
+	autofree char *owner_text = format_text("%u", owner);
+	if (owner != USER_SELF && owner != geteuid())
+		profile_add_fact(&extract.profile, FACT_OWNER, owner_text);
 	TRY(extract_finish(&extract));
 	return copy_code(options, &extract.profile);
 }
@@ -213,7 +221,7 @@ static struct error *archive_session(struct options *options, const char *name)
 	TRY(selection_read_session(reading->directory, name, &reader));
 	profile_index(&reader.profile);
 	options->is_private |= reader.is_private;
-	reading->paths.binaries.user = reader.owner;
+	reading_settle_rights(reading, &reader);
 	cleanup(labels_deinit) struct labels labels = {.profile = &reader.profile};
 	cleanup(query_deinit) struct query query;
 	TRY(query_run(&query, &reader, &labels, &reading->selection,

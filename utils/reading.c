@@ -156,12 +156,21 @@ struct error *reading_locate(struct reading *reading)
 	return NULL;
 }
 
+void reading_settle_rights(struct reading *reading, const struct reader *reader)
+{
+	const char *stated = profile_fact(&reader->profile, FACT_OWNER);
+	reading->paths.binaries.user = reader->owner
+					       ?: stated ? strtoul(stated, NULL, 10)
+							 : USER_SELF;
+	reading->paths.root_is_own_archive = reading->archived && !reader->owner;
+}
+
 struct error *reading_open(struct reading *reading)
 {
 	TRY(reading_locate(reading));
 	reader_init(&reading->reader, reading->selection.times);
 	TRY(selection_read(&reading->selection, reading->directory, &reading->reader));
-	reading->paths.binaries.user = reading->reader.owner;
+	reading_settle_rights(reading, &reading->reader);
 	const struct profile *profile = &reading->reader.profile;
 	if (reading->verbose)
 		cli_say("read %zu parts: %u images, %u functions, %u addresses, %u contexts",

@@ -34,6 +34,8 @@ void reading_deinit(struct reading *reading);
 // Settles `directory`, as reading_open does before it reads.
 struct error *reading_locate(struct reading *reading);
 struct error *reading_open(struct reading *reading);
+// Settles with whose rights the paths in the reader's sessions are opened, as reading_open does.
+void reading_settle_rights(struct reading *reading, const struct reader *reader);
 // Why a query has no samples.
 struct error *reading_explain_empty(const struct query *query);
 // Adds a comma-separated list of symbols, whose parameter lists may hold commas too.

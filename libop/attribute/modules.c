@@ -87,7 +87,7 @@ static uid_t user_of(uint32_t pid)
 	return users ? strtoul(users, NULL, 10) : USER_UNKNOWN;
 }
 
-// Takes what /proc has said of the process. If that had ended, it was most likely its ancestor's.
+// Notes the user that /proc gave. A process that had ended most likely had its ancestor's user.
 static uid_t settle_user(struct mapper mapper, uid_t found)
 {
 	struct process_user *user = mapper.user;
@@ -100,7 +100,7 @@ static uid_t settle_user(struct mapper mapper, uid_t found)
 	return found;
 }
 
-// Who pays. A process may have changed its user since, so this lends no rights.
+// Whose account is charged. The process may have changed its user since, so open nothing as them.
 static uid_t paying_user(struct mapper mapper)
 {
 	return mapper.user && mapper.user->is_current ? mapper.user->uid
@@ -179,7 +179,7 @@ struct module *modules_left_out(struct modules *modules, const struct account *a
 static struct module *search_file(struct modules *modules, const struct record *mmap,
 				  const char *build_id, struct mapper mapper, uint64_t mapped_ns)
 {
-	// In this order, a root directory is that of the process whose user we have.
+	// The user is read first: if the process was there for its root, it was there for that too.
 	uid_t user = modules->live ? user_of(mapper.pid) : modules->paths->user;
 	autoclose int root = modules->live ? open_root(mapper) : -1;
 	uid_t payer = modules->search->distrust ? settle_user(mapper, user) : 0;

@@ -54,7 +54,10 @@ static void write_own_directory(char text[static 24])
 	stpcpy(stpcpy(stpcpy(text, "/proc/"), first), "/");
 }
 
-// For the broker /proc/self is its own, with the same program and namespaces and nothing else.
+/*
+ * In the broker, /proc/self is the broker's. So a path in there is sent with our process id, or as
+ * the descriptor that it names. `exe` and `ns/` are the same for both processes, and stay.
+ */
 bool broker_add_path(struct broker_request *request, int which, int directory, const char *path)
 {
 	char own[24] = "";

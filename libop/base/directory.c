@@ -61,7 +61,7 @@ int file_create_for_export(const char *path, bool private)
 	struct stat status;
 	if (fd < 0 || fstat(fd, &status) < 0)
 		return -1;
-	// Only its owner can do this, so it also refuses a file that another user has put there.
+	// Only the owner may chmod, so this also refuses a file that another user has put there.
 	bool is_open_to_others = (status.st_mode & 077) || status.st_uid != geteuid();
 	if (private && S_ISREG(status.st_mode) && is_open_to_others &&
 	    fchmod(fd, mode_for(private, status.st_mode)) < 0 && status.st_uid != geteuid())

@@ -61,6 +61,16 @@ int file_open_regular(int root, const char *path)
 	return file_open_for((struct origin){USER_SELF, root}, path);
 }
 
+int file_open_under(const char *directory, uid_t user, const char *path)
+{
+	autofree char *whole = concat(directory, "/", path, NULL);
+	int fd = file_open_for((struct origin){user, -1}, whole);
+	if (fd >= 0 || user == USER_SELF || !broker_is_connected())
+		return fd;
+	autoclose int root = open(directory, O_PATH | O_DIRECTORY | O_CLOEXEC);
+	return root < 0 ? -1 : file_open_regular(root, path);
+}
+
 static _Thread_local const struct origin *thread_origin;
 
 void file_set_origin(const struct origin *origin)

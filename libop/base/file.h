@@ -31,6 +31,11 @@ int file_open_for(struct origin origin, const char *path);
 // What the broker does for that, once it has the user's rights. `resolve` is as for openat2.
 int file_open_resolving(int root, const char *path, uint64_t resolve);
 /*
+ * For a path that the user chose, under a directory that we chose. If their rights do not reach it,
+ * ours apply, but only inside the directory. The caller must check that it is the recorded file.
+ */
+int file_open_under(const char *directory, uid_t user, const char *path);
+/*
  * For a library that opens paths by itself: in a confined process, this thread's opens then work
  * as file_open_for does, until it passes NULL. Borrows the origin.
  */

@@ -56,10 +56,11 @@ static bool is_mapped_inode(int fd, const struct mapped_file *mapped)
 	return !mapped->mapped_ns || written_ns <= mapped->mapped_ns || clock_is_off;
 }
 
-static bool try_file(struct search *search, struct origin origin, const char *path)
+// Takes the descriptor, and accepts -1.
+static bool try_descriptor(struct search *search, int opened)
 {
-	autoclose int fd = search->image->is_malformed ? -1 : file_open_for(origin, path);
-	if (fd < 0)
+	autoclose int fd = opened;
+	if (fd < 0 || search->image->is_malformed)
 		return false;
 	if ((*search->mapped->build_id || search->mapped->is_checked_later ||
 	     is_mapped_inode(fd, search->mapped)) &&
@@ -67,6 +68,11 @@ static bool try_file(struct search *search, struct origin origin, const char *pa
 		return true;
 	search->saw_other = true;
 	return false;
+}
+
+static bool try_file(struct search *search, struct origin origin, const char *path)
+{
+	return try_descriptor(search, file_open_for(origin, path));
 }
 
 static bool try_process_links(struct search *search)
@@ -221,22 +227,20 @@ static bool try_vdso(struct search *search)
 static bool try_search_paths(struct search *search, const struct search_paths *paths)
 {
 	const char *path = search->image->path;
-	autostrings string_vec candidates = {0};
-	if (paths->root)
-		strings_add(&candidates, "%s/%s", paths->root, path);
-	vec_each (directory, &paths->directories) {
-		strings_add(&candidates, "%s/%s", *directory, lbasename(path));
-		strings_add(&candidates, "%s/%s", *directory, path);
-	}
+	if (paths->root && try_descriptor(search, file_open_under(paths->root, paths->user, path)))
+		return true;
+	vec_each (directory, &paths->directories)
+		if (try_descriptor(search,
+				   file_open_under(*directory, paths->user, lbasename(path))) ||
+		    try_descriptor(search, file_open_under(*directory, paths->user, path)))
+			return true;
 	// perf keeps a copy of what it recorded.
 	const char *build_id = search->mapped->build_id, *home = getenv("HOME");
-	if (!search->mapped->pid && home && strlen(build_id) > 2)
-		strings_add(&candidates, "%s/.debug/.build-id/%.2s/%s/elf", home, build_id,
-			    build_id + 2);
-	vec_each (candidate, &candidates)
-		if (try_file(search, ORIGIN_SELF, *candidate))
-			return true;
-	return false;
+	if (search->mapped->pid || !home || strlen(build_id) <= 2)
+		return false;
+	autofree char *cache = concat(home, "/.debug", NULL),
+		      *copy = format_text(".build-id/%.2s/%s/elf", build_id, build_id + 2);
+	return try_descriptor(search, file_open_under(cache, paths->user, copy));
 }
 
 static void find_file(struct image *image, const struct mapped_file *mapped,

@@ -21,8 +21,8 @@ struct confinement {
 	string_vec places; // the files and directories that the command may write
 	uid_t invoker;	   // who ran sudo, and whose directories are written as them; or 0
 	/*
-	 * Without this the broker keeps every descriptor, so that /dev/stdout and /dev/fd/N mean
-	 * what they did. With it, it holds no pipe or lock open: only directories, and `kept`.
+	 * Whether the broker closes the descriptors that it inherits, but for directories and those
+	 * in `kept`. It then holds no pipe or lock open, and cannot open /dev/stdout or /dev/fd/N.
 	 */
 	bool lets_go;
 	id_vec kept;

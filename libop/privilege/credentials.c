@@ -39,12 +39,18 @@ bool credentials_are_privileged(void)
 	       !is_root_in_name_only();
 }
 
+// EINVAL means that the user namespace lacks the id.
+static bool is_done_or_denied(int result)
+{
+	return result == 0 || errno == EPERM || errno == EINVAL;
+}
+
 struct error *credentials_give_up(void)
 {
-	// Without the right to change its user it keeps that, and the filter alone holds it back.
-	if (setgroups(0, NULL) == 0 && setresgid(CONFINED_ID, CONFINED_ID, CONFINED_ID) == 0 &&
-	    setresuid(CONFINED_ID, CONFINED_ID, CONFINED_ID) < 0 && errno != EPERM &&
-	    errno != EINVAL)
+	// It keeps what it has no right to change, and then only the filter holds it back.
+	if (!is_done_or_denied(setgroups(0, NULL)) ||
+	    !is_done_or_denied(setresgid(CONFINED_ID, CONFINED_ID, CONFINED_ID)) ||
+	    !is_done_or_denied(setresuid(CONFINED_ID, CONFINED_ID, CONFINED_ID)))
 		return error_os(errno, "give up root's rights");
 	cleanup(capabilities_free) cap_t none = cap_init();
 	return cap_set_proc(none) < 0 || prctl(PR_SET_DUMPABLE, 0) < 0
@@ -110,7 +116,7 @@ static const struct account *find_account(uid_t user)
 	return account;
 }
 
-// These two calls report no failure, so each is made again to see what it did.
+// setfsgid and setfsuid report no failure, so each is made again to see what it did.
 static bool switch_to(uid_t user)
 {
 	const struct account *account = find_account(user);
@@ -126,7 +132,7 @@ bool credentials_act_for(uid_t user)
 	int cause = errno;
 	if (user == acting_for)
 		return true;
-	// This also notes our own groups, before they are first replaced.
+	// Back to our own rights first, which also notes our groups before any are replaced.
 	use_capabilities(true);
 	switch_to(geteuid());
 	use_capabilities(true);

@@ -65,6 +65,17 @@ static bool follow(struct destination *to, int link, const char *name, const cha
 	return start_at(to, to->fd, path);
 }
 
+// In a directory like /tmp, the user who ran sudo gets what is new, and keeps what is theirs.
+static bool is_invokers(uid_t invoker, int fd, const struct stat *directory, const char *name)
+{
+	struct stat status;
+	bool is_public = (directory->st_mode & S_ISVTX) && (directory->st_mode & S_IWOTH);
+	return directory->st_uid == invoker ||
+	       (is_public && *name &&
+		(fstatat(fd, name, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
+		 (status.st_uid == invoker && !S_ISLNK(status.st_mode))));
+}
+
 // Goes as far as the path exists. What is left of it stays in the destination's name.
 static bool walk(struct destination *to, uid_t invoker, bool follow_last)
 {
@@ -72,11 +83,11 @@ static bool walk(struct destination *to, uid_t invoker, bool follow_last)
 		struct stat directory, status;
 		if (fstat(to->fd, &directory) < 0)
 			return false;
-		if (invoker && directory.st_uid == invoker)
+		autofree char *name = xstrndup(to->name, strcspn(to->name, "/"));
+		if (invoker && is_invokers(invoker, to->fd, &directory, name))
 			to->user = invoker;
 		if (!credentials_act_for(to->user))
 			return false;
-		autofree char *name = xstrndup(to->name, strcspn(to->name, "/"));
 		const char *rest = to->name + strlen(name);
 		bool is_last = !rest[strspn(rest, "/")],
 		     is_dots = equal(name, ".") || equal(name, "..");

@@ -3,7 +3,8 @@
  * Where the broker writes, and with whose rights. A path is followed one name at a time, through
  * descriptors, so that nobody can change it between the check and the use. Two rules apply:
  *
- * - From a directory of the user who ran sudo onward, all is done with that user's rights.
+ * - From a directory of the user who ran sudo onward, all is done with that user's rights. So is
+ *   what is made in a directory that is open to all, like /tmp.
  * - Any other user's symbolic link is followed only to where that user may write.
  */
 #pragma once

@@ -30,8 +30,8 @@ struct job {
 	struct broker_request request; // with our own numbers for its descriptors
 	struct broker_reply reply;
 	int reply_socket;
-	pid_t sharing_process; // the last that shares_memory has passed; it may have thousands of
-			       // threads
+	// The last process for which shares_memory held, so that its other threads need no check.
+	pid_t sharing_process;
 };
 
 static int refuse(int cause)
@@ -78,8 +78,15 @@ static int do_open_regular(struct job *job)
 	// Our own directory, and those that /proc/self leads to, may be out of the user's reach.
 	autofree char *here = root < 0 && *path != '/' ? getcwd(NULL, 0) : NULL,
 		      *whole = concat(here ? here : "", "/", path, NULL);
-	return credentials_act_for(user) ? file_open_resolving(root, whole, RESOLVE_NO_MAGICLINKS)
-					 : -1;
+	if (credentials_act_for(user))
+		return file_open_resolving(root, whole, RESOLVE_NO_MAGICLINKS);
+	// Root without CAP_SETUID or CAP_SETGID cannot take the user's rights, but can see what is
+	// theirs.
+	autoclose int fd = file_open_resolving(root, whole, RESOLVE_NO_MAGICLINKS);
+	struct stat status;
+	return fd < 0						  ? -1
+	       : fstat(fd, &status) == 0 && status.st_uid == user ? take_fd(&fd)
+								  : refuse(EACCES);
 }
 
 static int do_stat(struct job *job)

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 /*
  * The broker: the part of a command that keeps root's rights. It makes single system calls for its
- * confined client and hands over descriptors, and parses no file. It does not trust
- * the client, which an attacker may have taken over, to write or to signal.
+ * confined client and hands over descriptors, and parses no file. An attacker may have taken the
+ * client over, so the broker limits where it writes and whom it signals.
  */
 #pragma once
 

@@ -52,6 +52,9 @@ struct image *original_binary(const struct profile *profile, uint32_t image,
 		mapped.origin.user = USER_UNKNOWN;
 	if (row->kind == IMAGE_FILE && !row->problem) {
 		struct image *found = image_locate(&mapped, &paths->binaries);
+		// The archive's debug files are root's copies, like the binary.
+		if (paths->root_is_own_archive)
+			found->origin.user = found->owner;
 		if (found->problem && equal(mapped.path, "[vdso]"))
 			found->problem = reconcat(found->problem,
 						  "this kernel's is not the one that ran", NULL);
@@ -113,25 +116,40 @@ void sources_deinit(struct sources *sources)
 	strtab_deinit(&sources->recorded);
 }
 
-static void list_places(const struct original_paths *paths, const char *path, bool at_own_path,
-			string_vec *places)
+struct candidate {
+	const char *directory; // that our own user has named, or NULL
+	const char *path;
+};
+typedef VEC(struct candidate) candidate_vec;
+
+// Borrows the path.
+static void list_candidates(const struct original_paths *paths, const char *path, bool at_own_path,
+			    candidate_vec *candidates)
 {
-	// Nor may the path then climb out of the directories that the user has named.
-	autofree char *plain = at_own_path ? NULL : path_without_dots(path);
-	path = plain ? plain : path;
 	const char *relative = path;
 	vec_each (base, &paths->base_directories)
 		if (relative == path && starts_with(path, *base) &&
 		    (ends_with(*base, "/") || path[strlen(*base)] == '/'))
 			relative += strlen(*base);
 	if (paths->binaries.root)
-		strings_add(places, "%s/%s", paths->binaries.root, path);
+		vec_push(candidates, {paths->binaries.root, path});
 	vec_each (directory, &paths->search_directories)
-		strings_add(places, "%s/%s", *directory, relative + (*relative == '/'));
+		vec_push(candidates, {*directory, relative + (*relative == '/')});
 	if (at_own_path)
-		strings_add(places, "%s", path);
+		vec_push(candidates, {NULL, path});
 	vec_each (directory, &paths->search_directories)
-		strings_add(places, "%s/%s", *directory, lbasename(path));
+		vec_push(candidates, {*directory, lbasename(path)});
+}
+
+// Returns the descriptor from which it has read the text, or -1.
+static int read_file(const struct source_file *file, struct source_text *text)
+{
+	const char *directory = file->lent_directory;
+	autoclose int fd = directory ? file_open_under(directory, file->user,
+						       file->path + strlen(directory) + 1)
+				     : file_open_for((struct origin){file->user, -1}, file->path);
+	autofree char *link = format_text("/proc/self/fd/%d", fd);
+	return fd >= 0 && source_text_read(ORIGIN_SELF, link, text) ? take_fd(&fd) : -1;
 }
 
 static void split_lines(struct source_file *file)
@@ -154,12 +172,11 @@ static void split_lines(struct source_file *file)
  * Either the recording saw that it could, and the fingerprint proves that this is the same text, or
  * the file is now opened with the rights of the program's user.
  */
-static bool may_open_at_own_path(const struct source_fact *fact, struct origin origin)
+static bool may_open_at_own_path(const struct source_fact *fact, uid_t user)
 {
 	if (fact->fingerprint || fact->in_container)
 		return fact->fingerprint;
-	return fact->user == USER_SELF ||
-	       fact->user == (broker_is_connected() ? origin.user : geteuid());
+	return fact->user == USER_SELF || fact->user == (broker_is_connected() ? user : geteuid());
 }
 
 // NULL once the file has its path and text.
@@ -170,20 +187,27 @@ static const char *find_text(struct source_file *file, const struct original_pat
 	if (recorded->is_varied)
 		return "it changed between the session's runs";
 	// Whoever owns the session may have written any user into it.
-	file->origin = (struct origin){paths->binaries.user ?: fact->user, -1};
-	bool at_own_path = may_open_at_own_path(fact, file->origin), saw_other = false;
-	autostrings string_vec places = {0};
-	list_places(paths, path, at_own_path, &places);
+	file->user = paths->binaries.user ?: fact->user;
+	bool at_own_path = may_open_at_own_path(fact, file->user), saw_other = false;
+	// A path that may not be opened as it is may not climb out of a named directory either.
+	autofree char *plain = at_own_path ? NULL : path_without_dots(path);
+	autovec candidate_vec candidates = {0};
+	list_candidates(paths, plain ? plain : path, at_own_path, &candidates);
 	int cause = ENOENT;
-	vec_each (place, &places) {
-		if (!source_text_read(file->origin, *place, &file->text)) {
+	vec_each (candidate, &candidates) {
+		const char *directory = candidate->directory;
+		bool is_archived = paths->root_is_own_archive && directory == paths->binaries.root;
+		file->lent_directory = fact->fingerprint || is_archived ? directory : NULL;
+		file->path = directory ? concat(directory, "/", candidate->path, NULL)
+				       : xstrdup(candidate->path);
+		autoclose int fd = read_file(file, &file->text);
+		if (fd < 0)
 			cause = errno == ENOENT || errno == ENOTDIR ? cause : errno;
-		} else if (fact->fingerprint && fact->fingerprint != file->text.fingerprint) {
+		else if (fact->fingerprint && fact->fingerprint != file->text.fingerprint)
 			saw_other = true;
-		} else {
-			file->path = take(*place);
+		else
 			return NULL;
-		}
+		free(take(file->path));
 	}
 	source_text_free(&file->text);
 	if (saw_other)
@@ -192,7 +216,7 @@ static const char *find_text(struct source_file *file, const struct original_pat
 		return "it is not a regular file";
 	if (!at_own_path)
 		return "the program that named it did not find it, or could not read it";
-	return cause == EACCES && broker_is_connected() && file->origin.user
+	return cause == EACCES && broker_is_connected() && file->user
 		       ? "the user whose program or session named it may not read it"
 		       : strerror(cause);
 }
@@ -216,13 +240,9 @@ static void find_file(struct source_file *file, const struct original_paths *pat
 
 int source_file_open(const struct source_file *file)
 {
-	autoclose int fd = file_open_for(file->origin, file->path);
-	autofree char *link = format_text("/proc/self/fd/%d", fd);
 	cleanup(source_text_free) struct source_text text = {0};
-	return fd >= 0 && source_text_read(ORIGIN_SELF, link, &text) &&
-			       text.fingerprint == file->text.fingerprint
-		       ? take_fd(&fd)
-		       : -1;
+	autoclose int fd = read_file(file, &text);
+	return fd >= 0 && text.fingerprint == file->text.fingerprint ? take_fd(&fd) : -1;
 }
 
 const struct source_file *sources_get(struct sources *sources, uint32_t path)

@@ -155,6 +155,56 @@ class TestReading:
         assert lab.stacks().share("main") > 50
         assert SECRET not in everything_shown(lab)
 
+    def test_a_container_that_root_names_is_searched(self, lab):
+        """Its user cannot reach it from the host."""
+        root = lab.path / "closed/container"
+        root.mkdir()
+        shutil.copy(lab.path / "closed/secret.c", root / "inside.c")
+        shutil.move(naming(lab, "/inside.c", "-static"), root)
+        lab.run("operf", "chroot", "--userspec=65534:65534", root, "/naming")
+        assert lab.run("opannotate", "-s", f"--root={root}").stdout.count(SECRET) == 9
+
+    def test_a_directory_that_root_names_gives_no_other_text(self, lab):
+        lab.run("operf", "--as-user=nobody", naming(lab, "secret.c"))
+        done = lab.run("opannotate", "-s", "--search-dirs=closed", "--root=/", status=None)
+        assert "secret.c is not shown" in done.stderr and SECRET not in done.stdout
+
+    def test_a_private_archive_has_another_users_sources(self, lab):
+        source = shutil.copy(lab.path / "closed/secret.c", lab.path)
+        lab.run("operf", "--as-user=nobody", naming(lab, source))
+        lab.run("oparchive", "--with-source", "-o", "archive")
+        os.remove(source)
+        assert lab.run("opannotate", "-s", "archive:archive").stdout.count(SECRET) == 9
+
+    def test_roots_archive_of_a_users_session_gains_no_rights(self, lab):
+        program = naming(lab, lab.path / "closed/secret.c")
+        lab.become_ordinary_user()
+        lab.run("operf", program)
+        lab.prefix = []
+        lab.run("oparchive", "-o", "first")
+        lab.run("oparchive", "-o", "second", "archive:first")
+        for name in "first", "second":
+            done = lab.run("opannotate", "-s", f"archive:{name}", status=None)
+            assert "may not read it" in done.stderr and SECRET not in done.stdout
+
+    def test_a_link_in_a_users_archive_does_not_lead_out(self, lab):
+        program = lab.build("shares", name="closed/shares")
+        lab.run("operf", program, 40)
+        lab.run("oparchive", "-o", "theirs")
+        lab.run("chown", "-R", "65534", "theirs")
+        copy = lab.path / "theirs" / program.relative_to("/")
+        copy.unlink(), user_link(copy, program)
+        assert "shares is left out" in lab.run("oparchive", "-l", "archive:theirs").stderr
+
+    @pytest.mark.parametrize("owner, is_read", [(0, False), (65534, True)])
+    def test_root_that_cannot_take_a_users_rights_reads_what_is_theirs(self, lab, owner, is_read):
+        need("setpriv")
+        source = shutil.copy(lab.path / "closed/secret.c", lab.path)
+        os.chown(source, owner, owner), os.chmod(source, 0o600)
+        lab.prefix = ["setpriv", "--bounding-set=-setuid"]
+        lab.run("operf", naming(lab, source))
+        assert (SECRET in lab.run("opannotate", "-s", status=None).stdout) == is_read
+
     @pytest.mark.parametrize("place, is_read", [("closed", False), ("open", True)])
     def test_a_debug_link(self, lab, place, is_read):
         (lab.path / place).mkdir(exist_ok=True)
@@ -245,6 +295,16 @@ class TestWriting:
         assert {path.stat().st_uid for path in (lab.path / "closed/new").rglob("*")} == {65534}
         assert_shares(lab.stacks("--session-dir=closed/new/data"))
 
+    def test_what_sudo_makes_in_a_public_directory_is_the_users(self, lab):
+        lab.run("operf", lab.build("shares"), 40)
+        lab.env.update(SUDO)
+        lab.path.chmod(0o1777)
+        for _ in range(2):
+            lab.run("opreport", "-o", "report")
+            lab.run("oparchive", "-o", "archive")
+        made = [lab.path / "report", lab.path / "archive", *(lab.path / "archive").rglob("*")]
+        assert {path.stat().st_uid for path in made} == {65534}
+
     def test_descriptors_may_be_named_as_outputs(self, lab):
         lab.run("operf", lab.build("shares"))
         expected = lab.report("-l")
@@ -315,7 +375,9 @@ class TestConfinement:
         lab.run("opcontrol", "--session-dir=oprofile_data", "--start")
         try:
             lab.run(lab.build("shares"), 40), lab.run("opcontrol", "--dump")
-            assert_confined(int(re.search(r"pid (\d+)", lab.run("opcontrol", "--status").stdout)[1]))
+            assert_confined(
+                int(re.search(r"pid (\d+)", lab.run("opcontrol", "--status").stdout)[1])
+            )
         finally:
             lab.run("opcontrol", "--deinit")
 
@@ -338,6 +400,12 @@ class TestConfinement:
         assert "tried 16, and managed:\n" in done.stderr
         assert bystander.poll() is None
         assert os.listdir(lab.path / "closed") == ["secret.c"]
+
+    def test_root_that_cannot_change_its_groups_still_changes_its_user(self, lab):
+        need("setpriv")
+        lab.prefix = ["setpriv", "--bounding-set=-setgid"]
+        shown = lab.run("operf", "sh", "-c", "grep ^Uid: /proc/$PPID/status").stdout
+        assert shown.split()[1:] == ["65533"] * 4
 
     def test_the_command_keeps_roots_rights(self, lab):
         show = "grep", "-E", "^(Uid|Gid|Groups|Cap...|Seccomp|NoNewPrivs):", "/proc/self/status"
