@@ -4,6 +4,7 @@
 #include <ctype.h>
 #include <errno.h>
 #include <linux/openat2.h>
+#include <poll.h>
 #include <sched.h>
 #include <signal.h>
 #include <sys/prctl.h>
@@ -382,11 +383,36 @@ static bool answer(struct job *job, int socket)
 	return true;
 }
 
+static int client_socket;
+
+static void exit_if_hung_up(int number)
+{
+	(void)number;
+	int cause = errno;
+	if (poll(&(struct pollfd){.fd = client_socket}, 1, 0) > 0)
+		_exit(0);
+	errno = cause;
+}
+
+// The client may be killed while we wait to open a FIFO for it, which could take for ever.
+static void watch_for_hang_up(int socket)
+{
+	client_socket = socket;
+	signal(SIGIO, exit_if_hung_up);
+	sigset_t input;
+	sigemptyset(&input);
+	sigaddset(&input, SIGIO);
+	sigprocmask(SIG_UNBLOCK, &input, NULL);
+	fcntl(socket, F_SETOWN, getpid());
+	fcntl(socket, F_SETFL, O_ASYNC);
+}
+
 void serve(const struct confinement *confinement, int socket, pid_t client)
 {
 	prctl(PR_SET_NAME, "oplens-broker");
 	signal(SIGCHLD, SIG_IGN); // so that downloads leave no zombies
 	credentials_narrow(false);
+	watch_for_hang_up(socket);
 	struct job job = {.confinement = confinement, .client = client};
 	while (answer(&job, socket))
 		continue;

@@ -407,6 +407,15 @@ class TestConfinement:
         shown = lab.run("operf", "sh", "-c", "grep ^Uid: /proc/$PPID/status").stdout
         assert shown.split()[1:] == ["65533"] * 4
 
+    def test_a_broker_that_waits_for_a_fifo_ends_with_its_command(self, lab):
+        os.mkfifo(lab.path / "fifo")
+        opimport = lab.start("opimport", "fifo")
+        wait_until(lambda: len(family(opimport.pid)) == 2)
+        waiting_in = Path(f"/proc/{family(opimport.pid)[1]}/wchan")
+        wait_until(lambda: re.search("partner|fifo|pipe", waiting_in.read_text()))
+        opimport.kill()
+        opimport.communicate(timeout=20)  # the broker holds its output open too
+
     def test_the_command_keeps_roots_rights(self, lab):
         show = "grep", "-E", "^(Uid|Gid|Groups|Cap...|Seccomp|NoNewPrivs):", "/proc/self/status"
         assert lab.run("operf", *show).stdout == lab.run(*show).stdout
