@@ -39,8 +39,8 @@ static int make_all(const char *path, mode_t mode, uid_t uid, gid_t gid)
 	autofree char *parent = xstrdup(path);
 	for (char *slash = parent; (slash = strchr(slash + 1, '/')); *slash = '/') {
 		*slash = 0;
-		autoclose int made =
-			access(parent, F_OK) == 0 ? -1 : make(AT_FDCWD, parent, 0, mode, uid, gid);
+		if (access(parent, F_OK) < 0)
+			close_indirect(&(int){make(AT_FDCWD, parent, 0, mode, uid, gid)});
 	}
 	return make(AT_FDCWD, path, 0, mode, uid, gid);
 }

@@ -58,6 +58,11 @@ static bool find_destination(const struct job *job, unsigned use, struct destina
 static int do_open(struct job *job)
 {
 	int flags = (int)job->request.numbers[0] | O_CLOEXEC | O_NOCTTY;
+	// The client's tmpfile: a file without a name is in no place, and changes none.
+	if ((flags & O_TMPFILE) == O_TMPFILE) {
+		autofclose FILE *file = tmpfile();
+		return file ? fcntl(fileno(file), F_DUPFD_CLOEXEC, 0) : -1;
+	}
 	if ((flags & (O_ACCMODE | O_CREAT | O_TRUNC)) && !equal(job->request.data, "/dev/null"))
 		return places_open(job->confinement, job->request.fds[0], job->request.data, flags,
 				   job->request.numbers[1] & PERMISSIONS);
@@ -398,7 +403,8 @@ static void exit_if_hung_up(int number)
 static void watch_for_hang_up(int socket)
 {
 	client_socket = socket;
-	signal(SIGIO, exit_if_hung_up);
+	sigaction(SIGIO, &(struct sigaction){.sa_handler = exit_if_hung_up, .sa_flags = SA_RESTART},
+		  NULL);
 	sigset_t input;
 	sigemptyset(&input);
 	sigaddset(&input, SIGIO);
