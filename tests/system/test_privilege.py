@@ -267,7 +267,7 @@ class TestWriting:
         ],
     )
     def test_an_output_that_is_a_link(self, lab, home, command):
-        lab.run("operf", lab.build("shares"), cwd=home)
+        lab.run("operf", lab.build("shares"), 40, cwd=home)
         user_link(home / "out", lab.path / "closed")
         user_link(home / "file", lab.path / "closed/secret.c")
         os.link(lab.path / "closed/secret.c", home / "hard")
@@ -306,7 +306,7 @@ class TestWriting:
         assert {path.stat().st_uid for path in made} == {65534}
 
     def test_descriptors_may_be_named_as_outputs(self, lab):
-        lab.run("operf", lab.build("shares"))
+        lab.run("operf", lab.build("shares"), 40)
         expected = lab.report("-l")
         assert lab.report("-l", "-o", "/dev/stdout") == expected
         assert lab.run("bash", "-c", "opreport -l -o >(cat); wait $!").stdout == expected
@@ -339,7 +339,7 @@ class TestPrivacy:
         assert not any(mode & 0o077 for mode in modes(out))
 
     def test_a_private_export_does_not_go_into_another_users_file(self, lab):
-        lab.run("operf", lab.build("shares"))
+        lab.run("operf", lab.build("shares"), 40)
         planted = lab.path / "out"
         planted.touch(0o600), os.chown(planted, 65534, 65534)
         assert "not permitted" in lab.fails("opreport", "-o", planted)
