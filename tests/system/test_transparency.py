@@ -140,6 +140,7 @@ def test_the_signals_of_faults_can_be_sent_to_a_busy_program(lab):
     puppet = Puppet(lab, "operf --exact")
     puppet.send("work", 500)
     for number in (signal.SIGSYS, signal.SIGSEGV, signal.SIGTRAP) * 3:
+        time.sleep(0.02)  # so that it has left the last system call
         os.kill(puppet.pid, number)
         puppet.out.until(f"got {number:d} 0\n")
     puppet.end()
