@@ -88,7 +88,12 @@ def test_a_storm_of_mappings(lab):
 
 def test_a_storm_of_data_mappings(lab):
     start(lab, options=["--memory"])
-    beside(lab, "./greedy", "data", 70_000, "greedy")
+    # The shell stays, so that a daemon that has fallen behind still learns whose the storm was.
+    script = "./greedy data 100000 greedy; echo $?; read line"
+    shell = lab.start(*as_user(lab.greedy), "sh", "-c", script, stdin=subprocess.PIPE)
+    assert shell.stdout.readline() == "0\n"
+    lab.run("opcontrol", "--dump")
+    beside(lab, "true")
     assert f"user {lab.greedy} mapped too many files" in notes(lab)
 
 

@@ -231,7 +231,7 @@ def test_a_write_that_fails_only_at_close_is_repeated(lab):
 
 def test_a_limit_on_the_size_of_files_only_makes_more_parts(lab):
     script = "./shares 60000 & read line; kill $!"
-    command = "prlimit", "--fsize=32768", *RECORD, "-F", 10000, "sh", "-c", script
+    command = "prlimit", "--fsize=20480", *RECORD, "-F", 10000, "sh", "-c", script
     operf = lab.start(*command, stdin=subprocess.PIPE)
     wait_until(lambda: len(list(lab.path.glob(PART))) > 1)
     finish(operf)
