@@ -7,8 +7,6 @@
  */
 #include "daemon/tracer/tracer.h"
 
-#define SIGNAL_BIT(number) (1UL << ((number)-1))
-
 extern SysRes VG_(do_sys_sigaction)(Int number, const vki_sigaction_toK_t *action,
 				    vki_sigaction_fromK_t *old);
 
@@ -76,22 +74,5 @@ Int __wrap_vgPlain_sigtimedwait_zero(const vki_sigset_t *set, vki_siginfo_t *inf
 		return number;
 	stop_by(number);
 	return 0;
-}
-
-/*
- * While the program's code runs, Valgrind leaves SIGSYS unblocked along with the faults, but aborts
- * if one is sent then. Blocked, it is polled for as other signals are.
- */
-Int __real_vgPlain_sigprocmask(Int how, const vki_sigset_t *set, vki_sigset_t *old);
-Int __wrap_vgPlain_sigprocmask(Int how, const vki_sigset_t *set, vki_sigset_t *old);
-Int __wrap_vgPlain_sigprocmask(Int how, const vki_sigset_t *set, vki_sigset_t *old)
-{
-	static const vki_sigset_t all_but_faults = {
-		{~(SIGNAL_BIT(VKI_SIGSEGV) | SIGNAL_BIT(VKI_SIGBUS) | SIGNAL_BIT(VKI_SIGFPE) |
-		   SIGNAL_BIT(VKI_SIGILL) | SIGNAL_BIT(VKI_SIGTRAP) | SIGNAL_BIT(VKI_SIGSTOP) |
-		   SIGNAL_BIT(VKI_SIGKILL))}};
-	Bool is_valgrinds = how == VKI_SIG_SETMASK && set && !exec_is_certain &&
-			    (set->sig[0] | SIGNAL_BIT(VKI_SIGSYS)) == all_but_faults.sig[0];
-	return __real_vgPlain_sigprocmask(how, is_valgrinds ? &all_but_faults : set, old);
 }
 // NOLINTEND(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)

@@ -19,6 +19,7 @@
 #define DESCRIPTORS "/proc/thread-self/fd/"
 
 #define COUNT_OF(array) (sizeof(array) / sizeof(*(array)))
+#define SIGNAL_BIT(number) (1UL << ((number)-1))
 
 // While the program runs, these are in its thread's shadow registers.
 struct shadow_state {

@@ -111,6 +111,8 @@ def test_each_signal_arrives_once(lab, tool):
     # SIGCONT and the stop signals discard each other.
     numbers = set(signal.valid_signals()) - {signal.SIGKILL, SIGSTOP, SIGCONT}
     numbers -= {MARK, signal.SIGRTMAX}
+    if "--exact" in tool:  # Valgrind may keep these until the puppet's read returns
+        numbers -= {signal.SIGILL, signal.SIGTRAP, signal.SIGBUS, signal.SIGFPE, signal.SIGSEGV}
     for send in (os.kill, os.killpg):
         for number in numbers:
             send(pid, number)
