@@ -67,15 +67,17 @@ static void add_if_known(struct perf_event_attr *attr, struct perf_event_attr ch
 		*attr = changed;
 }
 
+/*
+ * It asks for no build IDs, and files are known by their inodes. The kernel would leave the flag
+ * for one set in the records of the events that it serves next (perf_event_mmap_output), and so
+ * spoil those of any other profiler on the same task or CPU: perf crashes on them.
+ */
 static struct perf_event_attr tracking_attr(struct target target)
 {
 	struct perf_event_attr attr = perf_dummy_attr();
 	sampling_set_common(&attr);
 	attr.mmap = attr.mmap2 = attr.comm = attr.comm_exec = attr.task = 1;
 	struct perf_event_attr changed = attr;
-	changed.build_id = 1;
-	add_if_known(&attr, changed);
-	changed = attr;
 	changed.read_format = PERF_FORMAT_LOST;
 	add_if_known(&attr, changed);
 	changed = attr;
@@ -105,7 +107,6 @@ static void add_tracking(struct counters *counters, const struct perf_event_attr
 		if (channel->cpus->count || attr->type > PERF_TYPE_RAW || attr->precise_ip)
 			continue;
 		attr->mmap = attr->mmap2 = attr->comm = attr->comm_exec = attr->task = 1;
-		attr->build_id = tracking->build_id;
 		attr->mmap_data = tracking->mmap_data;
 		attr->cgroup = tracking->cgroup;
 		attr->context_switch = tracking->context_switch;

@@ -74,9 +74,11 @@ int exact_record(const struct exact_run *run)
 	machine_add_facts(&machine, &trace->sink.profile);
 	if (run->separate_thread)
 		trace_fact(trace, FACT_SEPARATE, "thread");
+	struct ownership ownership = ownership_of_invoker();
+	ownership.private = run->user && run->user->pw_uid != confine_invoker();
 	struct error *error = trace_open_session(trace, run->directory,
 						 run->append ? SESSION_APPEND : SESSION_NEW,
-						 ownership_of_invoker());
+						 ownership);
 	if (!error)
 		error = analysis_run(trace, run->analyses);
 	say_notes(trace);

@@ -5,9 +5,11 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <linux/fs.h>
+#include <linux/magic.h>
 #include <sys/auxv.h>
 #include <sys/ioctl.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 
 #include "libop/base/broker.h"
 #include "libop/base/clock.h"
@@ -35,6 +37,15 @@ char *image_plain_path(const char *path)
 	return xstrndup(path, strlen(path) - (ends_with(path, deleted) ? strlen(deleted) : 0));
 }
 
+// overlayfs may number its layers in the upper bits, which the record of a mapping lacks.
+static bool has_inode(int fd, const struct stat *status, uint64_t inode)
+{
+	struct statfs system;
+	return status->st_ino == inode ||
+	       ((uint32_t)status->st_ino == (uint32_t)inode && fstatfs(fd, &system) == 0 &&
+		system.f_type == OVERLAYFS_SUPER_MAGIC);
+}
+
 // Without a build ID, a file must have the mapping's inode and not have been written since.
 static bool is_mapped_inode(int fd, const struct mapped_file *mapped)
 {
@@ -44,7 +55,7 @@ static bool is_mapped_inode(int fd, const struct mapped_file *mapped)
 	if (mapped->size_on_disk)
 		return (uint64_t)status.st_size == mapped->size_on_disk &&
 		       timespec_ns(status.st_mtim) == mapped->mtime_ns;
-	if (status.st_ino != mapped->inode)
+	if (!has_inode(fd, &status, mapped->inode))
 		return false;
 	// A new file often gets the inode that the old one gave up.
 	long generation = 0;

@@ -47,13 +47,15 @@ static bool is_done_or_denied(int result)
 
 struct error *credentials_give_up(void)
 {
+	int at_parents_death = 0; // a change of user forgets this signal
+	prctl(PR_GET_PDEATHSIG, &at_parents_death);
 	// It keeps what it has no right to change, and then only the filter holds it back.
 	if (!is_done_or_denied(setgroups(0, NULL)) ||
 	    !is_done_or_denied(setresgid(CONFINED_ID, CONFINED_ID, CONFINED_ID)) ||
 	    !is_done_or_denied(setresuid(CONFINED_ID, CONFINED_ID, CONFINED_ID)))
 		return error_os(errno, "give up root's rights");
 	cleanup(capabilities_free) cap_t none = cap_init();
-	return cap_set_proc(none) < 0 || prctl(PR_SET_DUMPABLE, 0) < 0
+	return cap_set_proc(none) < 0 || prctl(PR_SET_PDEATHSIG, at_parents_death) < 0 || prctl(PR_SET_DUMPABLE, 0) < 0
 		       ? error_os(errno, "give up root's rights")
 		       : NULL;
 }

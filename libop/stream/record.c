@@ -170,6 +170,17 @@ static void parse_trailer(struct cursor *cursor, uint64_t type, struct record *r
 		record->cpu = cursor_u32(&trailer);
 }
 
+/*
+ * The kernel also sets the flag in the record of an event that did not ask, if another event did.
+ * The size's byte is then a device's major number. perf inject adds IDs that were not asked for.
+ */
+static bool has_build_id(struct cursor identity, const struct record *record)
+{
+	uint32_t size = cursor_u32(&identity) & 0xff;
+	return (record->misc & PERF_RECORD_MISC_MMAP_BUILD_ID) &&
+	       (record->event->attr.build_id || size == 16 || size == 20);
+}
+
 static void parse_mmap(struct cursor *cursor, struct record *record)
 {
 	read_task(cursor, record);
@@ -179,7 +190,7 @@ static void parse_mmap(struct cursor *cursor, struct record *record)
 	record->mmap.executable = !(record->misc & PERF_RECORD_MISC_MMAP_DATA);
 	if (record->type == PERF_RECORD_MMAP2) {
 		struct cursor identity = cursor_split(cursor, 24);
-		if (record->misc & PERF_RECORD_MISC_MMAP_BUILD_ID) {
+		if (has_build_id(identity, record)) {
 			size_t size = cursor_u32(&identity) & 0xff;
 			record->mmap.build_id = cursor_take(&identity, size, 1);
 			record->mmap.build_id_size = record->mmap.build_id ? size : 0;

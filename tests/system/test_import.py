@@ -10,7 +10,7 @@ import struct
 
 import pytest
 import synthetic
-from lab import assert_shares, need, needs_kernel, outside_data, wait_until
+from lab import assert_shares, need, needs_kernel, needs_root, outside_data, wait_until
 
 # perf's counts, for each event that has samples.
 RECORDINGS = {
@@ -171,7 +171,7 @@ def test_the_running_kernel_has_names(lab):
         lab,
         "record",
         "-q",
-        "--buildid-mmap",  # perf 6.1 can crash as it collects the build IDs of a newer kernel
+        "-N",
         "-g",
         "-e",
         "cpu-clock",
@@ -351,3 +351,33 @@ def test_mutated_recordings_never_crash(lab, name):
             data[rng.randrange(len(data))] = rng.choice([0, 255, rng.randrange(256)])
         (lab.path / "m").write_bytes(data)
         assert lab.run("opimport", "m", status=None, errors="replace").returncode in (0, 1)
+
+
+@needs_root
+def test_perf_is_not_disturbed_by_a_recording_of_the_whole_system(lab):
+    lab.build("shares")
+    operf = lab.start("operf", "-s", "-d", "system")
+    wait_until(lambda: list(lab.path.glob("system/samples/current/*.oplens")))
+    record(lab, "--call-graph", "dwarf")
+    operf.terminate()
+    lab.run("opimport", "perf.data")
+    assert_shares(lab.stacks())
+
+
+def test_perf_is_not_disturbed_by_a_recording_of_the_same_program(lab):
+    need("perf")
+    lab.build("shares")
+    perf = "perf record -q -N -e cpu-clock:u -F 997 --call-graph dwarf -o perf.data".split()
+    lab.run(*perf, "operf", "-d", "inner", "./shares")
+    lab.run("opimport", "perf.data")
+    assert_shares(lab.stacks("process:shares"))
+
+
+def test_a_flag_that_another_event_left_in_a_record_is_ignored(lab):
+    need("perf")
+    lab.build("shares")
+    options = "-q -B -N -e cpu-clock:u -F 997".split()
+    outer = "perf", "record", *options, "--call-graph", "dwarf", "-o", "perf.data"
+    lab.run(*outer, "perf", "record", *options, "--buildid-mmap", "-o", "inner.data", "./shares")
+    lab.run("opimport", "perf.data")
+    assert_shares(lab.stacks("process:shares"))

@@ -9,7 +9,17 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from lab import BUILD, NOBODY, PROGRAMS, SOURCE, assert_shares, need, needs_root, wait_until
+from lab import (
+    BUILD,
+    NOBODY,
+    PROGRAMS,
+    SOURCE,
+    assert_shares,
+    need,
+    needs_root,
+    needs_tracer,
+    wait_until,
+)
 
 pytestmark = needs_root
 SECRET = "not-for-the-user"
@@ -345,8 +355,9 @@ class TestPrivacy:
         assert "not permitted" in lab.fails("opreport", "-o", planted)
         assert not planted.read_text()
 
-    def test_a_session_of_another_users_process_is_private(self, lab):
-        lab.run("operf", "-e", "cpu-clock:u", "--as-user=nobody", lab.build("shares"), 40)
+    @pytest.mark.parametrize("how", ["-ecpu-clock:u", pytest.param("--exact", marks=needs_tracer)])
+    def test_a_session_of_another_users_process_is_private(self, lab, how):
+        lab.run("operf", how, "--as-user=nobody", lab.build("shares"), 40)
         assert modes(next((lab.path / "oprofile_data").rglob("*.oplens"))) == {0o600}
 
 
@@ -415,6 +426,13 @@ class TestConfinement:
         wait_until(lambda: re.search("partner|fifo|pipe", waiting_in.read_text()))
         opimport.kill()
         opimport.communicate(timeout=20)  # the broker holds its output open too
+
+    def test_the_signal_at_a_parents_death_is_kept(self, lab):
+        script = "setpriv --pdeathsig TERM operf sh -c 'echo $$; exec sleep 60' & read line"
+        parent = lab.start("sh", "-c", script, stdin=subprocess.PIPE)
+        command = Path("/proc") / parent.stdout.readline().strip()
+        parent.stdin.close()
+        wait_until(lambda: not (command / "exe").exists())
 
     def test_the_command_keeps_roots_rights(self, lab):
         show = "grep", "-E", "^(Uid|Gid|Groups|Cap...|Seccomp|NoNewPrivs):", "/proc/self/status"

@@ -336,3 +336,17 @@ def test_kernel_addresses_are_the_same_in_every_boot(lab):
     assert (
         rows and int(starts[0], 16) == running["vfs_read"] - running["_text"] + 0xFFFFFFFF81000000
     )
+
+
+@needs_root
+@pytest.mark.parametrize("numbering", ["xino=off", "xino=on"])
+def test_a_program_on_overlayfs(lab, numbering):
+    for name in "lower", "memory", "merged":
+        (lab.path / name).mkdir()
+    lab.build("shares", name="lower/shares")
+    layers = f"lowerdir=lower,upperdir=memory/upper,workdir=memory/work,{numbering}"
+    mount = f"mount -t tmpfs none memory; mkdir memory/upper memory/work; mount -t overlay -o {layers} x merged"
+    if lab.run("unshare", "-m", "sh", "-ec", mount, status=None).returncode:
+        pytest.skip("overlayfs cannot be mounted here")
+    lab.run("unshare", "-m", "sh", "-ec", f"{mount}; exec operf -F 2000 merged/shares")
+    assert_shares(lab.stacks())
