@@ -76,9 +76,8 @@ int exact_record(const struct exact_run *run)
 		trace_fact(trace, FACT_SEPARATE, "thread");
 	struct ownership ownership = ownership_of_invoker();
 	ownership.private = run->user && run->user->pw_uid != confine_invoker();
-	struct error *error = trace_open_session(trace, run->directory,
-						 run->append ? SESSION_APPEND : SESSION_NEW,
-						 ownership);
+	struct error *error = trace_open_session(
+		trace, run->directory, run->append ? SESSION_APPEND : SESSION_NEW, ownership);
 	if (!error)
 		error = analysis_run(trace, run->analyses);
 	say_notes(trace);

@@ -62,6 +62,7 @@ static inline void account_timer_stop(const struct account_timer *timer)
 }
 
 // Charges this thread's CPU time in the rest of the scope. It costs two system calls.
-#define ACCOUNT_TIME(account)                                                     \
-	cleanup(account_timer_stop) __attribute__((unused)) const struct account_timer account_timer_ = { \
+#define ACCOUNT_TIME(account)                               \
+	cleanup(account_timer_stop) __attribute__((unused)) \
+	const struct account_timer account_timer_ = {       \
 		account, (account) ? clock_ns(CLOCK_THREAD_CPUTIME_ID) : 0}

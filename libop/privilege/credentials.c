@@ -55,7 +55,8 @@ struct error *credentials_give_up(void)
 	    !is_done_or_denied(setresuid(CONFINED_ID, CONFINED_ID, CONFINED_ID)))
 		return error_os(errno, "give up root's rights");
 	cleanup(capabilities_free) cap_t none = cap_init();
-	return cap_set_proc(none) < 0 || prctl(PR_SET_PDEATHSIG, at_parents_death) < 0 || prctl(PR_SET_DUMPABLE, 0) < 0
+	return cap_set_proc(none) < 0 || prctl(PR_SET_PDEATHSIG, at_parents_death) < 0 ||
+			       prctl(PR_SET_DUMPABLE, 0) < 0
 		       ? error_os(errno, "give up root's rights")
 		       : NULL;
 }
