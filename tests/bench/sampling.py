@@ -153,7 +153,9 @@ def reports(workload: Command) -> Iterator[list[object]]:
 
 
 def losses() -> Iterator[list[object]]:
-    operf = shutil.copy(str(shutil.which("operf")), WORK)
+    built = Path(str(shutil.which("operf")))  # where an ordinary user may be unable to reach it
+    operf = shutil.copy(built, WORK)
+    shutil.copy(built.with_name("oplens-witness"), WORK)
     for threads in (os.cpu_count() or 1, 64):
         for locked_kib in (8192, 0):
             busy = [program("threads"), threads, 2_000_000 * (os.cpu_count() or 1) // threads]
