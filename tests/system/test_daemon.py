@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 import pytest
-from lab import BUILD, NOBODY, SOURCE, assert_shares, needs_root, wait_until
+from lab import BUILD, NOBODY, assert_shares, needs_root, wait_until
 from quick import PACE
 
 pytestmark = needs_root
