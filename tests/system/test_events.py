@@ -33,6 +33,7 @@ def test_several_events_and_their_periods(lab):
         "cpu-clock:2000000, page-faults:10",
         "-e",
         "minor-faults",
+        "-F20000",  # at less, the kernel's periods for so uneven an event swing wildly
         lab.build("faults"),
     )
     events = {event["name"]: event for event in lab.summary()["events"]}
@@ -41,6 +42,7 @@ def test_several_events_and_their_periods(lab):
     assert lab.stacks("count:10").weight(";main;trickle") == pytest.approx(1000, abs=40)
     # By frequency, the burst gets few samples with long periods.
     assert lab.stacks("event:minor-faults").weight(";main;trickle") == pytest.approx(1000, rel=0.2)
+    assert lab.stacks("event:minor-faults").weight(";main;burst") == pytest.approx(3000, rel=0.2)
     assert len(re.findall("^Counted ", lab.report("-l"), re.M)) == 3
     assert "the session has cpu-clock, page-faults" in lab.fails("opreport", "event:other")
 
