@@ -75,6 +75,8 @@ void workload_deinit(struct workload *workload)
 	if (workload->control >= 0)
 		close(take_fd(&workload->control));
 	workload_reap(workload, true);
+	// Left to itself it exits, so this was a signal to the group while we set up.
+	workload->was_forestalled |= WIFSIGNALED(workload->status);
 }
 
 struct error *workload_release(struct workload *workload)

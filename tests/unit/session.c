@@ -129,7 +129,7 @@ START_TEST(a_flood_of_mappings_is_bounded_counted_and_spares_others)
 		.fd = eventfd(0, 0), .header = &header, .data = data, .size = RING_BYTES};
 	struct channel channel = {0};
 	struct counters counters = {
-		.channels = {&channel, 1}, .rings = {&ring, 1}, .ring_seconds = 1};
+		.channels = {&channel, 1, 1}, .rings = {&ring, 1, 1}, .ring_seconds = 1};
 	assert_ok(drain_start(&drain, &counters));
 	for (int i = 0; i < 50; i++)
 		fill_ring(&drain, PERF_RECORD_MMAP2, 7);
