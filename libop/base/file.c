@@ -41,10 +41,25 @@ int file_open_resolving(int root, const char *path, uint64_t resolve)
 	return open(again, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
 }
 
+// The filter of a confined process lets this flag through, and it means nothing with a path.
+int file_stat_unaided(int directory, const char *path, struct stat *status, int flags)
+{
+	if (*path && fstatat(directory, path, status, flags | AT_EMPTY_PATH) == 0)
+		return 0;
+	// With hidepid, /proc shows root more than it shows us.
+	if (!*path || errno != ENOENT || starts_with(path, "/proc/"))
+		errno = EACCES;
+	return -1;
+}
+
 int file_open_for(struct origin origin, const char *path)
 {
 	if (!broker_is_connected())
 		return file_open_resolving(origin.root, path, 0);
+	// Most debug files and sources that are looked for are not there.
+	if (origin.root < 0 && file_stat_unaided(AT_FDCWD, path, &(struct stat){0}, 0) < 0 &&
+	    errno == ENOENT)
+		return -1;
 	struct broker_request request;
 	struct broker_reply reply;
 	broker_begin(&request, BROKER_OPEN_REGULAR);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include "libop/base/error.h"
 #include "libop/base/vec.h"
@@ -42,6 +43,8 @@ int file_open_under(const char *directory, uid_t user, const char *path);
 void file_set_origin(const struct origin *origin);
 const struct origin *file_origin(void);
 
+// As fstatat, without the cost of asking the broker. EACCES means that only the broker can tell.
+int file_stat_unaided(int directory, const char *path, struct stat *status, int flags);
 // The contents of a text file without surrounding white space, or NULL.
 char *file_read_text(const char *format, ...) printf_like(1, 2);
 // The number that a file holds, or the fallback.

@@ -69,7 +69,7 @@ static const struct {
 	int call;
 	struct scmp_arg_cmp trapped, allowed;
 } trapped_if[] = {
-	// With AT_EMPTY_PATH it is glibc's fstat, which needs no rights.
+	// With AT_EMPTY_PATH it is glibc's fstat, or file_stat_unaided; neither needs rights.
 	{SYS_newfstatat,
 	 {3, SCMP_CMP_MASKED_EQ, AT_EMPTY_PATH, 0},
 	 {3, SCMP_CMP_MASKED_EQ, AT_EMPTY_PATH, AT_EMPTY_PATH}},

@@ -57,6 +57,10 @@ static long ask_of_data(struct call *call, enum broker_operation operation, long
 
 static long get_status(struct call *call, long directory, long path, long status, long flags)
 {
+	int result = file_stat_unaided((int)directory, (const char *)path, (struct stat *)status,
+				       (int)flags);
+	if (result == 0 || errno != EACCES)
+		return result;
 	if (ask_of_path(call, BROKER_STAT, directory, path, flags, 0) < 0)
 		return -1;
 	memcpy((void *)status, call->reply.data, sizeof(struct stat));
