@@ -59,7 +59,7 @@ static bool copy_others(char *to, const char *variable)
 }
 
 // One of the words is the environment. The copy is on the stack, since this may follow vfork.
-static void *run(enum next id, uintptr_t words[6], size_t environment_at)
+static void *run(enum next id, const uintptr_t words[6], size_t environment_at)
 {
 	char *const *environment = (char *const *)words[environment_at];
 	char *const *harmful = find_harmful(environment);
@@ -73,8 +73,10 @@ static void *run(enum next id, uintptr_t words[6], size_t environment_at)
 		if (at != harmful || copy_others(others, *at))
 			*end++ = at == harmful ? others : *at;
 	*end = NULL;
-	words[environment_at] = (uintptr_t)copy;
-	return next_call(id, words);
+	uintptr_t changed[6];
+	memcpy(changed, words, sizeof(changed));
+	changed[environment_at] = (uintptr_t)copy;
+	return next_call(id, changed);
 }
 
 #define DEFINE_RUNNER(name, environment_at)                                               \
@@ -93,9 +95,8 @@ DEFINE_RUNNER(posix_spawnp, 5)
 static int run_vector(enum next id, const char *path, char *const *arguments,
 		      char *const *environment)
 {
-	return (int)(intptr_t)run(
-		id, (uintptr_t[6]){(uintptr_t)path, (uintptr_t)arguments, (uintptr_t)environment},
-		2);
+	uintptr_t words[6] = {(uintptr_t)path, (uintptr_t)arguments, (uintptr_t)environment};
+	return (int)(intptr_t)run(id, words, 2);
 }
 
 EXPORT int execv(const char *path, char *const arguments[])
