@@ -1,0 +1,100 @@
+"""Boots a kernel under QEMU's emulation, with the host's programs, and runs one command in it."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import tempfile
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Callable
+
+HERE = Path(__file__).resolve().parent
+SOURCE = HERE.parents[1]
+BUILD = Path(os.environ.get("OPLENS_BUILD", SOURCE / "build")).resolve()
+CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "oplens/kernels"
+
+VERSIONS = ["6.1", "6.12"]
+# What CPUID says of each model; model/cpus.c has the rest.
+MODELS = {
+    "zen2": "vendor=AuthenticAMD,family=23,model=49,stepping=0",
+    "zen4": "vendor=AuthenticAMD,family=25,model=17,stepping=1",
+    "zen5": "vendor=AuthenticAMD,family=26,model=2,stepping=1",
+    "skylake": "vendor=GenuineIntel,family=6,model=85,stepping=4",
+    "sapphire": "vendor=GenuineIntel,family=6,model=143,stepping=8",
+    "hybrid": "vendor=GenuineIntel,family=6,model=151,stepping=2",
+}
+KERNEL_COMPLAINT = re.compile(r"WARNING: CPU|BUG:|Oops:|Kernel panic|unchecked MSR access")
+
+
+@dataclass
+class Guest:
+    name: str
+    image: Path
+    cpu: str
+    parameters: str
+
+
+def modelled(version: str, model: str) -> Guest:
+    image = subprocess.check_output([HERE / "build-kernel", version, CACHE], text=True).strip()
+    return Guest(f"{version}/{model}", Path(image), f"max,{MODELS[model]}", f"pmu_model={model}")
+
+
+def write_initramfs(folder: Path, shares: list[Path], command: str) -> Path:
+    root = folder / "root"
+    root.mkdir(mode=0o755)
+    shutil.copy("/bin/busybox", root)
+    shutil.copy(HERE / "init", root)
+    (root / "shares").write_text("".join(f"share{i} {path}\n" for i, path in enumerate(shares)))
+    environment = {
+        "PATH": f"{BUILD}:/usr/bin:/usr/sbin",
+        "HOME": "/root",
+        "LANG": "C.UTF-8",
+        "TERM": "dumb",
+        "OPLENS_BUILD": str(BUILD),
+        "PYTHONPATH": f"{SOURCE}/tests/tools:{SOURCE}/tests/system",
+        "PYTHONDONTWRITEBYTECODE": "1",
+    }
+    exports = "".join(f"export {k}={shlex.quote(v)}\n" for k, v in environment.items())
+    (root / "job").write_text(f"{exports}cd /tmp\n{command}\n")
+    subprocess.run("find . | cpio --quiet -o -H newc -R 0:0 >../initramfs", shell=True, cwd=root)
+    return folder / "initramfs"
+
+
+def run(guest: Guest, command: str, seconds: float, show: Callable[[str], object]) -> bool:
+    """Runs a shell command as root. True if it succeeds in time, and the kernel has no complaint."""
+    shares = [Path("/usr"), Path("/etc"), SOURCE]
+    shares += [] if SOURCE in BUILD.parents else [BUILD]
+    with tempfile.TemporaryDirectory(prefix="oplens-guest-") as folder:
+        qemu = ["qemu-system-x86_64", "-accel", "tcg", "-cpu", guest.cpu, "-smp", "2", "-m", "2G"]
+        qemu += ["-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot"]
+        qemu += ["-kernel", str(guest.image)]
+        qemu += ["-initrd", str(write_initramfs(Path(folder), shares, command))]
+        qemu += ["-append", f"console=ttyS0 loglevel=5 panic=-1 mitigations=off {guest.parameters}"]
+        for i, path in enumerate(shares):
+            where = str(path).replace(",", ",,")
+            options = "security_model=none,readonly=on,multidevs=remap"
+            qemu += ["-virtfs", f"local,mount_tag=share{i},path={where},{options}"]
+        with subprocess.Popen(qemu, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as machine:
+            deadline = threading.Timer(seconds, machine.kill)
+            deadline.start()
+            try:
+                return follow_console(machine, show)
+            finally:
+                deadline.cancel()
+                machine.kill()
+
+
+def follow_console(machine: "subprocess.Popen[bytes]", show: Callable[[str], object]) -> bool:
+    assert machine.stdout
+    complained = False
+    for raw in machine.stdout:
+        line = raw.decode(errors="replace").rstrip("\r\n")
+        if ended := re.search(r"job ended with status (\d+)$", line):
+            return ended[1] == "0" and not complained
+        complained |= bool(KERNEL_COMPLAINT.search(line))
+        show(line)
+    show("The guest ended before its job did, or ran out of time.")
+    return False
