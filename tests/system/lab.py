@@ -3,9 +3,14 @@
 import json
 import os
 import re
+import resource
+import secrets
+import select
 import shutil
+import signal
 import subprocess
 import time
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
@@ -60,16 +65,63 @@ class Stacks(dict):
         return 100 * chosen.weight(pattern) / chosen.weight()
 
 
+class Descendants:
+    """
+    All the processes that come from some commands, also those that have left their parent, their
+    session and their environment. They inherit a random number as their limit on file locks, which
+    Linux keeps but does not enforce.
+    """
+
+    RLIMIT_LOCKS = 10
+
+    def __init__(self):
+        self.mark = 1 << 62 | secrets.randbits(62)
+
+    @contextmanager
+    def marking(self):
+        """What is started meanwhile belongs to them."""
+        soft, hard = resource.getrlimit(self.RLIMIT_LOCKS)
+        if hard == resource.RLIM_INFINITY:
+            resource.setrlimit(self.RLIMIT_LOCKS, (self.mark, hard))
+        try:
+            yield
+        finally:
+            resource.setrlimit(self.RLIMIT_LOCKS, (soft, hard))
+
+    def is_marked(self, pid):
+        with suppress(OSError):
+            return f" {self.mark} ".encode() in Path(f"/proc/{pid}/limits").read_bytes()
+        return False
+
+    def kill(self, pid):
+        """Whether it was still running. The descriptor keeps its id from meaning another."""
+        with suppress(ProcessLookupError), open(os.pidfd_open(pid)) as process:
+            ending = select.poll()
+            ending.register(process, select.POLLIN)
+            if self.is_marked(pid) and not ending.poll(0):
+                signal.pidfd_send_signal(process.fileno(), signal.SIGKILL)
+                return True
+        return False
+
+    def kill_all(self):
+        """Whether none was left."""
+        pids = [int(name) for name in os.listdir("/proc") if name.isdigit()]
+        return not [pid for pid in pids if self.is_marked(pid) and self.kill(pid)]
+
+
 class Lab:
     def __init__(self, directory):
         self.path = directory
         self.prefix = []
         self.children = []
+        self.descendants = Descendants()
         self.env = {k: v for k, v in os.environ.items() if not k.startswith(("SUDO", "DEBUGINFOD"))}
         self.env["PATH"] = f"{BUILD}:{os.environ['PATH']}"
         self.env["XDG_CACHE_HOME"] = str(BUILD / "cache")
 
     def close(self):
+        """Ends and awaits all that was started here, so that nothing writes any more."""
+        wait_until(self.descendants.kill_all)
         for child in self.children:
             child.kill()
             child.wait()
@@ -90,7 +142,8 @@ class Lab:
 
     def run(self, *command, status=0, **options):
         options = {"cwd": self.path, "env": self.env, "timeout": 60, **options}
-        done = subprocess.run(self.words(command), capture_output=True, text=True, **options)
+        with self.descendants.marking():
+            done = subprocess.run(self.words(command), capture_output=True, text=True, **options)
         assert "Sanitizer" not in done.stderr and "runtime error" not in done.stderr, done.stderr
         assert status is None or done.returncode == status, done.stderr
         return done
@@ -101,9 +154,10 @@ class Lab:
 
     def start(self, *command, **options):
         options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, **options}
-        child = subprocess.Popen(
-            self.words(command), cwd=self.path, env=self.env, text=True, **options
-        )
+        with self.descendants.marking():
+            child = subprocess.Popen(
+                self.words(command), cwd=self.path, env=self.env, text=True, **options
+            )
         self.children.append(child)
         return child
 
