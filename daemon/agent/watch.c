@@ -197,9 +197,11 @@ static void pick(const ucontext_t *context)
  * The first tick is at any point of a period, or a thread that lasts less than one would never be
  * seen. Outside a handler the floating-point flags and traps are the program's, so nothing rounds.
  */
-void watch_begin(void)
+uint64_t watch_begin(void)
 {
-	clock_restart((double)(random_bits(10) + 1) / 1024);
+	uint64_t parts = random_bits(10) + 1;
+	clock_restart((double)parts / 1024);
+	return header->watching.period_ns * parts / 1024;
 }
 
 // Even periods would fall into step with the program's loops.

@@ -77,6 +77,7 @@ void signals_catch_overflow(void);
 
 // watch.c
 
-void watch_begin(void);
+// Sets the first tick, and returns after how many nanoseconds of running it is due.
+uint64_t watch_begin(void);
 void watch_tick(const ucontext_t *context);
 void watch_trap(struct watch *watch, const ucontext_t *context);

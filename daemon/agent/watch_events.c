@@ -13,6 +13,8 @@
 // operf mostly answers sooner than a thread could go to sleep and wake.
 #define SPIN_NS (60 * NS_PER_US)
 #define SLEEP_NS (50 * NS_PER_MS)
+// On a busy machine, operf may have to wait this long for a CPU.
+#define LATENESS_NS (4 * NS_PER_MS)
 
 // The spins are counted too, since a program may have a clock_gettime that stands still.
 enum { MOST_SPINS = 10000, MOST_SLEEPS = 4, NAPS_FOR_SILENCE = 8000 };
@@ -50,6 +52,14 @@ bool events_ask(bool waits)
 	return !watcher->is_unanswered;
 }
 
+// A tick that is due before operf has started the clock would be missed, as would a short thread.
+static void ask_for_clock(uint64_t due_ns)
+{
+	bool waits = due_ns < LATENESS_NS && !header->is_stalled;
+	if (!events_ask(waits) && waits)
+		header->is_stalled = true;
+}
+
 bool events_open(void)
 {
 	struct agent_post *post = header->watching.posts, *end = post + AGENT_POSTS;
@@ -66,9 +76,9 @@ bool events_open(void)
 		watcher->watches[i].state = WATCH_FREE;
 	watcher->asked = 0;
 	watcher->post = post;
-	watch_begin();
+	uint64_t due_ns = watch_begin();
 	post->state = POST_OPEN;
-	call_operf(post);
+	ask_for_clock(due_ns);
 	return true;
 }
 

@@ -505,6 +505,15 @@ static void killed(void)
 	work_after(SIGKILL);
 }
 
+// Starts a short thread when it is told to.
+static void prompted(void)
+{
+	pthread_t thread;
+	CHECK(write(STDOUT_FILENO, "\n", 1) == 1 && getchar() == '\n');
+	CHECK(pthread_create(&thread, NULL, reread_in_thread, NULL) == 0);
+	CHECK(pthread_join(thread, NULL) == 0);
+}
+
 int main(int argc, char **argv)
 {
 #define CASE(name)          \
@@ -520,7 +529,7 @@ int main(int argc, char **argv)
 		     CASE(locked),     CASE(locked_threads), CASE(exhaust),    CASE(lowered),
 		     CASE(queued),     CASE(reset),	     CASE(no_stack),   CASE(tiny_stack),
 		     CASE(together),   CASE(disarmed),	     CASE(overflow),   CASE(stopped),
-		     CASE(killed),     CASE(trapping)};
+		     CASE(killed),     CASE(trapping),	     CASE(prompted)};
 	// confined forbid NUMBER COMMAND...: as a container or a service manager would run it.
 	if (argc > 3 && strcmp(argv[1], "forbid") == 0) {
 		filter((int[]){(int)strtol(argv[2], NULL, 10)}, 1, false, 0);

@@ -3,11 +3,13 @@
 import os
 import re
 import shutil
+import signal
 import subprocess
+import time
 from pathlib import Path
 
 import pytest
-from lab import NOBODY, need, needs_root
+from lab import NOBODY, need, needs_root, wait_until
 
 MODES = ["--memory", "--redundancy"]
 UNSUPPORTED = 77
@@ -162,6 +164,27 @@ class TestConfined:
             pytest.skip("this user may not make namespaces")
         script = 'mount --bind /dev/null "$0" && env true'
         assert_same(lab, mode, "unshare", "-rm", "sh", "-c", script, *libraries)
+
+
+def test_a_short_thread_is_watched_though_operf_is_late(lab):
+    command = [lab.build("confined"), "prompted"]
+    operf(lab, "--redundancy", *command, input="\n")
+
+    def was_a_little_late():
+        child = lab.start("operf", "--redundancy", "-F", 3000, *command, stdin=subprocess.PIPE)
+        child.stdout.readline()
+        start = time.monotonic()
+        child.send_signal(signal.SIGSTOP)
+        time.sleep(0.01)
+        print(file=child.stdin, flush=True)
+        time.sleep(0.03)
+        child.send_signal(signal.SIGCONT)
+        lateness = time.monotonic() - start
+        assert child.wait(30) == 0
+        return lateness < 0.1  # a thread waits for twice that
+
+    wait_until(was_a_little_late)
+    assert lab.stacks("event:loaded-bytes").weight("reread_in_thread")
 
 
 @needs_root
