@@ -358,6 +358,14 @@ static void catch_up(struct collector *collector)
 		continue;
 }
 
+// Call it before each write, when every sample that has been taken in is older than the reading.
+static void read_times(struct collector *collector)
+{
+	autovec time_gain_vec gains = {0};
+	multiplexing_read(&collector->multiplexing, &collector->counters, &gains);
+	recorder_take_times(collector->recorder, &gains, !collector->sampling);
+}
+
 static void follow_cpus(struct collector *collector)
 {
 	autovec id_vec cpus = {0};
@@ -404,6 +412,8 @@ struct error *collector_step(struct collector *collector)
 	if (now_ns < collector->flush_ns)
 		return NULL;
 	collector->flush_ns = now_ns + MIN(FLUSH_NS, now_ns - collector->started_ns);
+	if (collector->sampling)
+		read_times(collector);
 	if (collector->counters.target.kind == TARGET_SYSTEM)
 		follow_cpus(collector);
 	TRY(recorder_flush(collector->recorder));
@@ -419,6 +429,7 @@ static void settle(struct collector *collector, enum settling settling)
 {
 	struct recorder *recorder = collector->recorder;
 	catch_up(collector);
+	read_times(collector);
 	recorder_settle_losses(recorder, counters_lost(&collector->counters));
 	if (recorder->schedule)
 		schedule_settle(recorder->schedule, recorder->time_ns, settling);
@@ -456,6 +467,7 @@ struct error *collector_finish(struct collector *collector)
 		error_free(pause_while_full(collector)); // a failure shows again below
 	struct error *error = recorder_finish(collector->recorder);
 	take_news(collector);
+	event_times_explain(&collector->recorder->scaling.totals, &collector->notes);
 	uint64_t unstored = collector->recorder->counts[COUNT_UNSTORED];
 	if (!unstored)
 		return error;

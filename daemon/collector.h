@@ -4,6 +4,7 @@
 
 #include "daemon/drain.h"
 #include "daemon/feed.h"
+#include "daemon/multiplexing.h"
 
 struct collector_options {
 	struct target target;
@@ -30,6 +31,7 @@ struct collector {
 	event_vec events;
 	string_vec notes; // what the user should be told
 	struct counters counters;
+	struct multiplexing multiplexing;
 	struct drain drain;
 	struct recorder *recorder;
 	struct feed *feed;

@@ -77,8 +77,9 @@ static struct perf_event_attr tracking_attr(struct target target)
 	struct perf_event_attr attr = perf_dummy_attr();
 	sampling_set_common(&attr);
 	attr.mmap = attr.mmap2 = attr.comm = attr.comm_exec = attr.task = 1;
+	attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING;
 	struct perf_event_attr changed = attr;
-	changed.read_format = PERF_FORMAT_LOST;
+	changed.read_format |= PERF_FORMAT_LOST;
 	add_if_known(&attr, changed);
 	changed = attr;
 	changed.cgroup = 1;
@@ -90,29 +91,55 @@ static struct perf_event_attr tracking_attr(struct target target)
 	return attr;
 }
 
+static bool is_software(const struct perf_event_attr *attr)
+{
+	return attr->type == PERF_TYPE_SOFTWARE || attr->type == PERF_TYPE_TRACEPOINT ||
+	       attr->type == PERF_TYPE_BREAKPOINT;
+}
+
 static void add_channel(struct counters *counters, struct channel channel)
 {
 	channel.whole_cpu |= counters->target.kind == TARGET_SYSTEM;
 	channel.stream.attr.inherit = !channel.whole_cpu;
 	channel.stream.attr.enable_on_exec =
 		!channel.whole_cpu && counters->target.kind == TARGET_COMMAND;
+	channel.needs_counter = !channel.stream.silent && !is_software(&channel.stream.attr);
 	vec_push(&counters->channels, channel);
 }
 
-// A software event can track processes itself, which saves a descriptor for each thread and CPU.
-static void add_tracking(struct counters *counters, const struct perf_event_attr *tracking)
+/*
+ * An event can track processes itself, which saves a descriptor for each thread and CPU. Where
+ * tasks have several hardware events it takes a software one, which is also their reference.
+ */
+static struct channel *find_tracker(struct counters *counters)
 {
 	vec_each (channel, &counters->channels) {
-		struct perf_event_attr *attr = &channel->stream.attr;
-		if (channel->cpus->count || attr->type > PERF_TYPE_RAW || attr->precise_ip)
-			continue;
+		const struct perf_event_attr *attr = &channel->stream.attr;
+		if (!channel->cpus->count && attr->type <= PERF_TYPE_RAW && !attr->precise_ip &&
+		    (is_software(attr) || counters->channels.count == 1 ||
+		     counters->target.kind == TARGET_SYSTEM))
+			return channel;
+	}
+	return NULL;
+}
+
+static void add_tracking(struct counters *counters, const struct perf_event_attr *tracking)
+{
+	struct channel *found = find_tracker(counters),
+		       tracker = {.stream = {.attr = *tracking, .silent = true}};
+	if (found) {
+		tracker = *found;
+		const struct channel *last = &counters->channels.at[--counters->channels.count];
+		memmove(found, found + 1, (last - found) * sizeof(*found));
+		struct perf_event_attr *attr = &tracker.stream.attr;
 		attr->mmap = attr->mmap2 = attr->comm = attr->comm_exec = attr->task = 1;
 		attr->mmap_data = tracking->mmap_data;
 		attr->cgroup = tracking->cgroup;
 		attr->context_switch = tracking->context_switch;
-		return;
 	}
-	add_channel(counters, (struct channel){.stream = {.attr = *tracking, .silent = true}});
+	tracker.is_reference =
+		is_software(&tracker.stream.attr) && counters->target.kind != TARGET_SYSTEM;
+	add_channel(counters, tracker);
 }
 
 static void add_channels(struct counters *counters, const event_vec *events, string_vec *notes)
@@ -184,7 +211,7 @@ static struct error *open_on_ring(struct counters *counters, pid_t tid, const st
 		int group = channel->follows ? counters->open.at[counters->open.count - 1].fd : -1;
 		struct open_counter counter = {
 			.fd = perf_open(&channel->stream.attr, tid, (int)ring->cpu, group),
-			.cpu = ring->cpu,
+			.ring = ring - counters->rings.at,
 			.channel = channel};
 		if (counter.fd < 0 && errno == ESRCH)
 			return NULL;
@@ -249,20 +276,37 @@ struct error *counters_open(struct counters *counters, const struct machine *mac
 	return target.kind == TARGET_COMMAND ? open_on_thread(counters, target.pid) : NULL;
 }
 
+// A reference is enabled after its events and disabled before them, so that they miss none of it.
 void counters_enable(struct counters *counters, bool enable)
 {
-	vec_each (counter, &counters->open)
+	for (size_t i = 0, count = counters->open.count; i < count; i++) {
+		const struct open_counter *counter = &counters->open.at[enable ? i : count - 1 - i];
 		if (!enable || !counter->channel->stream.attr.enable_on_exec)
 			ioctl(counter->fd, enable ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE,
 			      0);
+	}
 }
 
-static uint64_t lost_by(const struct open_counter *counter)
+// What a descriptor gives. `lost` stays 0 before Linux 6.0, and all of it if the read fails.
+struct counter_values {
+	struct count_reading reading;
+	uint64_t lost;
+};
+
+static struct counter_values read_values(const struct open_counter *counter)
 {
-	uint64_t values[2];
-	bool counts = counter->channel->stream.attr.read_format == PERF_FORMAT_LOST;
-	return counts && read(counter->fd, values, sizeof(values)) == sizeof(values) ? values[1]
-										     : 0;
+	struct counter_values values = {0};
+	return read(counter->fd, &values, sizeof(values)) > 0 ? values : (struct counter_values){0};
+}
+
+struct count_reading counter_read_gain(struct open_counter *counter)
+{
+	// The kernel's times for a running task's children are estimates, which can step back.
+	struct count_reading before = counter->seen, now = read_values(counter).reading;
+	counter->seen.enabled_ns = MAX(before.enabled_ns, now.enabled_ns);
+	counter->seen.running_ns = MAX(before.running_ns, now.running_ns);
+	return (struct count_reading){.enabled_ns = counter->seen.enabled_ns - before.enabled_ns,
+				      .running_ns = counter->seen.running_ns - before.running_ns};
 }
 
 static struct ring *ring_of(const struct counters *counters, uint32_t cpu)
@@ -289,11 +333,11 @@ struct error *counters_add_cpu(struct counters *counters, uint32_t cpu)
 	// The kernel ends a CPU's events for good when it goes off line.
 	size_t kept = 0;
 	vec_each (counter, &counters->open) {
-		if (counter->cpu != cpu) {
+		if (counters->rings.at[counter->ring].cpu != cpu) {
 			counters->open.at[kept++] = *counter;
 			continue;
 		}
-		counters->lost_by_closed += lost_by(counter);
+		counters->lost_by_closed += read_values(counter).lost;
 		close(counter->fd);
 	}
 	counters->open.count = kept;
@@ -311,6 +355,6 @@ uint64_t counters_lost(const struct counters *counters)
 {
 	uint64_t lost = counters->lost_by_closed;
 	vec_each (counter, &counters->open)
-		lost += lost_by(counter);
+		lost += read_values(counter).lost;
 	return lost;
 }

@@ -4,7 +4,7 @@
 
 #include "daemon/ring.h"
 #include "libop/base/map.h"
-#include "libop/event/event.h"
+#include "libop/event/counting.h"
 
 enum target_kind { TARGET_COMMAND, TARGET_PROCESS, TARGET_SYSTEM };
 
@@ -21,12 +21,15 @@ struct channel {
 	const id_vec *cpus;	    // NULL or empty for all
 	bool follows;		    // it is in the group of the channel before it
 	bool whole_cpu;		    // it is opened for every task, whatever the target
+	bool needs_counter;	    // in the hardware, and so may have to wait for one
+	bool is_reference;	    // see daemon/multiplexing.h; it is the last channel
 };
 
 struct open_counter {
 	int fd;
-	uint32_t cpu;
+	uint32_t ring; // a position in `rings`
 	uint64_t id;
+	struct count_reading seen;
 	const struct channel *channel;
 };
 
@@ -55,5 +58,7 @@ void counters_enable(struct counters *counters, bool enable);
 void counters_find_new_cpus(const struct counters *counters, id_vec *cpus);
 // Opens the whole system's events on such a CPU, disabled. It may add a ring.
 struct error *counters_add_cpu(struct counters *counters, uint32_t cpu);
+// What a counter's times have gained since the last call.
+struct count_reading counter_read_gain(struct open_counter *counter);
 // The records that the kernel could not write, where it keeps count; else 0.
 uint64_t counters_lost(const struct counters *counters);

@@ -64,6 +64,7 @@ void recorder_destroy(struct recorder *recorder)
 		ibs_unit_destroy(event->ibs);
 	vec_free(&recorder->events);
 	ibs_logs_close(&recorder->logs);
+	scaling_deinit(&recorder->scaling);
 	map_free(&recorder->access_shapes);
 	vec_free(&recorder->nameless);
 	free(recorder);
@@ -86,6 +87,10 @@ void recorder_add_event(struct recorder *recorder, const struct event_declaratio
 		event.shape = sink_shape(sink, 0, event.metric, 0);
 	}
 	vec_push(&recorder->events, event);
+	const char *derived =
+		ibs_events[declared->unit == UNIT_IBS_OP ? IBS_OP_ALL : IBS_FETCH_ALL].name;
+	scaling_add_event(&recorder->scaling,
+			  event.ibs ? event_times_name(derived) : declared->name, &metric);
 }
 
 // Reports take a metric as asked for if any row of its name says so.
@@ -221,6 +226,8 @@ static void take_sample(struct recorder *recorder, const struct record *record)
 	entry.task = tasks_row(&recorder->tasks, &recorder->sink, thread);
 	if (!thread->process->application)
 		vec_push(&recorder->nameless, recorder->sink.entries.count);
+	if (record->event->attr.type != PERF_TYPE_SOFTWARE)
+		scaling_add_sample(&recorder->scaling, record, recorder->sink.entries.count);
 	vec_push(&recorder->sink.entries, entry);
 	if (recorder->events.at[record->event->index].ibs)
 		ibs_logs_add(&recorder->logs, &recorder->sink.profile, &entry, &measured);
@@ -237,6 +244,12 @@ void recorder_settle_losses(struct recorder *recorder, uint64_t lost_in_rings)
 	if (lost_in_rings > recorder->lost_in_rings)
 		recorder_lose(recorder, lost_in_rings - recorder->lost_in_rings);
 	recorder->lost_in_rings = MAX(recorder->lost_in_rings, lost_in_rings);
+}
+
+void recorder_take_times(struct recorder *recorder, const time_gain_vec *gains, bool is_last)
+{
+	if (!recorder->paused_ns)
+		scaling_take_reading(&recorder->scaling, gains, monotonic_ns(), is_last);
 }
 
 void recorder_take(void *context, const struct record *record)
@@ -286,6 +299,9 @@ void recorder_take(void *context, const struct record *record)
 		break;
 	case PERF_RECORD_THROTTLE:
 		recorder->counts[COUNT_THROTTLED]++;
+		__attribute__((fallthrough));
+	case PERF_RECORD_UNTHROTTLE:
+		scaling_take_throttle(&recorder->scaling, record);
 		break;
 	default:
 		break;
@@ -319,6 +335,8 @@ static void count_pause(struct recorder *recorder)
 
 static void prepare_to_write(struct recorder *recorder, bool last)
 {
+	scaling_write(&recorder->scaling, &recorder->sink, recorder->time_ns,
+		      entry_time_us(recorder));
 	count_pause(recorder);
 	if (recorder->schedule)
 		schedule_settle(recorder->schedule, recorder->time_ns, SETTLE_SOME);

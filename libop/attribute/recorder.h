@@ -6,6 +6,7 @@
 #include "libop/attribute/ibs_log.h"
 #include "libop/attribute/ibs_unit.h"
 #include "libop/attribute/objects.h"
+#include "libop/attribute/scaling.h"
 #include "libop/attribute/schedule.h"
 
 enum counter {
@@ -55,6 +56,7 @@ struct recorder {
 	struct objects *objects;	   // owned; NULL unless some event has addresses
 	string_vec only_images; // if any, samples count only in these programs and libraries
 	struct ibs_logs logs;
+	struct scaling scaling;
 	struct map access_shapes; // a shape, to the same with the metrics of a memory access
 	uint64_t time_ns;	  // of the latest record
 	uint64_t paused_ns; // the time up to which a pause has been counted; 0 if there is none
@@ -75,6 +77,8 @@ void recorder_take(void *recorder, const struct record *record);
 void recorder_lose(struct recorder *recorder, uint64_t records);
 // The kernel tells of a loss only along with the next record; this is its count so far.
 void recorder_settle_losses(struct recorder *recorder, uint64_t lost_in_rings);
+// Takes what the events' times have gained up to now; see scaling_take_reading.
+void recorder_take_times(struct recorder *recorder, const time_gain_vec *gains, bool is_last);
 // Writes what is new; names follow shortly. After a failure it may be called again.
 struct error *recorder_flush(struct recorder *recorder);
 // The same, but also during a pause, and while the session is being removed.

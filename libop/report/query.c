@@ -43,6 +43,12 @@ static bool is_named(const struct selection *selection, const char *name, bool l
 	return globs_match(&selection->events, name);
 }
 
+static bool is_selected(const struct selection *selection, const struct metric *metric)
+{
+	return numbers_allow(&selection->counts, metric->count) &&
+	       numbers_allow(&selection->unit_masks, metric->unit_mask);
+}
+
 static void find_series(struct scan *scan, const struct selection *selection)
 {
 	struct query *query = scan->query;
@@ -51,8 +57,7 @@ static void find_series(struct scan *scan, const struct selection *selection)
 	for (uint32_t id = 1; id < scan->metric_series.count; id++) {
 		const struct metric *metric = profile_metric(query->profile, id);
 		bool counter = metric->flags & METRIC_COUNTER;
-		if (!counter && (!numbers_allow(&selection->counts, metric->count) ||
-				 !numbers_allow(&selection->unit_masks, metric->unit_mask)))
+		if (!counter && !is_selected(selection, metric))
 			continue;
 		uint64_t key = map_key(metric->name, counter ? UINT32_MAX
 						     : query->options.merge_unit_masks
@@ -307,6 +312,87 @@ static void sum_series(struct scan *scan)
 	}
 }
 
+static enum event_time time_kind_of(const struct profile *profile, const struct metric *metric)
+{
+	enum event_time kind = metric->flags & METRIC_COUNTER ? 0 : EVENT_TIMES;
+	while (kind < EVENT_TIMES &&
+	       !equal(profile_string(profile, metric->name), event_time_names[kind]))
+		kind++;
+	return kind;
+}
+
+static void add_event_times(event_times_vec *all, const struct event_times *more)
+{
+	vec_each (times, all) {
+		if (equal(times->name, more->name) && times->unit_mask == more->unit_mask) {
+			times->count = MAX(times->count, more->count);
+			return event_times_add(times, more);
+		}
+	}
+	vec_push(all, *more);
+}
+
+static void sum_event_times(struct scan *scan)
+{
+	struct query *query = scan->query;
+	const struct profile *profile = query->profile;
+	for (uint32_t id = 1; id < profile_count(profile, TABLE_SHAPE); id++) {
+		const struct metric *metric =
+			profile_metric(profile, profile_shape(profile, id)->metric);
+		enum event_time kind = time_kind_of(profile, metric);
+		if (kind == EVENT_TIMES || !metric->description ||
+		    !is_selected(query->selection, metric))
+			continue;
+		struct event_times times = {.name = profile_string(profile, metric->description),
+					    .count = metric->count,
+					    .unit_mask = metric->unit_mask,
+					    .scaled_elsewhere = kind == TIME_SCALED};
+		times.ns[kind] = scan->plans[id].sums[0].weight;
+		add_event_times(&query->event_times, &times);
+	}
+}
+
+// Gives each series its events' times, and keeps only those that bear on the selection.
+static void assign_event_times(struct scan *scan)
+{
+	struct query *query = scan->query;
+	size_t kept = 0;
+	vec_each (times, &query->event_times) {
+		bool bears = !query->selection->events.count;
+		vec_each (series, &query->series) {
+			bool is_own = equal(event_times_name(series->name), times->name) &&
+				      (query->options.merge_unit_masks ||
+				       series->metric.unit_mask == times->unit_mask);
+			if (is_own)
+				event_times_add(&series->times, times);
+			bears |= scan->shown_at.at[series - query->series.at] &&
+				 (is_own || (series->metric.flags & METRIC_AUXILIARY));
+		}
+		if (bears)
+			query->event_times.at[kept++] = *times;
+	}
+	query->event_times.count = kept;
+}
+
+// An auxiliary metric follows its event in a shape. It takes the times of the one that ran least.
+static void inherit_event_times(struct scan *scan)
+{
+	const struct profile *profile = scan->query->profile;
+	for (uint32_t id = 1; id < profile_count(profile, TABLE_SHAPE); id++) {
+		const struct shape *shape = profile_shape(profile, id);
+		uint32_t own = scan->metric_series.at[shape->metric],
+			 rest = scan->metric_series.at[profile_shape(profile, shape->rest)->metric];
+		if (!own || !rest)
+			continue;
+		struct series *series = &scan->query->series.at[own - 1];
+		const struct event_times *times = &scan->query->series.at[rest - 1].times;
+		if ((series->metric.flags & METRIC_AUXILIARY) &&
+		    event_times_running_percent(times) <=
+			    event_times_running_percent(&series->times))
+			series->times = *times;
+	}
+}
+
 static int compare_columns(const void *left, const void *right, void *unused)
 {
 	const struct column_of *a = left, *b = right;
@@ -374,6 +460,9 @@ struct error *query_run(struct query *query, struct reader *reader, struct label
 		options.totals_only ? NULL : xcalloc(scan->node_is_cut.count, sizeof(uint32_t));
 	reader_scan(reader, take_entries, scan);
 	sum_series(scan);
+	sum_event_times(scan);
+	assign_event_times(scan);
+	inherit_event_times(scan);
 	find_columns(query);
 	return NULL;
 }
@@ -396,6 +485,7 @@ void query_deinit(struct query *query)
 {
 	scan_destroy(query->scan);
 	vec_free(&query->series);
+	vec_free(&query->event_times);
 	vec_free(&query->shown);
 	vec_free(&query->columns);
 	intern_deinit(&query->cells);

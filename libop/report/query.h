@@ -5,6 +5,7 @@
  */
 #pragma once
 
+#include "libop/profile/event_times.h"
 #include "libop/report/filter.h"
 
 struct amount {
@@ -34,9 +35,10 @@ static inline uint64_t percent_key(double percent)
 // The metrics of one name and unit mask, from however many runs.
 struct series {
 	const char *name;
-	struct metric metric; // of the first of them
-	bool mixed;	      // they differ in rate or mode
-	struct amount total;  // of the entries that pass the filter
+	struct metric metric;	  // of the first of them
+	bool mixed;		  // they differ in rate or mode
+	struct amount total;	  // of the entries that pass the filter
+	struct event_times times; // of the events behind it, in all tasks and on all CPUs
 };
 
 // Events for each sample. Sampled by frequency, that is whatever the kernel made it on average.
@@ -90,8 +92,9 @@ struct query {
 	struct labels *labels;
 	struct things *things;
 	struct query_options options;
-	VEC(struct series) series; // all there are, counters too
-	id_vec shown;		   // positions in `series`
+	VEC(struct series) series;   // all there are, counters too
+	event_times_vec event_times; // of the events that bear on the selection
+	id_vec shown;		     // positions in `series`
 	VEC(struct query_column) columns;
 	struct intern cells; // from id 1
 	struct time_range times;

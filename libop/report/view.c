@@ -58,13 +58,14 @@ static void write_event_line(const struct view *view, const struct query *query,
 	const char *modes = metric->flags & METRIC_USER_ONLY	 ? "; user mode only"
 			    : metric->flags & METRIC_KERNEL_ONLY ? "; kernel only"
 								 : "";
+	autofree char *mark = event_times_mark(&series->times);
 	autofree char *line = format_text(
-		"Counted %s events (%s%s%s) with a unit mask of 0x%02" PRIx64
+		"Counted %s events (%s%s%s%s%s) with a unit mask of 0x%02" PRIx64
 		" (%s) count %" PRIu64,
 		series->name, profile_string(query->profile, metric->description), modes,
 		metric->count || !metric->frequency_hz ? "" : "; the count is a mean",
-		metric->unit_mask, metric->unit_mask ? "multiple flags" : "No unit mask",
-		series_period(series));
+		mark ? "; " : "", mark ? mark : "", metric->unit_mask,
+		metric->unit_mask ? "multiple flags" : "No unit mask", series_period(series));
 	view_put(view, line);
 	fputc('\n', view->out);
 }
@@ -100,6 +101,13 @@ void view_write_header(const struct view *view, const struct query *query)
 	}
 }
 
+void view_write_mark(const struct view *view, const struct series *series)
+{
+	autofree char *mark = event_times_mark(&series->times);
+	if (mark)
+		fprintf(view->out, ", %s", mark);
+}
+
 void view_write_total(const struct view *view, const struct query *query, size_t position)
 {
 	const struct series *series = query_shown(query, position);
@@ -112,6 +120,7 @@ void view_write_total(const struct view *view, const struct query *query, size_t
 								 : " samples");
 	if (series->metric.flags & METRIC_NANOSECONDS)
 		fprintf(view->out, ", %.2f s", (double)series->total.weight / 1e9);
+	view_write_mark(view, series);
 	fputs(series->metric.flags & METRIC_USER_ONLY ? ", user mode only\n" : "\n", view->out);
 }
 
@@ -173,11 +182,14 @@ void view_notes(const struct query *query, string_vec *notes)
 			" records (%.2f%%) were lost, because they came faster than they could be read. A lower rate or a higher 'ulimit -l' helps.",
 			lost, percent_of(lost, lost + query_counter(query, COUNTER_SAMPLES)));
 	note_pauses(query, notes);
-	if (throttled)
-		strings_add(notes,
-			    "The kernel throttled sampling %" PRIu64
-			    " times, so busy moments have too few samples. A lower rate helps.",
-			    throttled);
+	event_times_explain(&query->event_times, notes);
+	// Some sessions do not say which events it was.
+	if (throttled && !query_find(query, event_time_names[TIME_THROTTLED]))
+		strings_add(
+			notes,
+			"The kernel throttled sampling %" PRIu64
+			" times, so totals are too low, and busy moments have too few samples. A lower rate helps.",
+			throttled);
 	uint64_t skidded = query_counter(query, COUNTER_SKIDDED);
 	if (skidded)
 		strings_add(
@@ -235,12 +247,21 @@ void view_write_notes(const struct view *view)
 	}
 }
 
+static bool is_estimated(const struct query *query)
+{
+	vec_each (times, &query->event_times)
+		if (event_times_took_turns(times))
+			return true;
+	return false;
+}
+
 void view_begin_table(const struct view *view, const struct query *query, const char *name,
 		      struct table *table)
 {
 	table_begin(table, view->out, view->format == FORMAT_JSON);
 	table_text(table, "view", name);
 	table_text(table, "event", query->shown.count ? query_shown(query, 0)->name : NULL);
+	table_flag(table, "estimated", is_estimated(query));
 	table_texts(table, "notes", (const char *const *)view->notes.at, view->notes.count);
 }
 
@@ -267,4 +288,6 @@ void view_table_amounts(struct table *table, const struct query *query,
 			      *suffix = concat(":", label, NULL);
 		table_amount(table, "", suffix, amounts[i], query->columns.at[i].total.weight);
 	}
+	if (!table->json && is_estimated(query)) // CSV has no fields but those of its rows
+		table_flag(table, "estimated", true);
 }

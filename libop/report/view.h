@@ -69,6 +69,8 @@ void view_notes(const struct query *query, string_vec *notes);
 void view_write_header(const struct view *view, const struct query *query);
 // An event and how much there was of it, on a line.
 void view_write_total(const struct view *view, const struct query *query, size_t position);
+// Adds to a line that a series is estimated or throttled, if it is.
+void view_write_mark(const struct view *view, const struct series *series);
 // Whether memory accesses are from the timer or an exact run, and so have no level or latency.
 bool view_lacks_levels(const struct query *query);
 // "timer", "exact" or "hardware".

@@ -100,6 +100,7 @@ static void write_event(const struct view *view, const struct series *series)
 		fprintf(view->out, ", count %" PRIu64, metric->count);
 	if (metric->flags & METRIC_NANOSECONDS)
 		fprintf(view->out, ", %.3f s", (double)series->total.weight / 1e9);
+	view_write_mark(view, series);
 	fputs(metric->flags & METRIC_USER_ONLY	   ? ", user mode only\n"
 	      : metric->flags & METRIC_KERNEL_ONLY ? ", kernel only\n"
 						   : "\n",
@@ -163,7 +164,8 @@ static void write_event_rows(struct table *table, const struct query *query, boo
 		table_text(table, "name", series->name);
 		bool available = !(metric->flags & METRIC_UNAVAILABLE);
 		table_optional(table, "samples", available, series->total.samples);
-		table_optional(table, "weight", available, series->total.weight);
+		table_optional(table, "weight", available && !event_times_never_ran(&series->times),
+			       series->total.weight);
 		table_flag(table, "available", available);
 		table_text(table, "unit",
 			   metric->flags & METRIC_NANOSECONDS ? "nanoseconds"
@@ -176,6 +178,10 @@ static void write_event_rows(struct table *table, const struct query *query, boo
 		table_flag(table, "user", !(metric->flags & METRIC_KERNEL_ONLY));
 		table_text(table, "description",
 			   profile_string(query->profile, metric->description));
+		table_flag(table, "estimated", event_times_took_turns(&series->times));
+		table_real(table, "running_percent", event_times_running_percent(&series->times));
+		table_number(table, "unscaled_ns", series->times.ns[TIME_UNSCALED]);
+		table_number(table, "throttled_ns", series->times.ns[TIME_THROTTLED]);
 		table_close(table);
 	}
 	table_close(table);
