@@ -36,6 +36,73 @@ START_TEST(real_values_decode)
 		  !store.branch_target);
 }
 
+static void assert_events(const struct ibs_sample *sample, const enum ibs_event *events)
+{
+	struct ibs_set expected = {0};
+	for (; *events != IBS_EVENTS; events++)
+		ibs_set_add(&expected, *events, true);
+	for (enum ibs_event event = 0; event < IBS_EVENTS; event++)
+		ck_assert_msg(ibs_set_has(&sample->events, event) == ibs_set_has(&expected, event),
+			      "%s", ibs_events[event].name);
+}
+
+#define ASSERT_OP_EVENTS(sample, ...)                                                          \
+	assert_events(&(sample), (const enum ibs_event[]){                                     \
+					 IBS_OP_ALL, IBS_OP_TAG_TO_RETIRE, IBS_OP_COMP_TO_RET, \
+					 IBS_OP_ALL_LOAD_STORE, __VA_ARGS__, IBS_EVENTS})
+
+// From the blog post "AMD IBS" of 7 May 2025, which sampled with l3missonly=1.
+START_TEST(a_real_load_from_memory_on_zen4)
+{
+	struct ibs_cpu cpu = ibs_cpu_describe(0xbff, 0x19, 0x11);
+	struct ibs_op op = {.control = 0x000005410007f424,
+			    .rip = 0xffffffff81143526,
+			    .data = 0x0000000004f70200,
+			    .data2 = 0x23,
+			    .data3 = 0x000001dc14d700a1,
+			    .linear = 0xffff899f7c3b5784,
+			    .physical = 0x0000011f7c3b5784,
+			    .target = 0xffffffff81143534};
+	struct ibs_sample sample;
+	ck_assert(ibs_translate_op(&cpu, op, &sample));
+	ASSERT_OP_EVENTS(sample, IBS_OP_LOAD, IBS_OP_WIDTH_4, IBS_OP_L1_DTLB_HITS,
+			 IBS_OP_L1_DTLB_1G, IBS_OP_DATA_CACHE_MISS, IBS_OP_MAB_HIT, IBS_OP_L2_MISS,
+			 IBS_OP_L3_MISS, IBS_OP_DC_LOAD_MISS, IBS_OP_DC_LOAD_LAT,
+			 IBS_OP_NB_LOCAL_ONLY, IBS_OP_NB_LOCAL_DRAM, IBS_OP_NB_LOCAL_CACHE_LAT);
+	union memory_traits traits = {.load = true,
+				      .level = LEVEL_RAM,
+				      .tlb = TLB_L1,
+				      .has_latency = true,
+				      .width_log = 3};
+	ck_assert_uint_eq(sample.access.traits.bits, traits.bits);
+	ck_assert_uint_eq(sample.access.latency, 476);
+	ck_assert_uint_eq(sample.cycles[IBS_TAG_CYCLES - 1], 1271);
+	ck_assert(sample.access.address == op.linear && sample.access.physical == op.physical);
+	ck_assert_uint_eq(sample.branch_target, 0); // it is no branch, whatever that register holds
+}
+
+// From the Linux patch of 2021 that added perf's amd-sample-raw.c. Its CPU is older than Zen 4.
+START_TEST(a_real_store_that_hit)
+{
+	struct ibs_cpu cpu = ibs_cpu_describe(0x3ff, 0x17, 0x31);
+	struct ibs_op op = {.control = 0x0000009e009e8968,
+			    .rip = 0x000056016b2ea73d,
+			    .data = 0x00000000000b0002,
+			    .data2 = 2, // junk: a store has no data source
+			    .data3 = 0x0000000000c60002,
+			    .linear = 0x00007f133c319ce0,
+			    .physical = 0x0000000270485ce0};
+	struct ibs_sample sample;
+	ck_assert(ibs_translate_op(&cpu, op, &sample));
+	ASSERT_OP_EVENTS(sample, IBS_OP_STORE, IBS_OP_WIDTH_4, IBS_OP_DATA_HITS,
+			 IBS_OP_L1_DTLB_HITS, IBS_OP_L1_DTLB_4K);
+	union memory_traits traits = {
+		.store = true, .level = LEVEL_L1, .tlb = TLB_L1, .width_log = 3};
+	ck_assert_uint_eq(sample.access.traits.bits, traits.bits);
+	ck_assert_uint_eq(sample.cycles[IBS_TAG_CYCLES - 1], 11);
+	ck_assert(sample.access.address == op.linear && sample.access.physical == op.physical);
+}
+
 START_TEST(families_differ)
 {
 	uint64_t miss = 1 | 1 << 7 | 1 << 17, past_l2 = miss | 1 << 20;
@@ -141,7 +208,8 @@ START_TEST(registers_after_an_instruction_are_allowed_for)
 
 Suite *ibs_suite(void)
 {
-	return SUITE("ibs", real_values_decode, families_differ, junk_breaks_no_identity,
+	return SUITE("ibs", real_values_decode, a_real_load_from_memory_on_zen4,
+		     a_real_store_that_hit, families_differ, junk_breaks_no_identity,
 		     payloads_are_as_long_as_their_caps_say, data_sources_have_levels,
 		     registers_after_an_instruction_are_allowed_for);
 }
