@@ -14,6 +14,19 @@ static bool has_waits(const struct profile *profile)
 	return false;
 }
 
+// Runs a query of memory-accesses again for memory-latency, if any load waited.
+static struct error *weigh_by_latency(struct reading *reading, struct query *query)
+{
+	const struct series *latency = query_find(query, METRIC_LATENCY);
+	if (!latency || !latency->total.weight)
+		return NULL;
+	struct query_options how = query->options;
+	query_deinit(query);
+	strings_free(&reading->selection.events);
+	strings_add(&reading->selection.events, METRIC_LATENCY);
+	return query_run(query, &reading->reader, &reading->labels, &reading->selection, how);
+}
+
 static struct error *run_query(struct report_options *options, struct query *query)
 {
 	struct reading *reading = &options->reading;
@@ -36,6 +49,8 @@ static struct error *run_query(struct report_options *options, struct query *que
 	if (has_columns && how.axis == AXIS_NONE && !reading->braces)
 		TRY(columns_recorded_axis(reading, options->merge, &how.axis));
 	TRY(query_run(query, &reading->reader, &reading->labels, &reading->selection, how));
+	if (options->exports_data)
+		TRY(weigh_by_latency(reading, query));
 	bool other_event = options->kind == VIEW_DATA && reading->selection.events.count;
 	if (!other_event && !view_applies(options->kind, query))
 		return error_new("the session has no %s", view_catalog[options->kind].lacking);
@@ -123,9 +138,10 @@ static struct error *report(struct report_options *options, struct report_option
 	struct error *error = prepare(options, &query);
 	if (!error && first)
 		error = prepare_baseline(options, first, &query, &baseline);
-	bool one_event = options->exporter ? options->exporter->one_event
-					   : options->kind == VIEW_IMBALANCE ||
-						     (first && options->kind != VIEW_SYMBOLS);
+	bool one_event = options->exporter
+				 ? options->exporter->one_event
+				 : options->kind == VIEW_IMBALANCE || options->kind == VIEW_DATA ||
+					   (first && options->kind != VIEW_SYMBOLS);
 	if (!error && one_event && query.shown.count > 1)
 		strings_add(&view->notes, "This is of %s alone; event:NAME selects another event.",
 			    query_shown(&query, 0)->name);

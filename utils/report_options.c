@@ -275,6 +275,7 @@ static struct error *settle_options(struct report_options *options)
 		options->kind = VIEW_TREE;
 		options->axis = AXIS_OBJECT;
 		options->memory = true;
+		options->exports_data = !selection->events.count;
 	}
 	if (options->memory)
 		settle_memory(options);

@@ -24,6 +24,7 @@ struct report_options {
 	unsigned merge;
 	enum axis axis;
 	bool memory;
+	bool exports_data; // as --data does, an export weighs by latency where there is any
 };
 
 // Exits if the command line is wrong. In a difference, `side` says which profile they are for.

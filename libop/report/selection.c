@@ -7,6 +7,7 @@
 #include "libop/base/file.h"
 #include "libop/base/text.h"
 #include "libop/profile/labels.h"
+#include "libop/report/access_events.h"
 
 enum value_kind { VALUE_TEXT, VALUE_PATH, VALUE_NUMBER, VALUE_LEVEL, VALUE_WHOLE };
 
@@ -194,5 +195,6 @@ struct error *selection_read(const struct selection *selection, const char *dire
 	vec_each (name, &names)
 		TRY(selection_read_session(directory, *name, reader));
 	profile_index(&reader->profile);
+	access_events_choose(reader, selection);
 	return NULL;
 }

@@ -26,10 +26,21 @@ static struct candidate_key key_of(const struct sharing *sharing, const struct e
 				      .pid = pid};
 }
 
+static void weigh(const struct sharing *sharing, const struct entry *entry,
+		  struct sharing_weights *sums)
+{
+	union memory_traits traits = access_traits(&sharing->roles, entry);
+	sums->accesses += entry->weight * (access_role(&sharing->roles, entry) == ACCESS_COUNTED);
+	sums->loads += entry->weight * traits.load;
+	sums->stores += entry->weight * traits.store;
+	sums->modified += entry->weight * (traits.load && traits.snoop == SNOOP_MODIFIED);
+}
+
 static void watch_line(void *context, const struct entry *entry)
 {
 	struct sharing *sharing = context;
-	if (!entry->access.bits || entry->address < CACHE_LINE)
+	union memory_traits traits = access_traits(&sharing->roles, entry);
+	if (!traits.bits || entry->address < CACHE_LINE)
 		return;
 	struct candidate_key key = key_of(sharing, entry);
 	size_t known = sharing->candidates.count;
@@ -43,11 +54,11 @@ static void watch_line(void *context, const struct entry *entry)
 	}
 	line->last_tid = tid;
 	line->last_us = entry->time_us;
-	line->written |= entry->access.store;
+	line->written |= traits.store;
 	// IBS says "modified" of a core's own L3 too.
-	line->modified |= entry->access.snoop == SNOOP_MODIFIED &&
-			  (line->handovers || entry->access.level != LEVEL_L3);
-	sharing->weight += entry->weight;
+	line->modified |=
+		traits.snoop == SNOOP_MODIFIED && (line->handovers || traits.level != LEVEL_L3);
+	weigh(sharing, entry, &sharing->weights);
 }
 
 static void add_sharer(void *context, const struct entry *entry)
@@ -55,20 +66,19 @@ static void add_sharer(void *context, const struct entry *entry)
 	struct sharing *sharing = context;
 	const struct profile *profile = sharing->query->profile;
 	struct candidate_key where = key_of(sharing, entry);
-	const struct candidate *candidate =
-		intern_row(&sharing->candidates,
-			   entry->access.bits ? intern_find(&sharing->candidates, &where) : 0);
+	union memory_traits traits = access_traits(&sharing->roles, entry);
+	const struct candidate *candidate = intern_row(
+		&sharing->candidates, traits.bits ? intern_find(&sharing->candidates, &where) : 0);
 	if (!candidate->line)
 		return;
-	union memory_traits traits = entry->access;
-	uint64_t count = entry->count, modified = count * (traits.snoop == SNOOP_MODIFIED),
-		 latency = count * entry->values[LATENCY_SLOT - 1];
+	uint64_t count = entry->count, loads = count * traits.load,
+		 modified = loads * (traits.snoop == SNOOP_MODIFIED);
 	struct shared_line *line = &sharing->lines.at[candidate->line - 1];
 	line->samples += count;
-	line->weight += entry->weight;
+	weigh(sharing, entry, &line->weights);
 	line->modified += modified;
 	line->remote += modified * traits.remote;
-	line->latency += latency;
+	line->latency += loads * entry->values[LATENCY_SLOT - 1];
 
 	struct sharer_key key = {candidate->line, entry->address % CACHE_LINE,
 				 profile_task(profile, entry->task)->tid,
@@ -79,10 +89,9 @@ static void add_sharer(void *context, const struct entry *entry)
 	sharer->task = entry->task;
 	sharer->thing = things_of_entry(sharing->query->things, entry);
 	sharer->field = entry_field(profile, entry);
-	sharer->loads += count * traits.load;
+	sharer->loads += loads;
 	sharer->stores += count * traits.store;
 	sharer->modified += modified;
-	sharer->latency += latency;
 	sharer->bytes |= UINT64_MAX >> (CACHE_LINE - width) << key.offset;
 }
 
@@ -132,14 +141,16 @@ static int worse_first(const void *left, const void *right, void *unused)
 {
 	const struct shared_line *a = left, *b = right;
 	(void)unused;
-	return a->modified != b->modified ? compare_u64(b->modified, a->modified)
-	       : a->weight != b->weight	  ? compare_u64(b->weight, a->weight)
-					  : compare_u64(a->address, b->address);
+	return compare_u64(b->weights.modified, a->weights.modified)
+		       ?: compare_u64(b->weights.accesses, a->weights.accesses)
+		       ?: compare_u64(b->weights.stores, a->weights.stores)
+		       ?: compare_u64(a->address, b->address);
 }
 
 void sharing_find(struct sharing *sharing, const struct query *query)
 {
 	*sharing = (struct sharing){.query = query};
+	access_roles_init(&sharing->roles, query->profile);
 	intern_init(&sharing->candidates, sizeof(struct candidate), sizeof(struct candidate_key));
 	intern_init(&sharing->sharers, sizeof(struct sharer), sizeof(struct sharer_key));
 	tree_open(&sharing->contexts, query,
@@ -172,5 +183,6 @@ void sharing_deinit(struct sharing *sharing)
 	vec_free(&sharing->lines);
 	intern_deinit(&sharing->candidates);
 	intern_deinit(&sharing->sharers);
+	access_roles_deinit(&sharing->roles);
 	tree_deinit(&sharing->contexts);
 }

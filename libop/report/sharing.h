@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "libop/report/access_events.h"
 #include "libop/report/tree.h"
 
 enum { CACHE_LINE = 64 };
@@ -24,24 +25,34 @@ struct sharer {
 	} key;
 	uint32_t task;
 	uint32_t thing, field; // its data object; and see entry_field
-	uint64_t loads, stores, modified, latency;
+	uint64_t loads, stores, modified;
 	uint64_t bytes; // of the line that it touched, a bit for each
+};
+
+// Sums of periods.
+struct sharing_weights {
+	uint64_t accesses; // without stores that are kept apart (see access_events.h)
+	uint64_t loads, stores;
+	uint64_t modified; // loads that found the line so
 };
 
 struct shared_line {
 	uint64_t address;
 	uint32_t pid, threads;
 	enum sharing_kind kind;
-	uint64_t samples, weight, modified, remote, latency;
+	uint64_t samples;
+	uint64_t modified, remote, latency; // of the sampled loads
+	struct sharing_weights weights;
 	VEC(const struct sharer *) sharers; // by offset
 };
 
 struct sharing {
 	const struct query *query;
+	struct access_roles roles;
 	struct tree contexts;
 	struct intern candidates, sharers;
-	VEC(struct shared_line) lines; // most contended first
-	uint64_t weight;	       // of all accesses with an address
+	VEC(struct shared_line) lines;	// most contended first
+	struct sharing_weights weights; // of all accesses with an address
 };
 
 void sharing_find(struct sharing *sharing, const struct query *query);

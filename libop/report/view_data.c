@@ -17,8 +17,8 @@ struct detail {
 	struct detail_key {
 		uint32_t thing, context, location, field;
 	} key;
-	struct amount amount;
-	uint64_t stores;
+	uint64_t samples, stores;
+	uint64_t measures[MEASURES];
 };
 
 struct data_view {
@@ -39,15 +39,16 @@ struct data_view {
 static void add_detail(struct data_view *data, struct detail_key key, const struct entry *entry)
 {
 	struct detail *detail = intern_row(&data->details, intern_add(&data->details, &key));
-	amounts_add(&detail->amount, &(struct amount){entry->count, entry->weight}, 1);
-	detail->stores += entry->access.store ? entry->count : 0;
+	detail->samples += entry->count;
+	detail->stores += entry->count * access_traits(&data->accesses.roles, entry).store;
+	accesses_measure(&data->accesses, entry, detail->measures);
 }
 
 static void take_access(void *context, const struct entry *entry)
 {
 	struct data_view *data = context;
 	const struct profile *profile = data->query->profile;
-	uint32_t thing = things_of_entry(data->query->things, entry),
+	uint32_t thing = accesses_thing(&data->accesses, entry),
 		 field = entry_field(profile, entry);
 	if (!thing)
 		return;
@@ -91,7 +92,7 @@ static void gather(struct data_view *data)
 	vec_extend(&data->heap, query->things->table.count);
 	for (uint32_t id = 1; id < data->details.count; id++) {
 		const struct detail *detail = intern_row(&data->details, id);
-		vec_push(&data->ranked, {~detail->amount.weight, detail});
+		vec_push(&data->ranked, {~detail->measures[data->accesses.ranking], detail});
 	}
 	vec_sort_by_key(&data->ranked);
 	vec_each (item, &data->ranked)
@@ -112,6 +113,14 @@ static char *field_name(const struct data_view *data, const struct detail *detai
 {
 	return concat(thing_name(data->query->things, detail->key.thing),
 		      profile_string(data->query->profile, detail->key.field), NULL);
+}
+
+// Whether stores add nothing to the shares that objects are ranked by.
+static bool is_of_loads(const struct data_view *data)
+{
+	const struct accesses *accesses = &data->accesses;
+	return accesses->ranking == MEASURE_LATENCY ||
+	       (accesses->ranking == MEASURE_EVENT && accesses->roles.stores_apart);
 }
 
 static void write_origin(const struct data_view *data, uint32_t thing)
@@ -140,11 +149,13 @@ static void write_origin(const struct data_view *data, uint32_t thing)
 	fputc('\n', view->out);
 }
 
-static void write_detail(const struct data_view *data, const struct detail *detail)
+static void write_detail(const struct data_view *data, const struct detail *detail,
+			 enum measure measure)
 {
 	const struct view *view = data->view;
-	fprintf(view->out, "%17.1f%%  ",
-		percent_of(detail->amount.weight, data->accesses.total.weight));
+	fprintf(view->out, "%17.1f%%  %s",
+		accesses_percent(&data->accesses, detail->measures, measure),
+		measure == data->accesses.ranking ? "" : "of stores, ");
 	if (detail->key.field) {
 		autofree char *name = field_name(data, detail);
 		fputs("field ", view->out);
@@ -153,9 +164,11 @@ static void write_detail(const struct data_view *data, const struct detail *deta
 		const struct location *at =
 			profile_location(data->query->profile, detail->key.location);
 		autofree char *line = label_line(data->query->labels, at->file, at->line);
+		bool writes = measure == MEASURE_STORES ||
+			      (detail->stores * 2 > detail->samples && !is_of_loads(data));
 		const char *verb = !data->accesses.total.loads && !data->accesses.total.stores ? ""
-				   : detail->stores * 2 > detail->amount.samples ? "written "
-										 : "read ";
+				   : writes ? "written "
+					    : "read ";
 		autofree char *place = format_text("%s%s%s%sin ", verb, line ? "at " : "",
 						   line ? line : "", line ? " " : "");
 		autovec name_vec context = {0};
@@ -166,69 +179,131 @@ static void write_detail(const struct data_view *data, const struct detail *deta
 	fputc('\n', view->out);
 }
 
+static void write_hardware_figures(const struct data_view *data, const struct access_row *row)
+{
+	const struct accesses *accesses = &data->accesses;
+	FILE *out = data->view->out;
+	// A kind of access that was not sampled at all has no shares.
+	bool has_loads = accesses->total.loads;
+	fprintf(out, "%17.1f%%  of %s",
+		accesses_percent(accesses, row->measures,
+				 has_loads ? MEASURE_LOADS : MEASURE_STORES),
+		has_loads ? "loads" : "stores");
+	if (has_loads && accesses->total.stores)
+		fprintf(out, ", %.1f%% of stores",
+			accesses_percent(accesses, row->measures, MEASURE_STORES));
+	if (row->timed && accesses->ranking != MEASURE_LATENCY)
+		fprintf(out, ", %.1f%% of all latency",
+			accesses_percent(accesses, row->measures, MEASURE_LATENCY));
+	if (row->timed)
+		fprintf(out, "; mean %.0f cycles", access_mean_latency(row));
+	access_write_levels(data->view, row);
+	fputc('\n', out);
+}
+
+// The context that stores most to the object, or NULL.
+static const struct detail *main_writer(const struct data_view *data, uint32_t thing)
+{
+	size_t count;
+	const struct ranked *items = details_of(data, thing, true, &count);
+	const struct detail *most = NULL;
+	for (size_t i = 0; i < count; i++)
+		if (items[i].detail->measures[MEASURE_STORES] >
+		    (most ? most->measures[MEASURE_STORES] : 0))
+			most = items[i].detail;
+	return most;
+}
+
 static void write_object(const struct data_view *data, const struct access_row *row)
 {
-	const struct view *view = data->view;
+	const struct accesses *accesses = &data->accesses;
+	enum measure ranking = accesses->ranking;
 	uint32_t thing = row->key - 1;
-	fprintf(view->out, "%6.1f%%  ", percent_of(row->weight, data->accesses.total.weight));
+	fprintf(data->view->out, "%6.1f%%  ", accesses_percent(accesses, row->measures, ranking));
 	write_origin(data, thing);
-	if (row->timed) {
-		fprintf(view->out, "%17.1f%%  of all latency; mean %.0f cycles",
-			percent_of(row->latency_weight, data->accesses.total.latency_weight),
-			access_mean_latency(row));
-		access_write_levels(view, row);
-		fputc('\n', view->out);
-	}
-	for (int contexts = 0; contexts < 2; contexts++) {
+	if ((row->loads || row->stores) && !view_lacks_levels(data->query))
+		write_hardware_figures(data, row);
+	for (int contexts = 0; contexts < 2 && row->measures[ranking]; contexts++) {
 		size_t count;
 		const struct ranked *items = details_of(data, thing, contexts, &count);
 		for (size_t i = 0; i < MIN(count, DETAILS_IN_TEXT); i++) {
+			const struct detail *detail = items[i].detail;
 			bool plain_element =
-				!contexts && !strchr(profile_string(data->query->profile,
-								    items[i].detail->key.field),
-						     '.');
+				!contexts &&
+				!strchr(profile_string(data->query->profile, detail->key.field),
+					'.');
 			if (!plain_element &&
-			    (!i || items[i].detail->amount.weight * 10 >= row->weight))
-				write_detail(data, items[i].detail);
+			    (!i || detail->measures[ranking] >= (row->measures[ranking] + 9) / 10))
+				write_detail(data, detail, ranking);
 		}
 	}
+	// Whoever writes an object may be why it is slow to read.
+	const struct detail *writer = main_writer(data, thing);
+	if (writer && is_of_loads(data))
+		write_detail(data, writer, MEASURE_STORES);
+}
+
+// The event that shares are of.
+static const char *whole_name(const struct data_view *data)
+{
+	enum measure ranking = data->accesses.ranking;
+	return ranking == MEASURE_LATENCY  ? METRIC_LATENCY
+	       : ranking == MEASURE_STORES ? "stores"
+	       : data->query->shown.count  ? query_shown(data->query, 0)->name
+					   : NULL;
+}
+
+static void write_heading(const struct data_view *data)
+{
+	FILE *out = data->view->out;
+	const struct accesses *accesses = &data->accesses;
+	const struct access_row *total = &accesses->total;
+	const struct series *series = query_shown(data->query, 0);
+	if (series->metric.flags & METRIC_BYTES)
+		fprintf(out, "Shares of %" PRIu64 " %s.\n", total->weight, series->name);
+	else if (!equal(series->name, METRIC_ACCESSES) && accesses->ranking == MEASURE_EVENT)
+		fprintf(out, "Shares of %s, from %" PRIu64 " samples with a data object.\n",
+			series->name, total->samples);
+	else if (equal(view_memory_source(data->query), "exact"))
+		fprintf(out, "Shares of all %" PRIu64 " loads and stores.\n", total->samples);
+	else if (view_lacks_levels(data->query))
+		fprintf(out,
+			"Shares of the time spent at memory accesses, by the timer, from %" PRIu64
+			" samples in user mode.\n",
+			total->samples);
+	else
+		fprintf(out,
+			"Shares of %s, from %" PRIu64 " loads and %" PRIu64
+			" stores sampled in user mode.\n",
+			accesses->ranking == MEASURE_LATENCY ? "the cycles that loads waited"
+			: !total->loads			     ? "the stores"
+			: accesses->roles.stores_apart	     ? "the loads"
+							     : "the memory accesses",
+			total->loads, total->stores);
+	if (percent_of(data->inferred, total->weight) >= 1)
+		fprintf(out,
+			"For %.0f%% the address was overwritten, and the object is inferred from its array or the next node.\n",
+			percent_of(data->inferred, total->weight));
+	view_write_notes(data->view);
+	fputc('\n', out);
+}
+
+static bool reaches(const struct data_view *data, const uint64_t measures[MEASURES])
+{
+	return accesses_largest_percent(&data->accesses, measures) >= data->view->threshold;
 }
 
 static void write_text(const struct data_view *data)
 {
 	const struct view *view = data->view;
 	const struct accesses *accesses = &data->accesses;
-	if (!view->no_header) {
-		const struct series *series = query_shown(data->query, 0);
-		if (series->metric.flags & METRIC_BYTES)
-			fprintf(view->out, "Shares of %" PRIu64 " %s.\n", accesses->total.weight,
-				series->name);
-		else if (!equal(series->name, METRIC_ACCESSES))
-			fprintf(view->out,
-				"Shares of %s, from %" PRIu64 " samples with a data object.\n",
-				series->name, accesses->total.samples);
-		else if (equal(view_memory_source(data->query), "exact"))
-			fprintf(view->out, "Shares of all %" PRIu64 " loads and stores.\n",
-				accesses->total.samples);
-		else
-			fprintf(view->out, "Shares of %s, from %" PRIu64 " samples in user mode.\n",
-				view_lacks_levels(data->query)
-					? "the time spent at memory accesses, by the timer"
-					: "the memory accesses that the hardware sampled",
-				accesses->total.samples);
-		if (percent_of(data->inferred, accesses->total.weight) >= 1)
-			fprintf(view->out,
-				"For %.0f%% the address was overwritten, and the object is inferred from its array or the next node.\n",
-				percent_of(data->inferred, accesses->total.weight));
-		view_write_notes(view);
-		fputc('\n', view->out);
-	}
+	if (!view->no_header)
+		write_heading(data);
 	size_t shown = 0, most = view_rows(view, accesses->rows.count, LINES_EACH);
 	vec_each (row, &accesses->rows) {
-		double percent = percent_of((*row)->weight, accesses->total.weight);
 		// What is not known is always shown.
 		if ((*row)->key - 1 > THING_UNRESOLVED &&
-		    (shown >= most || percent < view->threshold))
+		    (shown >= most || !reaches(data, (*row)->measures)))
 			continue;
 		write_object(data, *row);
 		shown++;
@@ -244,9 +319,8 @@ static void write_details(struct table *table, const struct data_view *data, uin
 	table_open_list(table, contexts ? "contexts" : "fields");
 	for (size_t i = 0; table->json && i < count; i++) {
 		const struct detail *detail = items[i].detail;
-		if (i && percent_of(detail->amount.weight, data->accesses.total.weight) <
-				 data->view->threshold)
-			break;
+		if (i && !reaches(data, detail->measures))
+			continue;
 		const struct location *at =
 			profile_location(data->query->profile, detail->key.location);
 		autofree char *field = contexts ? NULL : field_name(data, detail);
@@ -262,9 +336,14 @@ static void write_details(struct table *table, const struct data_view *data, uin
 		} else {
 			table_text(table, "field", field);
 		}
-		table_number(table, "samples", detail->amount.samples);
+		const struct accesses *accesses = &data->accesses;
+		table_number(table, "samples", detail->samples);
 		table_real(table, "percent",
-			   percent_of(detail->amount.weight, data->accesses.total.weight));
+			   accesses_percent(accesses, detail->measures, accesses->ranking));
+		table_real(table, "load_percent",
+			   accesses_percent(accesses, detail->measures, MEASURE_LOADS));
+		table_real(table, "store_percent",
+			   accesses_percent(accesses, detail->measures, MEASURE_STORES));
 		table_close(table);
 	}
 	table_close(table);
@@ -308,13 +387,13 @@ void view_data(const struct view *view, const struct query *query)
 		struct table table;
 		view_begin_table(view, query, "data", &table);
 		table_text(&table, "source", view_memory_source(query));
+		table_text(&table, "percent_of", whole_name(&data));
 		table_number(&table, "samples", data.accesses.total.samples);
 		table_real(&table, "inferred_percent",
 			   percent_of(data.inferred, data.accesses.total.weight));
 		table_open_rows(&table, "rows");
 		vec_each (row, &data.accesses.rows)
-			if (percent_of((*row)->weight, data.accesses.total.weight) >=
-			    view->threshold)
+			if (reaches(&data, (*row)->measures))
 				write_row(&table, &data, *row);
 		table_end(&table);
 	}

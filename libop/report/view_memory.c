@@ -6,29 +6,35 @@
 
 enum { LEVELS_IN_TEXT = 3, CONTEXT_ROOM = 70 };
 
-static uint64_t tlb_known(const struct access_row *row)
+static uint64_t tlb_known(const uint64_t tlb[TLB_RESULTS])
 {
-	return row->weight - row->tlb[TLB_UNKNOWN];
+	uint64_t known = 0;
+	for (enum memory_tlb result = TLB_L1; result < TLB_RESULTS; result++)
+		known += tlb[result];
+	return known;
 }
 
 double access_mean_latency(const struct access_row *row)
 {
-	return percent_of(row->latency_weight, row->timed_weight) / 100;
+	return percent_of(row->measures[MEASURE_LATENCY], row->timed_weight) / 100;
 }
 
-// PEBS samples loads and stores apart, and only slow loads, so the two are not mixed.
+static double mean_store_latency(const struct access_row *row)
+{
+	return percent_of(row->store_latency_weight, row->timed_store_weight) / 100;
+}
+
+// Of the row's loads; or of its stores, if it has nothing else.
 static double level_percent(const struct access_row *row, enum memory_level level)
 {
 	return percent_of(row->levels[row->loads > 0][level],
-			  row->loads ? row->load_weight : row->weight);
+			  row->measures[row->loads ? MEASURE_LOADS : MEASURE_STORES]);
 }
 
 static bool reaches(const struct view *view, const struct accesses *accesses,
 		    const struct access_row *row)
 {
-	return MAX(percent_of(row->weight, accesses->total.weight),
-		   percent_of(row->latency_weight, accesses->total.latency_weight)) >=
-	       view->threshold;
+	return accesses_largest_percent(accesses, row->measures) >= view->threshold;
 }
 
 static void write_figures(const struct view *view, const struct accesses *accesses,
@@ -36,21 +42,21 @@ static void write_figures(const struct view *view, const struct accesses *access
 {
 	FILE *out = view->out;
 	fprintf(out, "%8" PRIu64 " %5.1f%% %8" PRIu64 " %5.1f%%", row->loads,
-		percent_of(row->load_weight, accesses->total.load_weight), row->stores,
-		percent_of(row->store_weight, accesses->total.store_weight));
+		accesses_percent(accesses, row->measures, MEASURE_LOADS), row->stores,
+		accesses_percent(accesses, row->measures, MEASURE_STORES));
 	if (view_lacks_levels(accesses->query)) {
 		fprintf(out, " %6.1f%%  ", percent_of(row->weight, accesses->total.weight));
 		return;
 	}
 	if (row->timed)
 		fprintf(out, " %10" PRIu64 " %5.1f%% %6.1f %5u %5u %5u", row->latency,
-			percent_of(row->latency_weight, accesses->total.latency_weight),
+			accesses_percent(accesses, row->measures, MEASURE_LATENCY),
 			access_mean_latency(row), row->percentiles[0], row->percentiles[1],
 			row->percentiles[2]);
 	else
 		fprintf(out, " %10s %6s %6s %5s %5s %5s", "-", "-", "-", "-", "-", "-");
-	if (tlb_known(row))
-		fprintf(out, " %7.1f%%  ", percent_of(row->tlb[TLB_MISS], tlb_known(row)));
+	if (tlb_known(row->tlb))
+		fprintf(out, " %7.1f%%  ", percent_of(row->tlb[TLB_MISS], tlb_known(row->tlb)));
 	else
 		fprintf(out, " %8s  ", "-");
 }
@@ -111,28 +117,40 @@ static int nearer_first(const void *left, const void *right, void *unused)
 			   (*(struct access_row *const *)right)->key - 2);
 }
 
-static void write_totals(const struct view *view, const struct access_row *total)
+static void write_tlb(const struct view *view, const char *title, const uint64_t tlb[TLB_RESULTS])
 {
 	static const char *const results[TLB_RESULTS] = {[TLB_L1] = "first level",
 							 [TLB_L2] = "second level",
 							 [TLB_HIT] = "either level",
 							 [TLB_MISS] = "missed"};
-	fputs("\nLatency is in cycles, of the accesses for which the hardware gives one.\n",
-	      view->out);
-	const char *separator = "TLB: ";
+	const char *separator = title;
 	for (enum memory_tlb result = TLB_L1; result < TLB_RESULTS; result++) {
-		if (!total->tlb[result])
+		if (!tlb[result])
 			continue;
 		fprintf(view->out, "%s%.1f%% %s", separator,
-			percent_of(total->tlb[result], tlb_known(total)), results[result]);
+			percent_of(tlb[result], tlb_known(tlb)), results[result]);
 		separator = ", ";
 	}
-	fputs(tlb_known(total) ? ".\n" : "", view->out);
+	fputs(tlb_known(tlb) ? ".\n" : "", view->out);
+}
+
+static void write_totals(const struct view *view, const struct accesses *accesses)
+{
+	const struct access_row *total = &accesses->total;
+	bool apart = accesses->roles.stores_apart;
+	fprintf(view->out, "\nLatency is in cycles, of the %s for which the hardware gives one.\n",
+		accesses->times_stores ? "stores" : "loads");
+	if (total->timed_store_weight && !accesses->times_stores)
+		fprintf(view->out, "Stores took a mean of %.1f cycles.\n",
+			mean_store_latency(total));
+	write_tlb(view, apart ? "TLB, of loads, as in the table: " : "TLB: ", total->tlb);
+	if (apart)
+		write_tlb(view, "TLB, of stores: ", total->store_tlb);
 	if (total->locked || total->modified)
 		fprintf(view->out,
-			"%" PRIu64 " were atomic; %" PRIu64
+			"%" PRIu64 "%s were atomic; %" PRIu64
 			" found the line modified in a cache (see --sharing).\n",
-			total->locked, total->modified);
+			total->locked, apart ? " loads" : "", total->modified);
 }
 
 static void write_text(const struct view *view, struct accesses *accesses)
@@ -171,7 +189,7 @@ static void write_text(const struct view *view, struct accesses *accesses)
 	fputs("all\n", view->out);
 	view_write_omitted(view, shown, accesses->rows.count);
 	if (!by_timer)
-		write_totals(view, &accesses->total);
+		write_totals(view, accesses);
 }
 
 static void write_name_fields(struct table *table, const struct accesses *accesses,
@@ -199,6 +217,14 @@ static void write_name_fields(struct table *table, const struct accesses *access
 	}
 }
 
+static void write_real(struct table *table, const char *name, bool is_known, double value)
+{
+	if (is_known)
+		table_real(table, name, value);
+	else
+		table_text(table, name, NULL);
+}
+
 void access_write_fields(struct table *table, const struct accesses *accesses,
 			 const struct access_row *row)
 {
@@ -206,34 +232,34 @@ void access_write_fields(struct table *table, const struct accesses *accesses,
 							    "tlb_l2_percent", "tlb_hit_percent",
 							    "tlb_miss_percent"};
 	table_number(table, "samples", row->samples);
-	table_real(table, "percent", percent_of(row->weight, accesses->total.weight));
+	table_real(table, "percent",
+		   accesses->grouping == GROUP_OBJECT
+			   ? accesses_percent(accesses, row->measures, accesses->ranking)
+			   : percent_of(row->weight, accesses->total.weight));
 	table_number(table, "loads", row->loads);
 	table_number(table, "stores", row->stores);
-	table_real(table, "load_percent",
-		   percent_of(row->load_weight, accesses->total.load_weight));
+	table_real(table, "load_percent", accesses_percent(accesses, row->measures, MEASURE_LOADS));
 	table_real(table, "store_percent",
-		   percent_of(row->store_weight, accesses->total.store_weight));
+		   accesses_percent(accesses, row->measures, MEASURE_STORES));
 	table_number(table, "locked", row->locked);
 	if (view_lacks_levels(accesses->query))
 		return;
 	table_number(table, "latency", row->latency);
 	table_number(table, "timed", row->timed);
-	for (size_t i = 0; i <= PERCENTILES; i++) {
-		autofree char *name =
-			i ? format_text("p%u", access_percentiles[i - 1]) : xstrdup("mean");
-		if (!row->timed)
-			table_text(table, name, NULL);
-		else if (i)
-			table_number(table, name, row->percentiles[i - 1]);
-		else
-			table_real(table, name, access_mean_latency(row));
+	write_real(table, "mean", row->timed, access_mean_latency(row));
+	for (size_t i = 0; i < PERCENTILES; i++) {
+		autofree char *name = format_text("p%u", access_percentiles[i]);
+		table_optional(table, name, row->timed, row->percentiles[i]);
 	}
 	table_real(table, "latency_percent",
-		   percent_of(row->latency_weight, accesses->total.latency_weight));
+		   accesses_percent(accesses, row->measures, MEASURE_LATENCY));
 	table_real(table, "remote_percent", percent_of(row->remote_weight, row->weight));
 	table_number(table, "hitm", row->modified);
 	for (enum memory_tlb result = 0; result < TLB_RESULTS; result++)
 		table_real(table, tlb_fields[result], percent_of(row->tlb[result], row->weight));
+	write_real(table, "store_mean", row->timed_store_weight, mean_store_latency(row));
+	write_real(table, "store_tlb_miss_percent", tlb_known(row->store_tlb),
+		   percent_of(row->store_tlb[TLB_MISS], tlb_known(row->store_tlb)));
 	for (enum memory_level level = 0; accesses->grouping != GROUP_LEVEL && level < LEVELS;
 	     level++) {
 		autofree char *name = concat("percent:", label_level(level), NULL);
@@ -281,6 +307,7 @@ void view_memory(const struct view *view, const struct query *query)
 	struct table table;
 	view_begin_table(view, query, "memory", &table);
 	table_text(&table, "source", view_memory_source(query));
+	table_flag(&table, "stores_apart", accesses.roles.stores_apart);
 	autovec latency_vec latencies = {0};
 	if (table.json && accesses.grouping == GROUP_LEVEL)
 		bin_latencies(&accesses, &latencies);

@@ -48,6 +48,17 @@ static void write_sharer(const struct view *view, const struct sharing *sharing,
 	fputc('\n', view->out);
 }
 
+struct shares {
+	double accesses, loads, stores; // in percent
+};
+
+static struct shares shares_of(const struct sharing *sharing, const struct shared_line *line)
+{
+	return (struct shares){percent_of(line->weights.accesses, sharing->weights.accesses),
+			       percent_of(line->weights.loads, sharing->weights.loads),
+			       percent_of(line->weights.stores, sharing->weights.stores)};
+}
+
 static void write_line(const struct view *view, const struct sharing *sharing,
 		       const struct shared_line *line)
 {
@@ -56,9 +67,14 @@ static void write_line(const struct view *view, const struct sharing *sharing,
 		[SHARING_TRUE] = "True sharing",
 		[SHARING_BOTH] = "True and false sharing",
 	};
-	fprintf(view->out, "\n%s of line 0x%" PRIx64 " by %u threads: %.1f%% of accesses",
-		verdicts[line->kind], line->address, line->threads,
-		percent_of(line->weight, sharing->weight));
+	fprintf(view->out, "\n%s of line 0x%" PRIx64 " by %u threads: ", verdicts[line->kind],
+		line->address, line->threads);
+	struct shares shares = shares_of(sharing, line);
+	if (sharing->roles.stores_apart)
+		fprintf(view->out, "%.1f%% of loads, %.1f%% of stores", shares.loads,
+			shares.stores);
+	else
+		fprintf(view->out, "%.1f%% of accesses", shares.accesses);
 	bool snoops = !view_lacks_levels(sharing->query);
 	if (snoops)
 		fprintf(view->out, ", %" PRIu64 " HITM (%" PRIu64 " across nodes)", line->modified,
@@ -89,11 +105,13 @@ static void write_line_fields(struct table *table, const struct sharing *sharing
 	table_text(table, "kind", kinds[line->kind]);
 	table_number(table, "threads", line->threads);
 	table_number(table, "samples", line->samples);
-	table_real(table, "percent", percent_of(line->weight, sharing->weight));
+	table_real(table, "percent", shares_of(sharing, line).accesses);
 	bool measured = !view_lacks_levels(sharing->query);
 	table_optional(table, "hitm", measured, line->modified);
 	table_optional(table, "remote_hitm", measured, line->remote);
 	table_optional(table, "latency", measured, line->latency);
+	table_real(table, "load_percent", shares_of(sharing, line).loads);
+	table_real(table, "store_percent", shares_of(sharing, line).stores);
 }
 
 static void write_sharer_fields(struct table *table, const struct sharing *sharing,
@@ -143,6 +161,7 @@ void view_sharing(const struct view *view, const struct query *query)
 	struct table table;
 	if (!text) {
 		view_begin_table(view, query, "sharing", &table);
+		table_flag(&table, "stores_apart", sharing.roles.stores_apart);
 		table_open_rows(&table, "rows");
 	} else if (!view->no_header) {
 		fprintf(view->out, "%zu contended cache lines, of %zu sampled. %s.\n",
@@ -155,7 +174,9 @@ void view_sharing(const struct view *view, const struct query *query)
 	size_t shown = 0;
 	for (size_t i = 0; i < view_rows(view, sharing.lines.count, LINES_EACH); i++) {
 		const struct shared_line *line = &sharing.lines.at[i];
-		if (percent_of(line->weight, sharing.weight) < view->threshold)
+		struct shares shares = shares_of(&sharing, line);
+		if (MAX(shares.accesses, sharing.roles.stores_apart ? shares.stores : 0) <
+		    view->threshold)
 			continue;
 		if (text)
 			write_line(view, &sharing, line);

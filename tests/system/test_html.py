@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 import synthetic
+import test_loads_and_stores as pebs
 from lab import BUILD, PROGRAMS, need, needs_tracer
 from pytest import approx
 
@@ -269,12 +270,43 @@ def test_timeline_threads_and_metric_select_samples(lab, page):
     page.tab("sharing")
     assert "line 0x1000 · 2 threads · 600 loads" in page.text()
     page.tab("data")
-    assert page.rows()[0]["Share"] == "100.0%"
+    assert page.rows()[0]["Of latency"] == "100.0%"
 
     page.open(lab, "--separate=thread", "event:memory-accesses")
     page.tab("tree")
     assert page.texts("#menu-metric option") == ["memory-accesses"]
     assert page.texts("[aria-level='1'] code") == ["synthetic tid:1", "synthetic tid:2"]
+
+
+def test_loads_and_stores_of_two_events_have_shares_of_their_own(lab, page):
+    pebs.import_events(lab, (pebs.LOADS, pebs.SLOW_LOADS), (pebs.STORES, pebs.ALL_STORES))
+    page.open(lab)
+
+    def shares(tab, name):
+        page.tab(tab)
+        return {
+            row[name]: (row["Of latency"], number(row["Of loads"]), number(row["Of stores"]))
+            for row in page.rows()
+        }
+
+    assert shares("memory", "Level") == {
+        "RAM": ("80.0%", 25, 0),
+        "L3": ("20.0%", 75, 0),
+        "L1": ("–", 0, 100),
+    }
+    assert list(shares("data", "Object").items()) == [
+        ("table", ("80.0%", 25, 10)),
+        ("index_of", ("20.0%", 75, 0)),
+        ("journal", ("–", 0, 90)),
+    ]
+    page.tab("sharing")
+    assert "False sharing: 25.0% of loads, 10.0% of stores" in page.text()
+    page.tab("functions")
+    for metric in "memory-latency", "memory-accesses":
+        page.choose("metric", metric)
+        assert {name: row["Self"] for name, row in page.functions().items()} == {
+            "look_up": "100.0%"
+        }
 
 
 def test_difference_marks_what_is_within_noise(lab, page):

@@ -3,15 +3,28 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 IP, TID, TIME, ADDR, CPU, PERIOD, RAW = 1, 2, 4, 8, 1 << 7, 1 << 8, 1 << 10
-WEIGHT, DATA_SRC = 1 << 14, 1 << 15
+WEIGHT, DATA_SRC, IDENTIFIER = 1 << 14, 1 << 15, 1 << 16
 PID, BASE = 4242, 0x400000
 LOAD, STORE = 2, 4
 L1, L3, RAM = 0x0A << 5, 0x42 << 5, 0x82 << 5
 HITM = 0x10 << 19
+TLB_HIT, TLB_MISS = 0x1A << 26, 0x14 << 26
+CORE_TYPE, IBS_OP_TYPE, IBS_FETCH_TYPE = 4, 11, 10
+MEMORY_FIELDS = IP | TID | TIME | ADDR | CPU | PERIOD | WEIGHT | DATA_SRC
+IBS_FIELDS = IP | TID | TIME | CPU | PERIOD | RAW
+
+
+class Event(NamedTuple):
+    name: str  # empty if the file does not say
+    config: int
+    type: int = CORE_TYPE
+    fields: int = MEMORY_FIELDS
+    precise: int = 2
 
 
 def record(kind: int, body: bytes, misc: int = 2) -> bytes:
@@ -34,10 +47,20 @@ def memory_sample(
     )
 
 
-def ibs_sample(ip: int, time: int, registers: tuple[int, ...], caps: int = 0xBFF) -> bytes:
-    return struct.pack(
-        "<IHHQIIQQQII8Q", 9, 2, 120, ip, PID, PID, time, 0, 100000, 68, caps, *registers
+def ibs_sample(
+    ip: int, time: int, registers: tuple[int, ...], caps: int = 0xBFF, pid: int = PID
+) -> bytes:
+    """Of an op with eight registers, or of a fetch with four."""
+    size = 8 * len(registers)
+    head = struct.pack(
+        "<IHHQIIQQQII", 9, 2, 56 + size, ip, pid, pid, time, 0, 100000, 4 + size, caps
     )
+    return head + struct.pack(f"<{len(registers)}Q", *registers)
+
+
+def of_event(position: int, sample: bytes) -> bytes:
+    """Says which of several events a sample is of."""
+    return record(9, struct.pack("<Q", position + 1) + sample[8:])
 
 
 def write(
@@ -46,23 +69,49 @@ def write(
     ibs: bool = False,
     program: str = "/synthetic/program",
     build_id: str = "",
+    events: Sequence[Event] = (),
+    cpu: str = "",
 ) -> None:
-    """One process, with `program` mapped from its start at BASE, and one event."""
-    fields = IP | TID | TIME | CPU | PERIOD | (RAW if ibs else ADDR | WEIGHT | DATA_SRC)
-    attr = struct.pack(
-        "<IIQQQ8xQ", 11 if ibs else 4, 128, 0 if ibs else 0x1CD, 100000, fields, 1 << 18
-    ).ljust(128, b"\0")
-    trailer = struct.pack("<IIQQ", PID, PID, 1, 0)
+    """One process, with `program` mapped from its start at BASE.
+
+    If there are several events, each sample comes from of_event.
+    """
+    events = events or [
+        Event("", 0, IBS_OP_TYPE, IBS_FIELDS, 0) if ibs else Event("", 0x1CD, precise=0)
+    ]
+    several = len(events) > 1
+    attrs = [
+        struct.pack(
+            "<IIQQQ8xQ",
+            event.type,
+            128,
+            event.config,
+            100000,
+            event.fields | IDENTIFIER * several,
+            1 << 18 | event.precise << 15,
+        ).ljust(128, b"\0")
+        for event in events
+    ]
+    ids = [struct.pack("<Q", position + 1) * several for position in range(len(events))]
+    trailer = struct.pack("<IIQQ", PID, PID, 1, 0) + ids[0]
+    pmus = {CORE_TYPE: "cpu", IBS_OP_TYPE: "ibs_op", IBS_FETCH_TYPE: "ibs_fetch"}
     features = {
         6: string("x86_64"),
-        9: string("AuthenticAMD,25,17,1" if ibs else "GenuineIntel,6,85,4"),
-        16: struct.pack("<II", 1, 11 if ibs else 4) + string("ibs_op" if ibs else "cpu"),
+        9: string(cpu or ("AuthenticAMD,25,17,1" if ibs else "GenuineIntel,6,85,4")),
+        16: struct.pack("<I", len(pmus))
+        + b"".join(struct.pack("<I", number) + string(name) for number, name in pmus.items()),
     }
     if build_id:
         features[2] = record(
             0, struct.pack("<i24s", -1, bytes.fromhex(build_id)) + padded(program, 64)
         )
-    start = 104 + 144
+    if events[0].name:
+        features[12] = struct.pack("<II", len(events), 128) + b"".join(
+            attr + struct.pack("<I", several) + string(event.name) + own
+            for event, attr, own in zip(events, attrs, ids)
+        )
+    ids_start = 104 + 144 * len(events)
+    start = ids_start + len(b"".join(ids))
     with open(path, "wb") as file:
         file.seek(start)
         file.write(record(3, struct.pack("<II", PID, PID) + padded("synthetic") + trailer))
@@ -78,5 +127,9 @@ def write(
             at += len(body)
         file.write(b"".join(body for _, body in sorted(features.items())))
         file.seek(0)
-        file.write(struct.pack("<8s8Q", b"PERFILE2", 104, 144, 104, 144, start, end - start, 0, 0))
-        file.write(sum(1 << bit for bit in features).to_bytes(32, "little") + attr + bytes(16))
+        sections = 104, ids_start - 104, start, end - start, 0, 0
+        file.write(struct.pack("<8s8Q", b"PERFILE2", 104, 144, *sections))
+        file.write(sum(1 << bit for bit in features).to_bytes(32, "little"))
+        for position, attr in enumerate(attrs):
+            file.write(attr + struct.pack("<QQ", (ids_start + 8 * position) * several, 8 * several))
+        file.write(b"".join(ids))

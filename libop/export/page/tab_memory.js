@@ -3,7 +3,7 @@
 
 /** @type {Record<string, string>} */
 const ACCESS_SOURCES = {
-	hardware: "Shares are of the memory accesses that the hardware sampled. Latencies are in cycles.",
+	hardware: "Loads, stores and the cycles that loads waited each have shares of their own.",
 	timer: "Shares are of the time spent at memory accesses. The timer knows no levels or latencies.",
 	exact: "Shares are of all loads and stores, each one counted. The tracer knows no levels or latencies.",
 };
@@ -14,17 +14,23 @@ function leastRowNote(report, rows) {
 	return least > 0 && aside(`${rows} with less than ${least}% are left out; opreport -t 0 keeps them.`);
 }
 
-/** @returns {Column<Accesses>[]} */
-function accessColumns() {
+/** @param {string} source @returns {Column<Accesses>[]} */
+function accessColumns(source) {
+	const loads = numberColumn("Loads", (/** @type {Accesses} */ row) => row.loads);
+	const stores = numberColumn("Stores", (/** @type {Accesses} */ row) => row.stores);
+	if (source !== "hardware")
+		return [numberColumn("Share", row => row.percent, shareCell), loads, stores];
+	/** @param {number} mean */
+	const cycles = mean => mean.toFixed(1);
 	return [
-		numberColumn("Share", row => row.percent, shareCell),
-		numberColumn("Loads", row => row.loads),
-		numberColumn("Stores", row => row.stores),
 		numberColumn("Of latency", row => typeof row.mean === "number" ? row.latency_percent : null, shareCell),
-		numberColumn("Mean", row => row.mean, mean => mean.toFixed(1)),
+		numberColumn("Of loads", row => row.load_percent, shareCell), loads,
+		numberColumn("Of stores", row => row.store_percent, shareCell), stores,
+		numberColumn("Mean", row => row.mean, cycles),
 		numberColumn("p50", row => row.p50),
 		numberColumn("p90", row => row.p90),
 		numberColumn("p99", row => row.p99),
+		numberColumn("Mean of stores", row => row.store_mean, cycles),
 	];
 }
 
@@ -41,33 +47,42 @@ function levelSections({rows, total}) {
 		histogram(level || "", "cycles", Array.from({length: bins}, (_, bin) => percents[bin] || 0)));
 	/** @type {Column<Accesses & {level?: string}>} */
 	const name = {title: "Level", text: true, value: row => row.level};
-	return [make("h2", {}, "Where accesses were served"), grid([...accessColumns(), name], rows),
+	return [make("h2", {}, "Where accesses were served"), grid([...accessColumns("hardware"), name], rows),
 		charts.length > 0 && make("h2", {}, "Latency"), make("div", {class: "charts"}, ...charts)];
 }
 
 /** @param {Report} report @returns {Tab | null} */
 function memoryTab(report) {
 	const levels = readBlock("memory-levels"), lines = readBlock("memory-lines");
+	if (!levels || !lines)
+		return null;
 	/** @type {Column<CodeAccesses>[]} */
-	const columns = [...accessColumns(),
+	const columns = [...accessColumns(levels.source),
 		{title: "Line", text: true, value: row => `${row.file}:${row.line}`, cell: row => report.source.link(row)},
 		{title: "Function", text: true, value: row => row.symbol, cell: row => make("code", {}, row.symbol)}];
-	return levels && lines && {id: "memory", title: "Memory", render: () => [
+	return {id: "memory", title: "Memory", render: () => [
 		aside(ACCESS_SOURCES[levels.source]),
 		...levels.source === "hardware" ? levelSections(levels) : [],
 		make("h2", {}, "By line"), grid(columns, lines.rows), leastRowNote(report, "Lines"),
 	]};
 }
 
-/** @param {Report} report @param {DataObject} object */
-function objectDetails(report, {name, kind, object, fields, contexts}) {
-	/** @param {number} percent @param {Child[]} rest */
-	const item = (percent, ...rest) => make("li", {}, make("b", {}, formatPercent(percent)), " ", ...rest);
+/** @param {Shares} shares */
+function loadAndStoreShares({load_percent: loads, store_percent: stores}) {
+	return `${formatPercent(loads)} of loads, ${formatPercent(stores)} of stores`;
+}
+
+/** @param {Report} report @param {Blocks["data"]} data @param {DataObject} object */
+function objectDetails(report, data, {name, kind, object, fields, contexts}) {
+	/** @param {Shares} shares @param {Child[]} rest */
+	const item = (shares, ...rest) => make("li", {}, make("b", {}, formatPercent(shares.percent)),
+		data.percent_of === "memory-latency" && " of latency",
+		data.source === "hardware" ? ` (${loadAndStoreShares(shares)}) ` : " ", ...rest);
 	const details = make("details", {}, make("summary", {}, make("code", {}, name || kind)));
 	details.addEventListener("toggle", () => details.append(fill(make("ul", {}), {}, [
 		Array.isArray(object) && make("li", {}, "allocated in ", contextLine(object)),
-		...fields.map(({percent, field}) => item(percent, "to ", make("code", {}, field))),
-		...contexts.map(use => item(use.percent, "at ", report.source.link(use), " in ", contextLine(use.context))),
+		...fields.map(use => item(use, "to ", make("code", {}, use.field))),
+		...contexts.map(use => item(use, "at ", report.source.link(use), " in ", contextLine(use.context))),
 	])), {once: true});
 	return details;
 }
@@ -75,21 +90,23 @@ function objectDetails(report, {name, kind, object, fields, contexts}) {
 /** @param {Report} report @returns {Tab | null} */
 function dataTab(report) {
 	const data = readBlock("data");
+	if (!data)
+		return null;
 	/** @type {Column<DataObject>[]} */
-	const columns = [...accessColumns().filter(column => !column.title.startsWith("p")),
+	const columns = [...accessColumns(data.source).filter(column => !column.title.startsWith("p")),
 		numberColumn("Size", row => row.bytes, bytes => formatAmount(bytes, "bytes")),
 		numberColumn("Allocations", row => row.allocations),
 		{title: "Kind", text: true, value: row => row.kind},
-		{title: "Object", text: true, value: row => row.name, cell: row => objectDetails(report, row)}];
-	return data && {id: "data", title: "Data objects", render: () => [
+		{title: "Object", text: true, value: row => row.name, cell: row => objectDetails(report, data, row)}];
+	return {id: "data", title: "Data objects", render: () => [
 		aside(ACCESS_SOURCES[data.source], " Open an object to see its fields and the code that touches it."),
 		data.inferred_percent >= 1 && warning(`For ${formatPercent(data.inferred_percent)} the address was overwritten, and the object is inferred.`),
 		grid(columns, data.rows), leastRowNote(report, "Objects, fields and contexts"),
 	]};
 }
 
-/** @param {Report} report @param {SharedLine} line */
-function sharedLineCard(report, line) {
+/** @param {Report} report @param {SharedLine} line @param {boolean} storesApart */
+function sharedLineCard(report, line, storesApart) {
 	const verdicts = {false: "False sharing", true: "True sharing", both: "True and false sharing"};
 	/** @type {Column<Sharer>[]} */
 	const columns = [
@@ -103,7 +120,8 @@ function sharedLineCard(report, line) {
 			make("span", {}, report.source.link(row), " in ", contextLine(row.context))},
 	];
 	return make("article", {class: "card"},
-		make("h3", {}, `${formatPercent(line.percent)} ${verdicts[line.kind]}`, make("span", {class: "aside"},
+		make("h3", {}, storesApart ? `${verdicts[line.kind]}: ${loadAndStoreShares(line)}`
+			: `${formatPercent(line.percent)} ${verdicts[line.kind]}`, make("span", {class: "aside"},
 			`line ${line.address} · ${line.threads} threads`,
 			line.hitm !== null && ` · ${formatCount(line.hitm)} loads found it modified in another cache (HITM)`,
 			line.kind === "false" && " · padding would end it")),
@@ -114,9 +132,9 @@ function sharedLineCard(report, line) {
 function sharingTab(report) {
 	const sharing = readBlock("sharing");
 	return sharing && {id: "sharing", title: "Contended lines", render: () => [
-		aside(sharing.rows.length ? "Cache lines that threads take from each other, with their shares of all accesses."
+		aside(sharing.rows.length ? "Cache lines that threads take from each other, with their shares of the accesses."
 			: "No contended cache line was found."),
-		...cards(sharing.rows, line => sharedLineCard(report, line)), leastRowNote(report, "Lines"),
+		...cards(sharing.rows, line => sharedLineCard(report, line, sharing.stores_apart)), leastRowNote(report, "Lines"),
 	]};
 }
 

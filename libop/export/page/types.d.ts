@@ -73,13 +73,15 @@ interface SummaryEvent {
 	user: boolean;
 }
 
-interface Accesses {
+interface Shares { percent: number; load_percent: number; store_percent: number }
+
+interface Accesses extends Shares {
 	samples: number;
-	percent: number;
 	loads: number;
 	stores: number;
 	latency_percent?: number;
 	mean?: number | null;
+	store_mean?: number | null;
 	p50?: number | null;
 	p90?: number | null;
 	p99?: number | null;
@@ -96,8 +98,8 @@ interface DataObject extends Accesses {
 	object: string | string[];
 	bytes: number | null;
 	allocations: number | null;
-	fields: { field: string; percent: number }[];
-	contexts: (Place & { context: string[]; percent: number })[];
+	fields: (Shares & { field: string })[];
+	contexts: (Place & Shares & { context: string[] })[];
 }
 
 interface Sharer extends Place {
@@ -110,11 +112,10 @@ interface Sharer extends Place {
 	context: string[];
 }
 
-interface SharedLine {
+interface SharedLine extends Shares {
 	address: string;
 	kind: "false" | "true" | "both";
 	threads: number;
-	percent: number;
 	hitm: number | null;
 	accesses: Sharer[];
 }
@@ -168,8 +169,8 @@ interface Blocks {
 		};
 	"memory-levels": Memory<Accesses & { level?: string }>;
 	"memory-lines": Memory<CodeAccesses>;
-	data: { source: string; inferred_percent: number; rows: DataObject[] };
-	sharing: { rows: SharedLine[] };
+	data: { source: string; percent_of: string; inferred_percent: number; rows: DataObject[] };
+	sharing: { stores_apart: boolean; rows: SharedLine[] };
 	redundancy: WasteBytes & {
 		source: string;
 		bursts: string | null;
