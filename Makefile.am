@@ -132,3 +132,4 @@ include daemon/agent/agent.am
 include daemon/tracer/tracer.am
 include libop/export/generated.am
 include tests/fuzz/fuzz.am
+include tests/kernels/kernels.am

@@ -26,6 +26,8 @@ MODELS = {
     "sapphire": "vendor=GenuineIntel,family=6,model=143,stepping=8",
     "hybrid": "vendor=GenuineIntel,family=6,model=151,stepping=2",
 }
+# Bare metal, less the features that QEMU emulates slowly.
+CPU = "max,-hypervisor,-la57,-erms,-fsrm"
 KERNEL_COMPLAINT = re.compile(r"WARNING: CPU|BUG:|Oops:|Kernel panic|unchecked MSR access")
 
 
@@ -35,11 +37,15 @@ class Guest:
     image: Path
     cpu: str
     parameters: str
+    # Time passes by instructions, one a nanosecond, and so the host's load cannot change a result.
+    counts_instructions: bool = True
 
 
 def modelled(version: str, model: str) -> Guest:
     image = subprocess.check_output([HERE / "build-kernel", version, CACHE], text=True).strip()
-    return Guest(f"{version}/{model}", Path(image), f"max,{MODELS[model]}", f"pmu_model={model}")
+    return Guest(
+        f"{version}/{model}", Path(image), f"{CPU},{MODELS[model]}", f"pmu_model={model} maxcpus=1"
+    )
 
 
 def write_initramfs(folder: Path, shares: list[Path], command: str) -> Path:
@@ -56,6 +62,7 @@ def write_initramfs(folder: Path, shares: list[Path], command: str) -> Path:
         "OPLENS_BUILD": str(BUILD),
         "PYTHONPATH": f"{SOURCE}/tests/tools:{SOURCE}/tests/system",
         "PYTHONDONTWRITEBYTECODE": "1",
+        "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
     }
     exports = "".join(f"export {k}={shlex.quote(v)}\n" for k, v in environment.items())
     (root / "job").write_text(f"{exports}cd /tmp\n{command}\n")
@@ -70,9 +77,10 @@ def run(guest: Guest, command: str, seconds: float, show: Callable[[str], object
     with tempfile.TemporaryDirectory(prefix="oplens-guest-") as folder:
         qemu = ["qemu-system-x86_64", "-accel", "tcg", "-cpu", guest.cpu, "-smp", "2", "-m", "2G"]
         qemu += ["-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot"]
+        qemu += ["-icount", "shift=0,sleep=off"] if guest.counts_instructions else []
         qemu += ["-kernel", str(guest.image)]
         qemu += ["-initrd", str(write_initramfs(Path(folder), shares, command))]
-        qemu += ["-append", f"console=ttyS0 loglevel=5 panic=-1 mitigations=off {guest.parameters}"]
+        qemu += ["-append", f"console=ttyS0 quiet panic=-1 {guest.parameters}"]
         for i, path in enumerate(shares):
             where = str(path).replace(",", ",,")
             options = "security_model=none,readonly=on,multidevs=remap"

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import guest
 
-PYTEST = "/usr/bin/python3 -m pytest -q -rs --tb=short --color=no -p no:cacheprovider"
+PYTEST = "/usr/bin/python3 -m pytest -q -rs --tb=short --color=no -p no:cacheprovider -p conftest"
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -47,8 +47,10 @@ def test_in(machine: guest.Guest, command: str, seconds: float, at_once: bool) -
     start = time.monotonic()
     succeeded = guest.run(machine, command, seconds, show)
     closing = [line for line in lines if re.match(r"\d+ passed, \d+ failed", line)]
-    counts = Counter({kind: int(n) for n, kind in re.findall(r"(\d+) (\w+)", "".join(closing[-1:]))})
-    counts["failed"] = max(counts["failed"], not succeeded)
+    counts = Counter(
+        {kind: int(n) for n, kind in re.findall(r"(\d+) (\w+)", "".join(closing[-1:]))}
+    )
+    counts["failed"] = max(counts["failed"], int(not succeeded))
     shown = [] if at_once else lines
     print(*shown, f"== {machine.name}: {closing_line(counts)}", sep="\n", end="")
     print(f", in {time.monotonic() - start:.0f} s", flush=True)
