@@ -39,6 +39,14 @@ struct error *collector_create(const struct collector_options *options, struct c
 	return error;
 }
 
+// Takes a value of collector->anchors.
+static void close_anchors(uint64_t held)
+{
+	for (; held; held >>= 32)
+		if ((uint32_t)held)
+			close((int)(uint32_t)held - 1);
+}
+
 void collector_destroy(struct collector *collector)
 {
 	if (!collector)
@@ -49,7 +57,7 @@ void collector_destroy(struct collector *collector)
 	recorder_destroy(collector->recorder);
 	map_free(&collector->chosen);
 	for (struct map_slot *slot = NULL; (slot = map_next(&collector->anchors, slot));)
-		close((int)slot->value - 1);
+		close_anchors(slot->value);
 	map_free(&collector->anchors);
 	map_free(&collector->forks);
 	events_free(&collector->events);
@@ -291,6 +299,23 @@ static bool is_unwanted(const struct collector *collector, const struct record *
 }
 
 /*
+ * Returns a value for collector->anchors. Before Linux 6.2, a task's hardware events are swapped
+ * apart from its software ones, and need an anchor of their own kind. Being disabled, it takes no
+ * counter.
+ */
+static uint64_t open_anchors(const struct counters *counters, pid_t tid)
+{
+	struct perf_event_attr attr = perf_dummy_attr();
+	int software = perf_open(&attr, tid, -1, -1), hardware = -1;
+	attr.type = PERF_TYPE_HARDWARE;
+	attr.config = PERF_COUNT_HW_CPU_CYCLES;
+	vec_each (channel, &counters->channels)
+		if (hardware < 0 && channel->needs_counter && !channel->whole_cpu)
+			hardware = perf_open(&attr, tid, -1, -1);
+	return map_key(hardware + 1, software + 1);
+}
+
+/*
  * At a switch between a task and its child, the kernel swaps their inherited events. A brief child
  * thus ends with the period that its parent had begun, and a task that keeps starting them is never
  * sampled. An event that is not inherited stops the swapping. That makes switches dearer, so a task
@@ -300,9 +325,7 @@ static void keep_periods_with_parents(struct collector *collector, const struct 
 {
 	if (record->type == PERF_RECORD_EXIT) {
 		collector->saw_exit = true;
-		uint64_t held = map_get(&collector->anchors, record->tid);
-		if (held)
-			close((int)held - 1);
+		close_anchors(map_get(&collector->anchors, record->tid));
 		map_remove(&collector->anchors, record->tid);
 		map_remove(&collector->forks, record->tid);
 	}
@@ -311,10 +334,9 @@ static void keep_periods_with_parents(struct collector *collector, const struct 
 	uint32_t parent = record->parent.tid;
 	uint64_t forks = map_get(&collector->forks, parent) + 1;
 	map_put(&collector->forks, parent, forks);
-	struct perf_event_attr attr = perf_dummy_attr();
-	int fd = forks == MANY_FORKS ? perf_open(&attr, (pid_t)parent, -1, -1) : -1;
-	if (fd >= 0)
-		map_put(&collector->anchors, parent, fd + 1);
+	uint64_t held = forks == MANY_FORKS ? open_anchors(&collector->counters, (pid_t)parent) : 0;
+	if (held)
+		map_put(&collector->anchors, parent, held);
 }
 
 static void deliver(void *context, const struct record *record)

@@ -36,9 +36,10 @@ struct collector {
 	struct recorder *recorder;
 	struct feed *feed;
 	order queue;
-	struct map chosen;  // for each thread, CPU and event, the one id whose samples count
-	struct map forks;   // by thread: how many tasks it has started since one first ended
-	struct map anchors; // by thread: 1 more than the descriptor of an event that it alone has
+	struct map chosen; // for each thread, CPU and event, the one id whose samples count
+	struct map forks;  // by thread: how many tasks it has started since one first ended
+	struct map
+		anchors; // by thread: the descriptors of two events that it alone has, each plus 1
 	struct error *no_room; // why the recorder is paused, or NULL
 	bool saw_exit;
 	bool sampling;

@@ -244,10 +244,9 @@ static void write_log(const struct recording *recording)
 static void tell_outcome(const struct options *options, const struct recording *recording)
 {
 	const uint64_t *counts = recording->collector->recorder->counts;
-	if (counts[COUNT_LOST] || counts[COUNT_THROTTLED])
-		cli_say("%" PRIu64 " records were lost, and sampling was throttled %" PRIu64
-			" times; a lower rate or a higher 'ulimit -l' helps",
-			counts[COUNT_LOST], counts[COUNT_THROTTLED]);
+	if (counts[COUNT_LOST])
+		cli_say("%" PRIu64 " records were lost; a lower rate or a higher 'ulimit -l' helps",
+			counts[COUNT_LOST]);
 	supervise_tell_outcome(&recording->workload, options->directory);
 }
 

@@ -53,6 +53,17 @@ bool event_times_never_ran(const struct event_times *times)
 	return enabled_ns(times) && !times->ns[TIME_RUNNING] && !times->ns[TIME_SCALED];
 }
 
+static bool is_scaled(const struct event_times *times)
+{
+	return event_times_took_turns(times) && (times->ns[TIME_SCALED] || !enabled_ns(times));
+}
+
+// A frequency starts at a period of 1, which a low limit throttles once in each task.
+static bool is_throttled(const struct event_times *times)
+{
+	return times->ns[TIME_THROTTLED] > times->ns[TIME_RUNNING] / 100 * NEGLIGIBLE_PERCENT;
+}
+
 static bool has_gaps(const struct event_times *times)
 {
 	return percent_of_enabled(times, TIME_UNSCALED) > NEGLIGIBLE_PERCENT;
@@ -63,14 +74,15 @@ char *event_times_mark(const struct event_times *times)
 	if (event_times_never_ran(times))
 		return xstrdup("never got a counter");
 	autostrings string_vec marks = {0};
-	if (event_times_took_turns(times) && enabled_ns(times))
+	if (is_scaled(times) && enabled_ns(times))
 		strings_add(&marks, "estimated from %.0f%% of the time",
 			    event_times_running_percent(times));
-	else if (event_times_took_turns(times))
+	else if (is_scaled(times))
 		strings_add(&marks, "estimated");
 	if (has_gaps(times))
-		strings_add(&marks, "%.0f%% left out", percent_of_enabled(times, TIME_UNSCALED));
-	if (times->ns[TIME_THROTTLED])
+		strings_add(&marks, "%.0f%% of the time left out",
+			    percent_of_enabled(times, TIME_UNSCALED));
+	if (is_throttled(times))
 		strings_add(&marks, "throttled");
 	return marks.count ? strings_join(&marks, ", ") : NULL;
 }
@@ -109,16 +121,16 @@ void event_times_explain(const event_times_vec *events, string_vec *notes)
 	autostrings string_vec scaled = {0}, gaps = {0}, never = {0};
 	vec_each (times, events) {
 		autofree char *label = label_of(events, times);
-		if (times->ns[TIME_THROTTLED])
+		if (is_throttled(times))
 			explain_throttling(times, label, notes);
 		if (event_times_never_ran(times)) {
 			strings_add(&never, "%s", label);
 			continue;
 		}
-		if (event_times_took_turns(times) && enabled_ns(times))
+		if (is_scaled(times) && enabled_ns(times))
 			strings_add(&scaled, "%s (ran %.0f%%)", label,
 				    event_times_running_percent(times));
-		else if (event_times_took_turns(times))
+		else if (is_scaled(times))
 			strings_add(&scaled, "%s", label);
 		if (has_gaps(times))
 			strings_add(&gaps, "%s (%.0f%% of the time)", label,
@@ -128,9 +140,11 @@ void event_times_explain(const event_times_vec *events, string_vec *notes)
 		&scaled, "Events took turns on the counters, so their weights are estimates",
 		"Weights are scaled up by the time that each ran; counts of samples are not. Record fewer events at once, with no other profiler running, to avoid that.",
 		notes);
-	explain_list(&gaps,
-		     "Some stretches passed without any turn, and are left out of the totals",
-		     "Events that another profiler has pinned never give way.", notes);
+	explain_list(
+		&gaps,
+		"Events got no turn on a counter for a while or on some CPU, so their totals are too low",
+		"That time is left out. A profiler of the whole system comes first in line for counters; stop it, or record fewer events.",
+		notes);
 	explain_list(
 		&never, "These events never got a counter, so nothing is known of them",
 		"Record fewer events at once, or stop whatever holds the counters: another profiler, or the NMI watchdog (kernel.nmi_watchdog).",

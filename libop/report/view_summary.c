@@ -178,6 +178,8 @@ static void write_event_rows(struct table *table, const struct query *query, boo
 		table_flag(table, "user", !(metric->flags & METRIC_KERNEL_ONLY));
 		table_text(table, "description",
 			   profile_string(query->profile, metric->description));
+		autofree char *mark = event_times_mark(&series->times);
+		table_text(table, "caveat", mark);
 		table_flag(table, "estimated", event_times_took_turns(&series->times));
 		table_real(table, "running_percent", event_times_running_percent(&series->times));
 		table_number(table, "unscaled_ns", series->times.ns[TIME_UNSCALED]);
