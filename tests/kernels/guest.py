@@ -44,7 +44,7 @@ class Guest:
 def modelled(version: str, model: str) -> Guest:
     image = subprocess.check_output([HERE / "build-kernel", version, CACHE], text=True).strip()
     return Guest(
-        f"{version}/{model}", Path(image), f"{CPU},{MODELS[model]}", f"pmu_model={model} maxcpus=1"
+        f"{version}/{model}", Path(image), f"{CPU},{MODELS[model]}", f"pmu_model={model} tsc=reliable"
     )
 
 

@@ -20,7 +20,8 @@ static const struct event_code codes[] = {
 	{0xff60, EVENT_L1_MISSES}, // all requests to L2
 	{0x0964, EVENT_L2_MISSES},
 	{0xf045, EVENT_TLB_WALKS},
-	{0x4843, EVENT_L3_MISSES}, // demand fills from memory
+	{0xde43, EVENT_L2_MISSES}, // demand fills from beyond L2
+	{0xdc43, EVENT_L3_MISSES}, // and from beyond the own L3
 	{},
 };
 
@@ -206,10 +207,10 @@ unsigned int amd_list_counters(const struct instruction *instruction, struct cou
 					 room_in_register(MSR_F15H_PERF_CTR + 2 * i), add_to_core};
 	}
 	// IBS knows no modes, and stands still while it holds a sample.
+	enum event counted = op_control()->cnt_ctl ? EVENT_INSTRUCTIONS : EVENT_CYCLES;
 	if (op_control()->op_en && !op_control()->op_val)
-		ret[count++] =
-			(struct counter){0, op_control()->cnt_ctl ? 1 : CYCLES_AN_INSTRUCTION,
-					 room_for_ops(), add_ops};
+		ret[count++] = (struct counter){0, event_rate(counted, instruction), room_for_ops(),
+						add_ops};
 	if (fetch_control()->fetch_en && !fetch_control()->fetch_val)
 		ret[count++] = (struct counter){0, 1, room_for_fetches(), add_fetches};
 	return count;

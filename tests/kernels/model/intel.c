@@ -71,7 +71,7 @@ static u64 rate_of(u64 select, const struct instruction *instruction)
 		return 0;
 	// Cycles in which fewer than 16 instructions retire, which is how old PEBS counts cycles.
 	if (select & ARCH_PERFMON_EVENTSEL_INV)
-		return CYCLES_AN_INSTRUCTION;
+		return event_rate(EVENT_CYCLES, instruction);
 	if (code == (is_e_core() ? E_CORE_LOAD_LATENCY : LOAD_LATENCY))
 		return event_rate(EVENT_LOAD_CYCLES, instruction) > *msr(MSR_PEBS_LD_LAT_THRESHOLD);
 	if (code == (is_e_core() ? E_CORE_STORE_LATENCY : STORE_LATENCY))

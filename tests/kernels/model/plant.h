@@ -31,6 +31,7 @@ struct plant {
 	__u64 start, end;
 	__u16 level, tlb, flags;
 	__u16 latency; // in cycles
+	__u16 stall;   // of code: each instruction takes this many times the usual cycles more
 };
 
 struct plants {

@@ -145,7 +145,7 @@ static void retire(struct stepper *stepper, struct instruction *instruction, str
 	instruction->code = plant_at(&stepper->plants, instruction->ip);
 	instruction->data = plant_at(&stepper->plants, instruction->address);
 	instruction->after = *regs;
-	u64 rest = repeat(stepper, instruction, TICK_NS);
+	u64 rest = repeat(stepper, instruction, TICK_NS / (1 + instruction->code.stall));
 	if (!stepper->interrupt_is_due)
 		return;
 	stepper->sampled = *instruction;
@@ -260,6 +260,9 @@ static enum hrtimer_restart on_timer(struct hrtimer *timer)
 {
 	struct stepper *stepper = this_cpu_ptr(&steppers);
 	tick(stepper, get_irq_regs());
+	// Under emulation this gives the other CPU a turn, without which Linux 6.1 cannot start it.
+	if (system_state < SYSTEM_RUNNING)
+		cpu_relax();
 	bool rests = time_after(jiffies, last_counted_jiffies + HZ / 10);
 	// Uneven, so that it cannot keep step with the scheduler's tick.
 	hrtimer_set_expires(timer, ktime_get() + random_in(stepper, TICK_NS / 2, TICK_NS * 3 / 2) +
@@ -290,4 +293,4 @@ static int __init start_model(void)
 	register_die_notifier(&notifier);
 	return min(cpuhp_setup_state(CPUHP_AP_ONLINE_DYN, "pmu_model", start_cpu, stop_cpu), 0);
 }
-late_initcall(start_model);
+early_initcall(start_model);

@@ -34,7 +34,7 @@ u64 event_rate(enum event event, const struct instruction *instruction)
 	const struct plant *data = &instruction->data;
 	switch (event) {
 	case EVENT_CYCLES:
-		return CYCLES_AN_INSTRUCTION;
+		return CYCLES_AN_INSTRUCTION * (1 + instruction->code.stall);
 	case EVENT_INSTRUCTIONS:
 		return 1;
 	case EVENT_BRANCHES:
