@@ -147,6 +147,6 @@ void event_times_explain(const event_times_vec *events, string_vec *notes)
 		notes);
 	explain_list(
 		&never, "These events never got a counter, so nothing is known of them",
-		"Record fewer events at once, or stop whatever holds the counters: another profiler, or the NMI watchdog (kernel.nmi_watchdog).",
+		"Record fewer events at once, or stop whatever holds the counters: a profiler of the whole system, such as oprofiled, or the NMI watchdog (kernel.nmi_watchdog).",
 		notes);
 }
