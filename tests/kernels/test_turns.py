@@ -94,13 +94,13 @@ def test_time_on_the_other_kind_of_core_is_no_turn(lab):
 
 def test_counters_that_another_holds(lab):
     events = CROWD[:2]
-    with running(lab, PROGRAMS / "hog", 1):
+    with running(lab, PROGRAMS / "hog", 0):
         assert "their totals are too low: branches:u (" in record(lab, events, "steady", 50)
         event = events_of(lab)[CROWD[0]]
         assert "left out" in event["caveat"]
-        seen = true_count("branches", kernel=False, cpu=0)
+        seen = true_count("branches", kernel=False, cpu=1)
         assert event["weight"] == pytest.approx(seen, rel=0.15)
-        assert "never got a counter" in record(lab, events[:1], "even", 5, cpu=1)
+        assert "never got a counter" in record(lab, events[:1], "even", 5)
     assert events_of(lab)[CROWD[0]]["weight"] is None
 
 
@@ -136,5 +136,6 @@ def test_a_frequency_follows_bursts(lab):
 
 
 def test_a_parent_of_brief_children_keeps_its_periods(lab):
-    record(lab, ["cycles:u"], "forks", 60)
-    assert lab.stacks().weight(";work") > 0.7 * true_count("cycles", kernel=False)
+    record(lab, ["cycles:u"], "forks", 200)
+    # Of 200 ms at two cycles a nanosecond. Some are missed until operf has seen the forks.
+    assert lab.stacks().weight(";work") > 0.75 * 400e6
