@@ -35,6 +35,7 @@ struct feed {
 	struct walk walk;
 	struct waste_shapes waste;
 	struct watchpoints *watchpoints; // NULL unless it watches
+	const struct recorder *recorder; // borrowed, if it watches
 	struct map firsts; // a lane and a watch, to the held context of its first access
 };
 
@@ -63,8 +64,7 @@ enum coverage feed_coverage(void *feed, uint32_t pid, uint64_t time_ns);
 struct error *feed_check_watchpoints(void);
 // Has the agent sample for wasted accesses. Call it before the command runs.
 void feed_start_watching(struct feed *feed, struct recorder *recorder,
-			 const struct waste_options *options, uint32_t frequency_hz,
-			 bool by_instructions);
+			 const struct waste_options *options, uint32_t frequency_hz, bool has_pmu);
 // At the end: a note about what was left out and has no name, such as threads; or NULL.
 char *feed_watching_trouble(struct feed *feed);
 

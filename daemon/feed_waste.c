@@ -4,6 +4,8 @@
 
 #include "daemon/feed.h"
 
+enum { BUSY_SAMPLES = 20 };
+
 struct error *feed_check_watchpoints(void)
 {
 	autoclose int fd = watchpoint_open(0);
@@ -17,18 +19,27 @@ struct error *feed_check_watchpoints(void)
 }
 
 void feed_start_watching(struct feed *feed, struct recorder *recorder,
-			 const struct waste_options *options, uint32_t frequency_hz,
-			 bool by_instructions)
+			 const struct waste_options *options, uint32_t frequency_hz, bool has_pmu)
 {
 	struct agent_watching *shared = &feed->header->watching;
 	shared->kinds = options->kinds;
-	shared->by_instructions = by_instructions;
 	shared->period_ns = NS_PER_S / frequency_hz;
 	shared->tolerance = options->tolerance;
-	feed->watchpoints = watchpoints_create(shared);
+	cleanup(machine_deinit) struct machine machine = {0};
+	if (has_pmu)
+		machine_init_here(&machine);
+	struct clocks *clocks = clocks_create(has_pmu ? &machine : NULL, shared->period_ns);
+	feed->watchpoints = watchpoints_create(shared, clocks);
+	feed->recorder = recorder;
 	waste_declare(&recorder->sink, options, true, &feed->waste);
 	profile_add_fact(&recorder->sink.profile, FACT_WASTE_SOURCE,
-			 by_instructions ? "instructions" : "timer");
+			 clocks_count_instructions(clocks) ? "instructions" : "timer");
+}
+
+// On its own, the event is the timer, which samples at the rate that the clocks should tick.
+static bool was_busy(const struct recorder *recorder)
+{
+	return recorder->events.count == 1 && recorder->counts[COUNT_SAMPLES] >= BUSY_SAMPLES;
 }
 
 char *feed_watching_trouble(struct feed *feed)
@@ -41,7 +52,7 @@ char *feed_watching_trouble(struct feed *feed)
 			"The agent stepped aside in %u forked process%s in another PID or time namespace, or without /proc.",
 			strangers, strangers == 1 ? "" : "es");
 	if (feed->watchpoints)
-		watchpoints_finish(feed->watchpoints, &notes);
+		watchpoints_finish(feed->watchpoints, was_busy(feed->recorder), &notes);
 	return notes.count ? strings_join(&notes, " ") : NULL;
 }
 

@@ -11,7 +11,6 @@
 #include <linux/futex.h>
 #include <linux/hw_breakpoint.h>
 #include <sys/ioctl.h>
-#include <sys/resource.h>
 
 #include "daemon/priority.h"
 #include "libop/base/clock.h"
@@ -22,13 +21,13 @@
 
 #define MOST_SILENCING_NS (500 * NS_PER_MS)
 
-enum { SPARE_DESCRIPTORS = 128 }; // for the rest of operf
+enum { ENOUGH_AIMS = 20 }; // for some to be hit
 
 // What operf holds for one post. It believes only this copy of the ids.
 struct watched_thread {
 	uint32_t pid, tid; // 0 if the post is not open
 	uint64_t claimed_ns;
-	int clock_fd;
+	struct clock *clock; // NULL if it has none
 	uint32_t ticks, outputs;
 	bool has_tried_watchpoints, is_blind_to_output;
 	struct watchpoint {
@@ -40,8 +39,7 @@ struct watched_thread {
 
 struct watchpoints {
 	struct agent_watching *shared;
-	bool by_instructions;
-	uint64_t period; // in instructions or nanoseconds
+	struct clocks *clocks;
 	pthread_t server;
 	bool is_serving;
 	atomic_bool ending;
@@ -49,6 +47,8 @@ struct watchpoints {
 	struct map thread_counts;      // by process id
 	struct map failures; // whether it has some watchpoints and an errno, to a count of threads
 	uint32_t blind_to_output; // threads
+	bool has_clocks, has_ticked, has_trapped;
+	uint64_t ticks_with_aims;
 	struct watched_thread threads[AGENT_POSTS];
 };
 
@@ -71,48 +71,6 @@ int watchpoint_open(pid_t tid)
 {
 	struct perf_event_attr attr = watchpoint_attr(0);
 	return perf_open(&attr, tid, -1, -1);
-}
-
-// Retired instructions, precisely where that can be had, sample accesses evenly; time does not.
-static int clock_open(const struct watchpoints *watchpoints, pid_t tid)
-{
-	bool counts = watchpoints->by_instructions;
-	struct perf_event_attr attr = {.type = counts ? PERF_TYPE_HARDWARE : PERF_TYPE_SOFTWARE,
-				       .size = sizeof(attr),
-				       .config = counts ? PERF_COUNT_HW_INSTRUCTIONS
-							: PERF_COUNT_SW_CPU_CLOCK,
-				       .sample_period = watchpoints->period,
-				       .precise_ip = counts ? 2 : 0,
-				       .disabled = 1,
-				       .exclude_kernel = 1,
-				       .exclude_hv = 1,
-				       .remove_on_exec = 1};
-	int fd = perf_open(&attr, tid, -1, -1);
-	attr.precise_ip = 0;
-	return fd < 0 && counts ? perf_open(&attr, tid, -1, -1) : fd;
-}
-
-/*
- * Takes a new event, and returns it once it signals that thread; or -1 with errno set. The kernel
- * sends the signals with the rights of whoever called F_SETOWN_EX, and drops them if those fall
- * short.
- */
-static int route_signals(int event, uint32_t tid)
-{
-	struct rlimit limit;
-	getrlimit(RLIMIT_NOFILE, &limit);
-	if (event < 0)
-		return -1;
-	errno = EMFILE;
-	if ((rlim_t)event + SPARE_DESCRIPTORS < limit.rlim_cur &&
-	    fcntl(event, F_SETSIG, AGENT_SIGNAL) == 0 &&
-	    fcntl(event, F_SETOWN_EX, &(struct f_owner_ex){F_OWNER_TID, (pid_t)tid}) == 0 &&
-	    fcntl(event, F_SETFL, O_ASYNC) == 0)
-		return event;
-	int cause = errno;
-	close(event);
-	errno = cause;
-	return -1;
 }
 
 // Whether one of the sets of signals in a thread's status has ours.
@@ -142,12 +100,12 @@ static void count_failure(struct watchpoints *watchpoints, bool has_some)
 
 static void thread_close(struct watchpoints *watchpoints, struct watched_thread *thread)
 {
-	if (!thread->tid || thread->clock_fd < 0)
+	if (!thread->clock)
 		return;
 	uint64_t others = map_remove(&watchpoints->thread_counts, thread->pid) - 1;
 	if (others)
 		map_put(&watchpoints->thread_counts, thread->pid, others);
-	close(take_fd(&thread->clock_fd));
+	clock_close(take(thread->clock));
 	for (size_t i = 0; i < AGENT_WATCHES; i++)
 		close_indirect(&thread->watchpoints[i].fd);
 }
@@ -170,24 +128,26 @@ static void thread_open(struct watchpoints *watchpoints, struct watched_thread *
 		close_last_program(watchpoints, thread);
 	for (size_t i = 0; i < AGENT_WATCHES; i++)
 		thread->watchpoints[i].fd = -1;
-	thread->clock_fd = route_signals(clock_open(watchpoints, (pid_t)thread->tid), thread->tid);
-	if (thread->clock_fd < 0)
+	thread->clock = clock_open(watchpoints->clocks, thread->tid, post);
+	if (!thread->clock)
 		return count_failure(watchpoints, false);
 	// An exec from now on removes the event. After an earlier one, our signal would be fatal.
 	if (!has_signal(thread, "SigCgt") || (!map_get(&watchpoints->thread_counts, thread->pid) &&
 					      !has_agent(thread->pid, thread->tid)))
-		return (void)close(take_fd(&thread->clock_fd));
+		return clock_close(take(thread->clock));
 	map_add(&watchpoints->thread_counts, thread->pid, 1);
-	post->clock_fd = thread->clock_fd;
+	watchpoints->has_clocks = true;
+	post->clock_fd = clock_descriptor(thread->clock);
 }
 
 static bool watchpoint_replace(struct watched_thread *thread, struct agent_post *post, size_t i)
 {
 	struct watchpoint *watchpoint = &thread->watchpoints[i];
 	close_indirect(&watchpoint->fd);
-	*watchpoint = (struct watchpoint){
-		.fd = route_signals(watchpoint_open((pid_t)thread->tid), thread->tid),
-		.traps_made_up = post->traps[i] - AGENT_SHOTS};
+	*watchpoint =
+		(struct watchpoint){.fd = event_route_signals(watchpoint_open((pid_t)thread->tid),
+							      thread->tid, AGENT_SIGNAL),
+				    .traps_made_up = post->traps[i] - AGENT_SHOTS};
 	post->watch_fds[i] = watchpoint->fd;
 	return watchpoint->fd >= 0;
 }
@@ -247,13 +207,15 @@ static void thread_update(struct watchpoints *watchpoints, struct watched_thread
 	uint32_t ticks = post->ticks;
 	if (ticks == thread->ticks)
 		return;
+	watchpoints->has_ticked |= thread->ticks != 0; // the first start follows no tick
+	bool has_aims = false;
+	for (size_t i = 0; i < AGENT_WATCHES; i++)
+		has_aims |= thread->watchpoints[i].aim != 0;
+	watchpoints->ticks_with_aims += has_aims;
 	thread->ticks = ticks;
 	atomic_thread_fence(memory_order_acquire); // with the one in clock_restart
 	double share = post->tick_share;
-	uint64_t period =
-		(uint64_t)((share > 0 && share < 2 ? share : 1) * (double)watchpoints->period) + 1;
-	ioctl(thread->clock_fd, PERF_EVENT_IOC_PERIOD, &period);
-	ioctl(thread->clock_fd, PERF_EVENT_IOC_REFRESH, 1);
+	clock_start(thread->clock, share > 0 && share < 2 ? share : 1);
 }
 
 /*
@@ -276,11 +238,13 @@ static void serve_post(struct watchpoints *watchpoints, size_t index, uint64_t *
 		return;
 	if (index >= watchpoints->posts_in_use)
 		watchpoints->posts_in_use = index + 1;
+	for (size_t i = 0; i < AGENT_WATCHES; i++)
+		watchpoints->has_trapped |= post->traps[i] != 0;
 	if (state != POST_OPEN)
 		thread_close(watchpoints, thread);
 	else if (!thread->tid && post->tid)
 		thread_open(watchpoints, thread, post);
-	if (thread->tid && thread->clock_fd >= 0)
+	if (thread->clock)
 		thread_update(watchpoints, thread, post);
 	if (atomic_exchange(&post->answered, asked) != asked)
 		syscall(SYS_futex, &post->answered, FUTEX_WAKE, 1);
@@ -334,13 +298,11 @@ static void stop_serving(struct watchpoints *watchpoints)
 	pthread_join(watchpoints->server, NULL);
 }
 
-struct watchpoints *watchpoints_create(struct agent_watching *shared)
+struct watchpoints *watchpoints_create(struct agent_watching *shared, struct clocks *clocks)
 {
 	struct watchpoints *watchpoints = xcalloc(1, sizeof(*watchpoints));
 	watchpoints->shared = shared;
-	watchpoints->by_instructions = shared->by_instructions;
-	watchpoints->period =
-		shared->period_ns * (shared->by_instructions ? AGENT_INSTRUCTIONS_IN_NS : 1);
+	watchpoints->clocks = clocks;
 	return watchpoints;
 }
 
@@ -349,6 +311,7 @@ void watchpoints_destroy(struct watchpoints *watchpoints)
 	if (!watchpoints)
 		return;
 	stop_serving(watchpoints);
+	clocks_destroy(watchpoints->clocks);
 	map_free(&watchpoints->thread_counts);
 	map_free(&watchpoints->failures);
 	free(watchpoints);
@@ -383,16 +346,30 @@ static void note_threads(string_vec *notes, uint64_t count, bool has_some, const
 		    cause);
 }
 
-void watchpoints_finish(struct watchpoints *watchpoints, string_vec *notes)
+static void note_silence(const struct watchpoints *watchpoints, bool was_busy, string_vec *notes)
+{
+	if (was_busy && watchpoints->has_clocks && !watchpoints->has_ticked)
+		strings_add(
+			notes,
+			"The clock that sets the watchpoints never ticked, though the program was busy: it blocks signal 33 without libc, or its time went to the kernel or to processes without the agent. 'operf --exact --redundancy' needs no clock.");
+	if (watchpoints->ticks_with_aims >= ENOUGH_AIMS && !watchpoints->has_trapped)
+		strings_add(
+			notes,
+			"Watchpoints were set, but none ever trapped, as under a hypervisor that ignores the debug registers. 'operf --exact --redundancy' needs none.");
+}
+
+void watchpoints_finish(struct watchpoints *watchpoints, bool was_busy, string_vec *notes)
 {
 	stop_serving(watchpoints);
+	clocks_explain(watchpoints->clocks, notes);
+	note_silence(watchpoints, was_busy, notes);
 	for (struct map_slot *slot = NULL; (slot = map_next(&watchpoints->failures, slot));) {
 		int cause = (int)slot->key;
 		note_threads(
 			notes, slot->value, slot->key >> 32,
 			cause == ENOSPC ? "something else has them, such as a debugger"
 			: cause == EMFILE
-				? "operf needs five descriptors for each, so raise 'ulimit -Hn'"
+				? "operf needs five to seven descriptors for each, so raise 'ulimit -Hn'"
 			: cause == EACCES ? "the process had changed its user or was not dumpable"
 					  : strerror(cause));
 	}

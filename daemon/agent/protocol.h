@@ -32,7 +32,6 @@ enum {
 	// glibc keeps this one for setuid in threads, and lets no program handle, block or await
 	// it.
 	AGENT_SIGNAL = 33,
-	AGENT_INSTRUCTIONS_IN_NS = 4, // at a guess, which only sets the scale of weights
 	AGENT_SHOTS = 64, // the traps that a watchpoint may make before operf has heard of them
 };
 
@@ -89,20 +88,22 @@ struct agent_post {
 	float tick_share; // after that share of its period
 	bool wants_watchpoints;
 	_Atomic uint8_t ran_out; // a bit for each watchpoint that has used all its shots
+	bool by_instructions; // from operf: `instructions` are counted, not guessed from the time
 	uint64_t claimed_ns;
 	uint64_t aims[AGENT_WATCHES];  // the address of a byte, or 0 for none
 	uint32_t traps[AGENT_WATCHES]; // ever
-	uint32_t outputs;	       // when it changes, operf reads `written` afresh
 	// From operf: the bytes that the thread has written, if that can be known.
 	uint64_t written;
-	// Its descriptors, whose numbers the signals carry; -1 for none.
+	// From operf: the instructions that the next tick stands for. The tick takes them.
+	_Atomic uint64_t instructions;
+	uint32_t outputs; // when it changes, operf reads `written` afresh
+	// operf's descriptors, whose numbers the signals carry; -1 for none.
 	int clock_fd, watch_fds[AGENT_WATCHES];
 };
 
 // How to sample for wasted accesses.
 struct agent_watching {
 	uint32_t kinds; // enum waste_kind
-	bool by_instructions;
 	uint64_t period_ns;
 	double tolerance;
 	_Atomic uint32_t unserved;		    // threads that found no free post, or no memory

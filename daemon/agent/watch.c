@@ -149,7 +149,7 @@ static enum waste_kind next_kind(unsigned kinds)
 	return kinds & -kinds;
 }
 
-static void pick(const ucontext_t *context)
+static void pick(const ucontext_t *context, uint64_t instructions)
 {
 	const struct agent_watching *shared = &header->watching;
 	struct thread_view view = view_of(context);
@@ -179,9 +179,8 @@ static void pick(const ucontext_t *context)
 			  (access->stores || !writes_only);
 	// In a tight loop, a later round is as good as the one that was picked.
 	passes = passes > MOST_PASSES ? 0 : passes;
-	double weight = (double)(shared->period_ns * AGENT_INSTRUCTIONS_IN_NS * bytes) *
-			__builtin_popcount(shared->kinds & 7) /
-			(shared->by_instructions ? ahead->instructions : ahead->cost);
+	double weight = (double)(instructions * bytes) * __builtin_popcount(shared->kinds & 7) /
+			(watcher->post->by_instructions ? ahead->instructions : ahead->cost);
 	struct watch *watch = make_room(&weight);
 	if (!watch)
 		return;
@@ -207,7 +206,9 @@ uint64_t watch_begin(void)
 // Even periods would fall into step with the program's loops.
 void watch_tick(const ucontext_t *context)
 {
-	pick(context);
+	uint64_t instructions = atomic_exchange(&watcher->post->instructions, 0);
+	if (instructions)
+		pick(context, instructions);
 	clock_restart(0.5 + uniform());
 	if (events_ask(true))
 		return;

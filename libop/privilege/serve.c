@@ -268,7 +268,8 @@ static int do_set_owner(struct job *job)
 	memcpy(&owner, job->request.data, sizeof(owner));
 	if (owner.type != F_OWNER_TID || owner.pid <= 0)
 		return refuse(EPERM);
-	if (tgkill(job->sharing_process, owner.pid, 0) < 0) {
+	if (tgkill(job->client, owner.pid, 0) < 0 &&
+	    tgkill(job->sharing_process, owner.pid, 0) < 0) {
 		if (!shares_memory(job, owner.pid))
 			return refuse(ESRCH);
 		job->sharing_process = (pid_t)status_number(owner.pid, "Tgid");

@@ -13,7 +13,8 @@ enum {
 	OBJECTS_IN_TEXT = 5,
 	FRAME_SLOT = 1 << 8,
 	VERDICT = 1 << 9,
-	SECTIONS = 3
+	SECTIONS = 3,
+	BUSY_SAMPLES = 30 // of the timer, among which some accesses should have been picked
 };
 
 enum sum { LOADED, REDUNDANT, APPROXIMATE, SPATIAL, STORED, SILENT, NEARLY_SILENT, DEAD, SUMS };
@@ -55,7 +56,7 @@ struct waste {
 	const char *source;
 	struct observations verdicts[SECTIONS];
 	struct map time_at_end;
-	uint64_t time;
+	uint64_t time, time_samples;
 };
 
 static void mark_shapes(struct waste *waste)
@@ -181,6 +182,12 @@ static void rank_by_time(struct waste *waste)
 static void write_estimates(const struct waste *waste, enum sum whole)
 {
 	FILE *out = waste->view->out;
+	if (!waste->totals[whole] && waste->time_samples >= BUSY_SAMPLES) {
+		fprintf(out,
+			"No %s was observed in %.1f s of CPU time: the code makes next to none, or it could not be watched. Use --exact.\n",
+			whole == LOADED ? "load" : "store", (double)waste->time / 1e9);
+		return;
+	}
 	for (enum sum sum = whole + 1; sum < SUMS && sums[sum].whole == whole; sum++) {
 		if (!waste->available[sum])
 			continue;
@@ -457,6 +464,7 @@ void view_redundancy(const struct view *view, const struct query *query)
 	const struct series *clock = query_find(query, "cpu-clock");
 	if (waste.source && clock) {
 		waste.time = clock->total.weight;
+		waste.time_samples = clock->total.samples;
 		query_visit_series(query, METRIC_ACCESSES, take_time, &waste);
 	}
 	if (view->by_time)

@@ -248,6 +248,13 @@ static void slow(void)
 	reread(table, 500);
 }
 
+// libc would leave the agent's signal unblocked.
+static void deaf(void)
+{
+	syscall(SYS_rt_sigprocmask, SIG_BLOCK, &(uint64_t){UINT64_MAX}, NULL, sizeof(uint64_t));
+	reread(table, 300);
+}
+
 static void unmapping(void)
 {
 	for (int i = 0; i < 50; i++) {
@@ -349,7 +356,7 @@ int main(int argc, char **argv)
 		     CASE(blocking),	    CASE(descriptors), CASE(children), CASE(threads),
 		     CASE(unmapping),	    CASE(debugged),    CASE(writes),   CASE(reuses),
 		     CASE(churns),	    CASE(limits),      CASE(c11),      CASE(timer),
-		     CASE(brief),	    CASE(slow)};
+		     CASE(brief),	    CASE(slow),	       CASE(deaf)};
 	for (size_t i = 0; argc == 2 && i < sizeof(cases) / sizeof(*cases); i++) {
 		if (strcmp(argv[1], cases[i].name) == 0) {
 			cases[i].run();

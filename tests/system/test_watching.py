@@ -1,6 +1,7 @@
 """Redundancy by sampling with watchpoints."""
 
 import pytest
+from lab import wait_until
 
 
 def watch(lab, *command):
@@ -88,6 +89,15 @@ class TestUnaware:
         watch(lab, "--redundancy", "./unaware", "debugged")
         text = lab.report("--redundancy")
         assert "stepped aside" in text and "debugger" in text and "too few to conclude" in text
+
+    def test_a_clock_that_never_ticks_is_reported(self, lab):
+        def blocks_in_time():  # a first tick may come while the program starts
+            report = watch(lab, "--redundancy", "-F", 200, "./unaware", "deaf")
+            return "never ticked" in " ".join(report["notes"])
+
+        wait_until(blocks_in_time)
+        text = lab.report("--redundancy")
+        assert "signal 33" in text and "No load was observed" in text and "longer" not in text
 
     def test_stores_that_the_kernel_reads_are_not_dead(self, lab):
         report = watch(lab, "--redundancy=dead-stores", "-F", 3000, "./unaware", "writes")
