@@ -95,10 +95,7 @@ check-local:
 	@false
 endif
 
-.PHONY: bench check-hardware
-check-hardware: all
-	$(pytest) -v $(srcdir)/tests/system/on_hardware.py
-
+.PHONY: bench
 bench: all
 	PATH='$(abs_builddir)':"$$PATH" $(python_here) $(srcdir)/tests/bench/run.py $(SUITES)
 
@@ -128,6 +125,7 @@ include libop/trace/sources.am
 include libop/unwind/sources.am
 include tests/unit/sources.am
 include utils/sources.am
+include utils/oplens-check.am
 include daemon/agent/agent.am
 include daemon/tracer/tracer.am
 include libop/export/generated.am
