@@ -238,7 +238,8 @@ void clock_start(struct clock *clock, double share)
 	uint64_t mean = mean_period(clocks);
 	for (size_t i = 0; i < clock->counter_count; i++)
 		start_counter(&clock->counters[i], mean, share);
-	post->by_instructions = clock->counter_count;
+	// A timer that takes over keeps to the scale of what has been counted.
+	post->by_instructions = clock->counter_count || clocks->instructions;
 	if (!clock->counter_count)
 		post->instructions = mean;
 	clock->is_watchdog = clock->counter_count && !post->instructions;

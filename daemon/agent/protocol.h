@@ -88,7 +88,7 @@ struct agent_post {
 	float tick_share; // after that share of its period
 	bool wants_watchpoints;
 	_Atomic uint8_t ran_out; // a bit for each watchpoint that has used all its shots
-	bool by_instructions; // from operf: `instructions` are counted, not guessed from the time
+	bool by_instructions;	 // from operf: `instructions` rests on a count, and not on a guess
 	uint64_t claimed_ns;
 	uint64_t aims[AGENT_WATCHES];  // the address of a byte, or 0 for none
 	uint32_t traps[AGENT_WATCHES]; // ever
