@@ -119,9 +119,10 @@ u64 model_read_msr(u32 number)
 
 void model_write_msr(u32 number, u64 value)
 {
-	// Stepping is slow. No real interrupt is still on its way when the driver next gets to
-	// work.
-	interrupt_kernel_if_due();
+	// Stepping is slow, and no real interrupt would still be on its way. IBS's driver expects
+	// late ones, and has a race if they come just here.
+	if (number != MSR_AMD64_IBSOPCTL && number != MSR_AMD64_IBSFETCHCTL)
+		interrupt_kernel_if_due();
 	*msr(number) = value;
 	if (number == MSR_CORE_PERF_GLOBAL_OVF_CTRL)
 		*msr(MSR_CORE_PERF_GLOBAL_STATUS) &= ~value;

@@ -121,6 +121,9 @@ static void decode_implied_access(u8 byte, const struct pt_regs *regs, struct in
 	case 0x58 ... 0x5f: // pop
 	case 0xc2 ... 0xc3: // ret
 		return set_access(ret, LOADS, regs->sp, 8);
+	case 0xa4 ... 0xa7:
+	case 0xaa ... 0xaf:
+		ret->is_string = true;
 	}
 }
 

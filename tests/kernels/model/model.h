@@ -19,6 +19,7 @@ struct instruction {
 	u8 length, width;
 	bool in_kernel, enters_kernel;
 	bool loads, stores, locks;
+	bool is_string;		       // its accesses are not modelled
 	bool branches, returns, jumps; // the last is known once it has run
 	struct plant code, data;
 	struct pt_regs after;

@@ -17,6 +17,7 @@
 #include <linux/uaccess.h>
 
 #include <asm/debugreg.h>
+#include <asm/hw_breakpoint.h>
 #include <asm/irq_regs.h>
 
 #include "entry.h"
@@ -153,16 +154,33 @@ static void retire(struct stepper *stepper, struct instruction *instruction, str
 	stepper->skid = random_in(stepper, stepper->plants.least_skid, stepper->plants.most_skid);
 }
 
-// It never steps into the kernel. An interrupt that is due then comes in model_enter_syscall.
+// QEMU raises two exceptions for a step that hits a watchpoint, and Linux does not survive that.
+static bool may_hit_watchpoint(const struct instruction *instruction, const struct pt_regs *regs)
+{
+	enum { REACH = 64 };
+	for (int i = 0; i < HBP_NUM; i++) {
+		long watched = native_get_debugreg(i);
+		bool is_on = this_cpu_read(cpu_dr7) >> DR_ENABLE_SIZE * i & 3;
+		if (is_on && (instruction->is_string || abs(watched - (long)regs->sp) < REACH ||
+			      abs(watched - (long)instruction->address) < REACH))
+			return true;
+	}
+	return false;
+}
+
 static void step_if_needed(struct stepper *stepper, struct pt_regs *regs)
 {
-	bool steps = (stepper->is_tagged || stepper->interrupt_is_due) &&
-		     decode_instruction(regs, &stepper->next) && !stepper->next.enters_kernel;
-	stepper->task = steps ? current : NULL;
-	stepper->has_stepped = steps;
-	stepper->is_tagged &= steps;
-	if (steps)
+	stepper->task = NULL;
+	if (!stepper->is_tagged && !stepper->interrupt_is_due)
+		return;
+	if (!decode_instruction(regs, &stepper->next) || may_hit_watchpoint(&stepper->next, regs)) {
+		if (stepper->interrupt_is_due)
+			interrupt(stepper, regs);
+	} else if (!stepper->next.enters_kernel) { // where model_enter_syscall would interrupt
+		stepper->task = current;
+		stepper->has_stepped = true;
 		regs->flags |= X86_EFLAGS_TF;
+	}
 }
 
 static void finish_step(struct stepper *stepper, struct pt_regs *regs)
@@ -207,6 +225,8 @@ void model_leave_syscall(struct pt_regs *regs)
 	unsigned long flags;
 	local_irq_save(flags);
 	struct stepper *stepper = this_cpu_ptr(&steppers);
+	if (!test_thread_flag(TIF_SINGLESTEP)) // as from before a signal handler
+		regs->flags &= ~X86_EFLAGS_TF;
 	if (stepper->leaving_task == current && !stepper->interrupt_is_due) {
 		struct instruction last = {.ip = _RET_IP_, .in_kernel = true};
 		struct pt_regs after = {0};
