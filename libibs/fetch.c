@@ -47,7 +47,6 @@ bool ibs_translate_fetch(const struct ibs_cpu *cpu, struct ibs_fetch fetch, stru
 		add_page_size(cpu, control, events);
 	ret->cycles[IBS_FETCH_CYCLES - 1] = field(control, FETCH_LATENCY);
 	ret->cycles[IBS_ITLB_CYCLES - 1] = field(fetch.extended, FETCH_REFILL_LATENCY);
-	ret->translated = complete;
-	ret->has_physical = translated;
+	ret->physical = physical_state(translated, complete, fetch.physical);
 	return true;
 }

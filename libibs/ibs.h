@@ -130,12 +130,18 @@ uint32_t ibs_payload_caps(const uint8_t *payload, size_t size);
 bool ibs_read_fetch(const uint8_t *payload, size_t size, struct ibs_fetch *ret);
 bool ibs_read_op(const uint8_t *payload, size_t size, struct ibs_op *ret);
 
+enum ibs_physical {
+	IBS_PHYSICAL_NONE,    // nothing shows that an address was translated
+	IBS_PHYSICAL_VALID,   // the sample says that one was
+	IBS_PHYSICAL_CLEARED, // one should have been, but it and its valid bit are zeros
+};
+
 struct ibs_sample {
 	struct ibs_set events;
 	uint32_t cycles[IBS_DTLB_CYCLES]; // by enum ibs_amount, less 1
 	struct memory_access access;	  // its traits are 0 if there was none
 	uint64_t branch_target;		  // 0 if there is none
-	bool translated, has_physical;	  // it must have had a physical address; it says so
+	enum ibs_physical physical;
 };
 
 // False if the sample is to be dropped, since it names no valid instruction.

@@ -68,6 +68,4 @@ void ibs_translate_load_store(const struct ibs_cpu *cpu, const struct ibs_op *op
 	translate_tlb(cpu, op, events);
 	sample->cycles[IBS_MISS_CYCLES - 1] = field(data3, LS_MISS_LATENCY);
 	sample->cycles[IBS_DTLB_CYCLES - 1] = field(data3, LS_REFILL_LATENCY);
-	sample->translated = data3 & LS_LINEAR_VALID;
-	sample->has_physical = data3 & LS_PHYSICAL_VALID;
 }

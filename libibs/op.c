@@ -18,6 +18,7 @@ static void translate_branch(const struct ibs_op *op, struct ibs_sample *sample)
 bool ibs_translate_op(const struct ibs_cpu *cpu, struct ibs_op op, struct ibs_sample *ret)
 {
 	*ret = (struct ibs_sample){0};
+	uint64_t physical = op.physical;
 	ibs_mask_op(cpu, &op);
 	if (op.data & OP_RIP_INVALID)
 		return false;
@@ -34,6 +35,9 @@ bool ibs_translate_op(const struct ibs_cpu *cpu, struct ibs_op op, struct ibs_sa
 		ibs_translate_load_store(cpu, &op, ret);
 		ibs_translate_northbridge(cpu, &op, ret);
 		ret->access = ibs_op_access(cpu, &op);
+		ret->physical = physical_state(
+			op.data3 & LS_PHYSICAL_VALID,
+			(op.data3 & LS_LINEAR_VALID) && !(op.data3 & LS_PREFETCH), physical);
 	}
 	return true;
 }

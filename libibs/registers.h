@@ -83,6 +83,13 @@ static inline bool has_erratum_1293(const struct ibs_cpu *cpu, const struct ibs_
 	return has_errata_1197_to_1347(cpu) && (op->data3 & (LS_PREFETCH | LS_JOINED_MISS));
 }
 
+static inline enum ibs_physical physical_state(bool is_valid, bool is_expected, uint64_t address)
+{
+	return is_valid			 ? IBS_PHYSICAL_VALID
+	       : is_expected && !address ? IBS_PHYSICAL_CLEARED
+					 : IBS_PHYSICAL_NONE;
+}
+
 bool ibs_fetch_status_needs_physical(const struct ibs_cpu *cpu);
 
 // These clear what is reserved, invalid or unreliable. All that follows relies on that.

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include "libop/attribute/ibs_unit.h"
 
-enum { SAMPLES_TO_JUDGE = 100 };
+// The hardware too leaves the valid bit clear now and then, but not in this many samples in a row.
+enum { RUN_THAT_IS_HIDDEN = 32, MOST_RUNS = 4096 };
 
 struct known_shape {
 	struct ibs_set events;
@@ -25,8 +26,10 @@ struct ibs_unit *ibs_unit_create(struct sink *sink, bool fetch, struct ibs_cpu c
 
 void ibs_unit_destroy(struct ibs_unit *unit)
 {
-	if (unit)
-		intern_deinit(&unit->shapes);
+	if (!unit)
+		return;
+	intern_deinit(&unit->shapes);
+	map_free(&unit->cleared_runs);
 	free(unit);
 }
 
@@ -60,9 +63,26 @@ static uint32_t shape_of(struct ibs_unit *unit, const struct ibs_set *events)
 	return known->shape;
 }
 
-enum ibs_outcome ibs_unit_translate(struct ibs_unit *unit, const struct sample *sample,
+static void watch_physical(struct ibs_unit *unit, uint32_t pid, enum ibs_physical physical)
+{
+	struct map *runs = &unit->cleared_runs;
+	if (physical == IBS_PHYSICAL_VALID) {
+		unit->any_valid = true;
+		if (runs->count)
+			map_remove(runs, pid);
+	} else if (physical == IBS_PHYSICAL_CLEARED && !unit->is_hidden) {
+		unit->any_cleared = true;
+		map_add(runs, pid, 1);
+		unit->is_hidden = map_get(runs, pid) == RUN_THAT_IS_HIDDEN;
+		if (unit->is_hidden || runs->count > MOST_RUNS)
+			map_free(runs);
+	}
+}
+
+enum ibs_outcome ibs_unit_translate(struct ibs_unit *unit, const struct record *record,
 				    struct ibs_sample *ret, uint32_t *shape)
 {
+	const struct sample *sample = &record->sample;
 	struct ibs_fetch fetch = {0};
 	struct ibs_op op = {0};
 	if (unit->fetch ? !ibs_read_fetch(sample->raw, sample->raw_size, &fetch)
@@ -76,8 +96,7 @@ enum ibs_outcome ibs_unit_translate(struct ibs_unit *unit, const struct sample *
 	if (unit->fetch ? !ibs_translate_fetch(&unit->cpu, fetch, ret)
 			: !ibs_translate_op(&unit->cpu, op, ret))
 		return IBS_DROPPED;
-	unit->translated += ret->translated;
-	unit->with_physical += ret->has_physical;
+	watch_physical(unit, record->pid, ret->physical);
 	*shape = shape_of(unit, &ret->events);
 	return IBS_TAKEN;
 }
@@ -86,10 +105,7 @@ void ibs_unit_settle(struct ibs_unit *unit, bool last)
 {
 	if (!unit->declared && last)
 		declare(unit);
-	// Some kernels hide from ordinary users not just the physical address, but that there was
-	// one.
-	if (!(unit->metric.flags & METRIC_USER_ONLY) || unit->with_physical ||
-	    unit->translated < (last ? 1 : SAMPLES_TO_JUDGE))
+	if (!unit->is_hidden && !(last && unit->any_cleared && !unit->any_valid))
 		return;
 	uint32_t features = ibs_features_without_physical(&unit->cpu);
 	for (enum ibs_event event = 0; event < IBS_EVENTS; event++)
@@ -97,5 +113,5 @@ void ibs_unit_settle(struct ibs_unit *unit, bool last)
 		    declare_event(unit, event, features) != unit->metrics[event])
 			sink_note(
 				unit->sink,
-				"This kernel hides from ordinary users whether an address was translated, so the IBS events that depend on it are unavailable; sudo has them.");
+				"This kernel hides whether an address was translated in the samples of programs that run without privilege, so the IBS events that depend on it are unavailable. They need both the profiler and the program to run as root.");
 }

@@ -162,7 +162,7 @@ static bool measure_sample(struct recorder *recorder, const struct record *recor
 	struct recorded_event *event = &recorder->events.at[record->event->index];
 	if (event->ibs) {
 		enum ibs_outcome outcome =
-			ibs_unit_translate(event->ibs, &record->sample, measured, &entry->shape);
+			ibs_unit_translate(event->ibs, record, measured, &entry->shape);
 		if (outcome != IBS_TAKEN) {
 			recorder->counts[outcome == IBS_DROPPED ? COUNT_INVALID
 								: COUNT_MALFORMED]++;
@@ -173,7 +173,7 @@ static bool measure_sample(struct recorder *recorder, const struct record *recor
 		if (!event->shown)
 			show_event(&recorder->sink, event);
 		entry->shape = event->shape;
-		*measured = (struct ibs_sample){.access = data_source_access(&record->sample)};
+		*measured = (struct ibs_sample){.access = data_source_access(record)};
 	}
 	if (measured->access.traits.bits)
 		add_access(recorder, entry, &measured->access, false);

@@ -11,6 +11,28 @@ enum {
 	NUMBER_IO = 10
 };
 
+/*
+ * PERF_MEM_OP_LOAD or PERF_MEM_OP_STORE for Intel's mem-loads and mem-stores, and 0 for any other
+ * event. Linux decodes both with a table for loads. It called stores loads on E-cores until commit
+ * 89dc568e8c0b, and on Sapphire Rapids until 6.0.
+ */
+static unsigned pebs_operation(const struct stream_event *event)
+{
+	if (!event->attr.precise_ip || event->foreign)
+		return 0;
+	switch (event->attr.config & 0xffff) {
+	case 0x100b: // Nehalem
+	case 0x01cd:
+	case 0x05d0: // E-cores
+		return PERF_MEM_OP_LOAD;
+	case 0x02cd:
+	case 0x06d0: // E-cores
+		return PERF_MEM_OP_STORE;
+	default:
+		return 0;
+	}
+}
+
 static enum memory_level level_by_number(unsigned number)
 {
 	static const enum memory_level levels[16] = {
@@ -71,12 +93,15 @@ static enum memory_level level_of(union perf_mem_data_src source)
 				   : level;
 }
 
-static enum memory_tlb tlb_of(unsigned mask)
+static enum memory_tlb tlb_of(unsigned mask, bool is_pebs)
 {
 	if (mask & PERF_MEM_TLB_MISS)
 		return TLB_MISS;
 	if (!(mask & PERF_MEM_TLB_HIT))
 		return TLB_UNKNOWN;
+	// PEBS says only that the second level did not miss, which some kernels call a hit there.
+	if (is_pebs)
+		return TLB_HIT;
 	mask &= PERF_MEM_TLB_L1 | PERF_MEM_TLB_L2;
 	return mask == PERF_MEM_TLB_L1 ? TLB_L1 : mask == PERF_MEM_TLB_L2 ? TLB_L2 : TLB_HIT;
 }
@@ -91,24 +116,30 @@ static enum memory_snoop snoop_of(union perf_mem_data_src source)
 									      : SNOOP_UNKNOWN;
 }
 
-struct memory_access data_source_access(const struct sample *sample)
+static bool is_remote(union perf_mem_data_src source, bool is_pebs)
 {
+	// "A remote cache, one hop away" is on another node for PEBS, and on this one for IBS.
+	unsigned far = REMOTE_RAM | (is_pebs ? REMOTE_CACHE : PERF_MEM_LVL_REM_CCE2);
+	return source.mem_hops != PERF_MEM_HOPS_0 && (source.mem_remote || (source.mem_lvl & far));
+}
+
+struct memory_access data_source_access(const struct record *record)
+{
+	const struct sample *sample = &record->sample;
 	union perf_mem_data_src source = {.val = sample->data_source};
 	if (!(source.mem_op & (PERF_MEM_OP_LOAD | PERF_MEM_OP_STORE)))
 		return (struct memory_access){0};
+	unsigned pebs = pebs_operation(record->event), operation = pebs ?: source.mem_op;
 	struct memory_access access = {.latency = MIN(sample->weight, UINT32_MAX),
 				       .address = sample->address,
 				       .physical = sample->physical_address};
-	access.traits.load = (source.mem_op & PERF_MEM_OP_LOAD) != 0;
-	access.traits.store = (source.mem_op & PERF_MEM_OP_STORE) != 0;
+	access.traits.load = (operation & PERF_MEM_OP_LOAD) != 0;
+	access.traits.store = (operation & PERF_MEM_OP_STORE) != 0;
 	access.traits.level = level_of(source);
-	access.traits.tlb = tlb_of(source.mem_dtlb);
+	access.traits.tlb = tlb_of(source.mem_dtlb, pebs);
 	access.traits.snoop = snoop_of(source);
 	access.traits.locked = (source.mem_lock & PERF_MEM_LOCK_LOCKED) != 0;
-	// One hop is another core of the same node, as IBS says of a neighbouring CCX.
-	access.traits.remote =
-		source.mem_hops != PERF_MEM_HOPS_0 &&
-		(source.mem_remote || (source.mem_lvl & (REMOTE_RAM | REMOTE_CACHE)));
+	access.traits.remote = is_remote(source, pebs);
 	access.traits.has_latency = access.latency != 0;
 	return access;
 }

@@ -287,6 +287,50 @@ def test_sharing_is_told_apart(lab):
     )
 
 
+ZEN5 = {"cpu": "AuthenticAMD,26,2,1", "ibs": True}
+TRANSLATED_LOAD = 1 | 1 << 17
+
+
+def zen5_load(pid, hidden):
+    """It hit the first-level DTLB. The kernel may have cleared its physical address."""
+    data3, physical = (TRANSLATED_LOAD, 0) if hidden else (TRANSLATED_LOAD | 1 << 18, 4096)
+    registers = (0, synthetic.BASE, 0, 0, data3, 8192, physical, 0)
+    return synthetic.ibs_sample(synthetic.BASE, 5, registers, 0x81BFF, pid)
+
+
+def imported_counts(lab, samples, **options):
+    synthetic.write(lab.path / "i.data", samples, **ZEN5, **options)
+    lab.run("opimport", "i.data")
+    summary = lab.summary()
+    counts = {event["name"]: event["samples"] for event in summary["events"]}
+    return counts, "hides whether an address was translated" in str(summary["notes"])
+
+
+@pytest.mark.parametrize(
+    "samples, hits",
+    [
+        ([(1, True)] * 3, None),  # root's recording of a user's program
+        ([(1, False), (2, True)] * 40, None),  # and of the whole system
+        ([(1, False)] * 40 + [(1, True)] * 40, None),  # a server that gives up its rights
+        ([(1, False), (1, True), (1, True)] * 40, 40),  # the hardware's own doing
+    ],
+)
+def test_a_valid_bit_that_is_hidden_in_some_processes_gives_no_low_counts(lab, samples, hits):
+    counts, noted = imported_counts(lab, (zen5_load(*sample) for sample in samples))
+    assert (counts["IBS_OP_LOAD"], counts["IBS_OP_L1_DTLB_HITS"]) == (len(samples), hits)
+    assert noted == (hits is None)
+
+
+def test_the_same_for_fetches(lab):
+    def fetch(pid, valid):
+        registers = (1 << 50 | valid << 52, synthetic.BASE, 4096 * valid, 0)
+        return synthetic.ibs_sample(synthetic.BASE, 5, registers, 0x81BFF, pid)
+
+    event = synthetic.Event("", 0, synthetic.IBS_FETCH_TYPE, synthetic.IBS_FIELDS, 0)
+    counts, noted = imported_counts(lab, [fetch(1, 1), fetch(2, 0)] * 40, events=[event])
+    assert (counts["IBS_FETCH_COMPLETED"], counts["IBS_FETCH_ITLB_HITS"], noted) == (80, None, True)
+
+
 def test_logs_from_a_recording(lab):
     ops = [
         (0, 0, 0, 0, 0, 1, 1, 1),

@@ -180,6 +180,18 @@ def test_the_kinds_of_core_of_a_hybrid_cpu_add_up(lab):
     assert data_shares(lab) == BY_LATENCY and not lab.json("--data")["notes"]
 
 
+@pytest.mark.parametrize("named", [True, False])
+def test_the_stores_of_e_cores_are_stores_whatever_the_kernel_says(lab, named):
+    loads = Event("cpu_atom/mem-loads,ldlat=30/P" * named, 0x5D0)
+    stores = Event("cpu_atom/mem-stores/P" * named, 0x6D0)
+    called_loads = [(*access[:3], access[3] ^ STORE | LOAD, access[4]) for access in ALL_STORES]
+    import_events(lab, (loads, SLOW_LOADS), (stores, called_loads))
+    assert data_shares(lab) == BY_LATENCY
+    assert [line["kind"] for line in lab.json("--sharing")["rows"]] == ["false", "false"]
+    import_events(lab, (stores, called_loads))
+    assert data_shares(lab) == [("journal", 90, 0, 90), ("table", 10, 0, 10)]
+
+
 def test_one_event_of_loads_and_stores(lab):
     """As with IBS. Its accesses add up, but only the cycles of loads count."""
     stores = [(*access[:4], 100) for access in ALL_STORES]

@@ -176,10 +176,17 @@ START_TEST(payloads_are_as_long_as_their_caps_say)
 	ck_assert(ibs_read_op(payload, 68, &op) && !ibs_read_op(payload, 60, &op));
 }
 
+// Of a precise event with that configuration; or of IBS, if it is 0.
+static union memory_traits traits_from(uint64_t config, uint64_t source)
+{
+	struct stream_event event = {.attr = {.config = config, .precise_ip = config ? 2 : 0}};
+	return data_source_access(&(struct record){.event = &event, .sample.data_source = source})
+		.traits;
+}
+
 static union memory_traits traits_of(uint64_t source)
 {
-	return data_source_access(&(struct sample){.data_source = source | PERF_MEM_S(OP, LOAD)})
-		.traits;
+	return traits_from(0x1cd, source | PERF_MEM_S(OP, LOAD));
 }
 
 START_TEST(data_sources_have_levels)
@@ -192,8 +199,22 @@ START_TEST(data_sources_have_levels)
 	ck_assert(traits_of(hit | remote | PERF_MEM_S(LVLNUM, RAM)).remote);
 	ck_assert(
 		!traits_of(hit | remote | PERF_MEM_S(LVL, REM_CCE1) | PERF_MEM_S(HOPS, 0)).remote);
-	ck_assert_uint_eq(
-		data_source_access(&(struct sample){.data_source = 0x1e05080021}).traits.bits, 0);
+	ck_assert_uint_eq(traits_from(0x1cd, 0x1e05080021).bits, 0);
+}
+
+START_TEST(the_event_says_what_a_data_source_means)
+{
+	uint64_t load = PERF_MEM_S(OP, LOAD) | PERF_MEM_S(LVL, HIT);
+	ck_assert(traits_from(0x6d0, load).store && !traits_from(0x6d0, load).load);
+	ck_assert(traits_from(0x2cd, load).store && traits_from(0x5d0, load).load);
+	ck_assert(traits_from(0, load).load && traits_from(0x81d0, load).load);
+	// Linux 6.1 gives no hops for IBS, nor did it before 4.14 for PEBS.
+	uint64_t near = load | PERF_MEM_S(LVL, REM_CCE1), far = load | PERF_MEM_S(LVL, REM_CCE2);
+	ck_assert(!traits_from(0, near).remote && traits_from(0, far).remote);
+	ck_assert(traits_from(0x1cd, near).remote);
+	uint64_t second_level = load | PERF_MEM_S(TLB, L2) | PERF_MEM_S(TLB, HIT);
+	ck_assert_int_eq(traits_from(0, second_level).tlb, TLB_L2);
+	ck_assert_int_eq(traits_from(0x2cd, second_level).tlb, TLB_HIT);
 }
 
 START_TEST(registers_after_an_instruction_are_allowed_for)
@@ -211,5 +232,6 @@ Suite *ibs_suite(void)
 	return SUITE("ibs", real_values_decode, a_real_load_from_memory_on_zen4,
 		     a_real_store_that_hit, families_differ, junk_breaks_no_identity,
 		     payloads_are_as_long_as_their_caps_say, data_sources_have_levels,
+		     the_event_says_what_a_data_source_means,
 		     registers_after_an_instruction_are_allowed_for);
 }
