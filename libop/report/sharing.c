@@ -64,7 +64,7 @@ static void watch_line(void *context, const struct entry *entry)
 static void add_sharer(void *context, const struct entry *entry)
 {
 	struct sharing *sharing = context;
-	const struct profile *profile = sharing->query->profile;
+	struct profile *profile = sharing->query->profile;
 	struct candidate_key where = key_of(sharing, entry);
 	union memory_traits traits = access_traits(&sharing->roles, entry);
 	const struct candidate *candidate = intern_row(
@@ -80,10 +80,14 @@ static void add_sharer(void *context, const struct entry *entry)
 	line->remote += modified * traits.remote;
 	line->latency += loads * entry->values[LATENCY_SLOT - 1];
 
-	struct sharer_key key = {candidate->line, entry->address % CACHE_LINE,
+	uint32_t frame = profile_node(profile, entry->node)->frame,
+		 location = profile_frame_line(profile, frame);
+	struct sharer_key key = {candidate->line,
+				 entry->address % CACHE_LINE,
 				 profile_task(profile, entry->task)->tid,
 				 tree_place(&sharing->contexts, 0, entry->node),
-				 profile_node(profile, entry->node)->frame};
+				 location,
+				 profile_location(profile, location)->line ? 0 : frame};
 	struct sharer *sharer = intern_row(&sharing->sharers, intern_add(&sharing->sharers, &key));
 	unsigned width = traits.width_log ? 1U << (traits.width_log - 1) : 1;
 	sharer->task = entry->task;

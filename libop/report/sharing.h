@@ -17,11 +17,12 @@ enum sharing_kind {
 	SHARING_BOTH,
 };
 
-// What one thread does at one offset from one context.
+// What one thread does at one offset, from one line of source in one context.
 struct sharer {
 	struct sharer_key {
 		uint32_t line; // position in `lines`, plus 1
-		uint32_t offset, tid, context, frame;
+		uint32_t offset, tid, context, location;
+		uint32_t frame; // tells instructions apart where there are no lines
 	} key;
 	uint32_t task;
 	uint32_t thing, field; // its data object; and see entry_field

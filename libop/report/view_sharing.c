@@ -2,6 +2,7 @@
 /* Contended cache lines, each with who touches it where. */
 #include <inttypes.h>
 
+#include "libop/base/sort.h"
 #include "libop/report/sharing.h"
 #include "libop/report/view.h"
 
@@ -12,8 +13,7 @@ static const char *const kinds[] = {
 
 static const struct location *place_of(const struct sharing *sharing, const struct sharer *sharer)
 {
-	const struct profile *profile = sharing->query->profile;
-	return profile_location(profile, profile_frame_location(profile, sharer->key.frame));
+	return profile_location(sharing->query->profile, sharer->key.location);
 }
 
 // NULL if it is in no known object.
@@ -46,6 +46,29 @@ static void write_sharer(const struct view *view, const struct sharing *sharing,
 	view_put(view, where);
 	view_put_context(view, &context, CONTEXT_ROOM);
 	fputc('\n', view->out);
+}
+
+/*
+ * Marks the sharers that the text has room for. Threads take turns to have their heaviest shown, so
+ * that one with many samples does not hide those that it contends with.
+ */
+static void choose_sharers(const struct shared_line *line, size_t room, byte_vec *is_shown)
+{
+	autovec VEC(struct map_slot) order = {0};
+	cleanup(map_free) struct map turns = {0};
+	vec_each (sharer, &line->sharers)
+		vec_push(&order,
+			 {~((*sharer)->loads + (*sharer)->stores), {sharer - line->sharers.at}});
+	vec_sort_by_key(&order);
+	vec_each (item, &order) {
+		uint32_t tid = line->sharers.at[item->value]->key.tid;
+		map_add(&turns, tid, 1);
+		item->key = map_get(&turns, tid);
+	}
+	vec_sort_by_key(&order);
+	vec_extend(is_shown, order.count);
+	for (size_t i = 0; i < room; i++)
+		is_shown->at[order.at[i].value] = true;
 }
 
 struct shares {
@@ -81,18 +104,13 @@ static void write_line(const struct view *view, const struct sharing *sharing,
 			line->remote);
 	fprintf(view->out, "\n  offset   thread   loads  stores%s  where\n",
 		snoops ? "   HITM" : "");
-	// Of many, those with at least an even share of the samples are shown.
-	uint64_t least = view->threshold_given || line->sharers.count <= SHARERS_IN_TEXT
-				 ? 0
-				 : line->samples / line->sharers.count;
-	size_t shown = 0;
-	vec_each (sharer, &line->sharers) {
-		if ((*sharer)->loads + (*sharer)->stores < least ||
-		    (shown == SHARERS_IN_TEXT && !view->threshold_given))
-			continue;
-		write_sharer(view, sharing, *sharer);
-		shown++;
-	}
+	size_t shown = view->threshold_given ? line->sharers.count
+					     : MIN(line->sharers.count, SHARERS_IN_TEXT);
+	autovec byte_vec is_shown = {0};
+	choose_sharers(line, shown, &is_shown);
+	for (size_t i = 0; i < is_shown.count; i++)
+		if (is_shown.at[i])
+			write_sharer(view, sharing, line->sharers.at[i]);
 	if (shown < line->sharers.count)
 		fprintf(view->out, "  and %zu more\n", line->sharers.count - shown);
 }

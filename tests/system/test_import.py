@@ -287,6 +287,20 @@ def test_sharing_is_told_apart(lab):
     )
 
 
+def test_a_busy_thread_does_not_hide_the_one_that_it_contends_with(lab):
+    accesses = [(1, place) for place in range(20)] * 5 + [(2, 0), (1, 0)] * 2
+    synthetic.write(
+        lab.path / "s.data",
+        (
+            synthetic.memory_sample(synthetic.BASE + place, tid, n, 64 + tid, 0, synthetic.STORE)
+            for n, (tid, place) in enumerate(accesses, 1)
+        ),
+    )
+    lab.run("opimport", "s.data")
+    text = lab.report("--sharing")
+    assert re.findall(r"^ +\d+ +(\d+) ", text, re.M) == ["1"] * 11 + ["2"] and "and 9 more" in text
+
+
 ZEN5 = {"cpu": "AuthenticAMD,26,2,1", "ibs": True}
 TRANSLATED_LOAD = 1 | 1 << 17
 
