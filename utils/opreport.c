@@ -48,6 +48,8 @@ static struct error *run_query(struct report_options *options, struct query *que
 		how.series = METRIC_OFF_CPU;
 	if (has_columns && how.axis == AXIS_NONE && !reading->braces)
 		TRY(columns_recorded_axis(reading, options->merge, &how.axis));
+	if (options->exports_data)
+		strings_add(&reading->selection.events, METRIC_ACCESSES);
 	TRY(query_run(query, &reading->reader, &reading->labels, &reading->selection, how));
 	if (options->exports_data)
 		TRY(weigh_by_latency(reading, query));

@@ -206,7 +206,7 @@ static void settle_memory(struct report_options *options)
 {
 	struct view *view = &options->view;
 	if (options->exporter) {
-		if (!options->reading.selection.events.count)
+		if (!options->reading.selection.events.count && !options->exports_data)
 			strings_add(&options->reading.selection.events, METRIC_ACCESSES);
 		return;
 	}

@@ -139,6 +139,7 @@ class TestLoadsAndStores:
     def test_exports_by_data_agree_with_the_view(self, lab):
         stacks = lab.stacks("--data")
         assert [stacks.share(f"object:{name}") for name in ("table", "index_of")] == [80, 20]
+        assert "apart" not in lab.run("opreport", "--data", "--format=folded").stderr
         page = lab.report("--format=html")
         data = json.loads(re.search('id="block-data">(.*?)</script>', page, re.S)[1])
         assert figures(data, "name", "percent", "load_percent", "store_percent") == BY_LATENCY
