@@ -366,10 +366,12 @@ static void write_row(struct table *table, const struct data_view *data,
 	table_text(table, "name", thing_name(things, thing));
 	table_number(table, "weight", row->weight);
 	access_write_fields(table, &data->accesses, row);
-	table_optional(table, "bytes", context.count || thing_size(things, thing),
-		       context.count ? heap->bytes : thing_size(things, thing));
-	table_optional(table, "allocations", context.count, heap->allocations);
-	table_optional(table, "live_bytes", context.count, heap->live);
+	// The selection may have left out a block's allocation, and then its size is not known.
+	bool is_counted = context.count && (heap->allocations || heap->live);
+	table_optional(table, "bytes", is_counted || thing_size(things, thing),
+		       is_counted ? heap->bytes : thing_size(things, thing));
+	table_optional(table, "allocations", is_counted, heap->allocations);
+	table_optional(table, "live_bytes", is_counted, heap->live);
 
 	write_details(table, data, thing, false);
 	write_details(table, data, thing, true);
