@@ -179,7 +179,9 @@ START_TEST(payloads_are_as_long_as_their_caps_say)
 // Of a precise event with that configuration; or of IBS, if it is 0.
 static union memory_traits traits_from(uint64_t config, uint64_t source)
 {
-	struct stream_event event = {.attr = {.config = config, .precise_ip = config ? 2 : 0}};
+	struct stream_event event = {.attr = {.config = config,
+					      .sample_type = PERF_SAMPLE_DATA_SRC,
+					      .precise_ip = config ? 2 : 0}};
 	return data_source_access(&(struct record){.event = &event, .sample.data_source = source})
 		.traits;
 }
@@ -199,7 +201,7 @@ START_TEST(data_sources_have_levels)
 	ck_assert(traits_of(hit | remote | PERF_MEM_S(LVLNUM, RAM)).remote);
 	ck_assert(
 		!traits_of(hit | remote | PERF_MEM_S(LVL, REM_CCE1) | PERF_MEM_S(HOPS, 0)).remote);
-	ck_assert_uint_eq(traits_from(0x1cd, 0x1e05080021).bits, 0);
+	ck_assert_uint_eq(traits_from(0, 0x1e05080021).bits, 0);
 }
 
 START_TEST(the_event_says_what_a_data_source_means)
@@ -215,6 +217,23 @@ START_TEST(the_event_says_what_a_data_source_means)
 	uint64_t second_level = load | PERF_MEM_S(TLB, L2) | PERF_MEM_S(TLB, HIT);
 	ck_assert_int_eq(traits_from(0, second_level).tlb, TLB_L2);
 	ck_assert_int_eq(traits_from(0x2cd, second_level).tlb, TLB_HIT);
+}
+
+START_TEST(an_empty_stack_dump_displaces_the_data_source)
+{
+	struct stream_event event = {
+		.attr = {.config = 0x1cd,
+			 .sample_type = PERF_SAMPLE_STACK_USER | PERF_SAMPLE_DATA_SRC,
+			 .precise_ip = 2}};
+	// It holds the latency, which would read as a store that hit L1.
+	struct record record = {
+		.event = &event,
+		.sample = {.address = 64, .data_source = 0x144, .registers = (const uint8_t *)""}};
+	struct memory_access access = data_source_access(&record);
+	ck_assert_uint_eq(access.traits.bits, (union memory_traits){.load = true}.bits);
+	ck_assert_uint_eq(access.address, 64);
+	record.sample.stack_room = 8;
+	ck_assert_int_eq(data_source_access(&record).traits.level, LEVEL_L1);
 }
 
 START_TEST(registers_after_an_instruction_are_allowed_for)
@@ -233,5 +252,6 @@ Suite *ibs_suite(void)
 		     a_real_store_that_hit, families_differ, junk_breaks_no_identity,
 		     payloads_are_as_long_as_their_caps_say, data_sources_have_levels,
 		     the_event_says_what_a_data_source_means,
+		     an_empty_stack_dump_displaces_the_data_source,
 		     registers_after_an_instruction_are_allowed_for);
 }
