@@ -288,7 +288,7 @@ static bool is_unwanted(const struct collector *collector, const struct record *
 {
 	const struct channel *channel = (const struct channel *)record->event;
 	if (record->type != PERF_RECORD_SAMPLE || !channel->event ||
-	    channel->event->unit == UNIT_PLAIN)
+	    !channel->event->by_ibs)
 		return false;
 	bool in_kernel = (record->misc & PERF_RECORD_MISC_CPUMODE_MASK) != PERF_RECORD_MISC_USER;
 	if (in_kernel ? !channel->event->kernel : !channel->event->user)

@@ -39,7 +39,7 @@ static const struct argp_option option_list[] = {
 	 "Memory accesses and their data objects: by AMD's IBS, Intel's PEBS, or else the timer",
 	 0},
 	{"latency", KEY_LATENCY, "CYCLES", 0,
-	 "The same, but of loads only those that take longer than this", 0},
+	 "The same, but of loads only those that take longer than this, where the hardware can", 0},
 	{"off-cpu", KEY_OFF_CPU, NULL, 0, "Time spent waiting too, and scheduling statistics", 0},
 	{"exact", KEY_EXACT, NULL, 0,
 	 "Sample nothing, and count every instruction, call, load and store of a command, under a tracer",

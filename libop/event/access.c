@@ -6,6 +6,7 @@
 #include <signal.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
+#include <sys/utsname.h>
 
 #include "libop/base/file.h"
 
@@ -93,7 +94,40 @@ struct error *access_check(pid_t pid, int cpu)
 			 pid);
 }
 
-struct error *access_explain(const struct machine *machine, const struct event *event, int errnum)
+// The highest level of kernel.perf_event_paranoid that allows a refused event.
+static int level_for(const struct event *event)
+{
+	// Who may not see the kernel is refused before it shows whether IBS can follow a task.
+	struct utsname system = {0};
+	uname(&system);
+	bool whole_cpu = event->encodings.at->whole_cpu ||
+			 (event->by_ibs && strverscmp(system.release, "6.2") < 0);
+	return whole_cpu ? 0 : 1;
+}
+
+char *access_remedy(const struct event *event)
+{
+	int level = level_for(event);
+	return paranoid_level() > level
+		       ? format_text("root, or 'sudo sysctl kernel.perf_event_paranoid=%d'", level)
+		       : NULL;
+}
+
+static struct error *explain_denial(const struct event *event)
+{
+	int level = level_for(event);
+	if (!level && event->is_counted)
+		return needs_level("counting an event that CPUs share", level);
+	const char *why = "which needs a view of the kernel";
+	if (event->by_ibs)
+		why = level ? "whose IBS needs a view of the kernel before Linux 6.14"
+			    : "whose IBS this kernel can only open for a whole CPU";
+	autofree char *what = format_text("event %s, %s,", event->name, why);
+	return needs_level(what, level);
+}
+
+static struct error *explain_refusal(const struct machine *machine, const struct event *event,
+				     int errnum)
 {
 	const char *instead =
 		event->is_counted
@@ -102,8 +136,6 @@ struct error *access_explain(const struct machine *machine, const struct event *
 	const struct perf_event_attr *attr = &event->encodings.at->attr;
 	bool hardware = attr->type == PERF_TYPE_HARDWARE || attr->type == PERF_TYPE_HW_CACHE ||
 			attr->type == PERF_TYPE_RAW;
-	autofree char *what =
-		format_text("event %s, which needs a view of the kernel,", event->name);
 	if (hardware && !machine->core_pmus.count)
 		return error_new(
 			"event %s needs hardware counters, and this %s; %s", event->name,
@@ -114,15 +146,7 @@ struct error *access_explain(const struct machine *machine, const struct event *
 	switch (errnum) {
 	case EACCES:
 	case EPERM:
-		if (event->encodings.at->whole_cpu && event->is_counted)
-			return needs_level("counting an event that CPUs share", 0);
-		if (event->encodings.at->whole_cpu)
-			return needs_level(
-				"IBS, which this kernel can only open for a whole CPU or not with these terms,",
-				0);
-		return error_append(
-			needs_level(what, 1), "%s",
-			event->unit == UNIT_PLAIN ? "" : " (before Linux 6.2, IBS needs level 0)");
+		return explain_denial(event);
 	case ENOENT:
 	case ENODEV:
 		return error_new("event %s is not one that this CPU has; %s", event->name, instead);
@@ -140,6 +164,13 @@ struct error *access_explain(const struct machine *machine, const struct event *
 	default:
 		return explain_limit(errnum);
 	}
+}
+
+struct error *access_explain(const struct machine *machine, const struct event *event, int errnum)
+{
+	struct error *error = explain_refusal(machine, event, errnum);
+	error->errnum = errnum;
+	return error;
 }
 
 static void raise_limit(int resource)

@@ -15,5 +15,8 @@ bool perf_can_open(const struct perf_event_attr *attr, pid_t pid, int cpu);
 struct error *access_check(pid_t pid, int cpu);
 // Why opening an event failed with errnum, once access_check has passed, and what to do.
 struct error *access_explain(const struct machine *machine, const struct event *event, int errnum);
+// What would let this user have an event that was denied, or its kernel mode; NULL if it is not for
+// lack of privilege. It can follow "needs".
+char *access_remedy(const struct event *event);
 // Raises the soft limits on descriptors and locked memory to the hard ones.
 void access_raise_limits(void);

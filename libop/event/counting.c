@@ -5,6 +5,7 @@
 
 #include "libop/base/text.h"
 #include "libop/event/access.h"
+#include "libop/event/cores.h"
 #include "libop/event/pmu.h"
 
 // OProfile's least count is 500, and a unit mask is a byte.
@@ -41,21 +42,20 @@ static void find_shared_cpus(const struct machine *machine, struct encoding *enc
 	}
 }
 
-// Returns 0 or an errno.
-static int try_encodings(struct event *event)
+static int try_encoding(const struct machine *machine, const struct event *event,
+			struct encoding *encoding)
 {
-	vec_each (encoding, &event->encodings) {
-		struct perf_event_attr *attr = &encoding->attr;
-		attr->sample_type = attr->sample_period = attr->freq = attr->precise_ip = 0;
-		attr->read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING;
-		attr->disabled = 1;
-		attr->exclude_kernel = attr->exclude_hv = !event->kernel;
-		attr->exclude_user = !event->user;
-		if (!perf_can_open(attr, encoding->whole_cpu ? -1 : 0,
-				   encoding->whole_cpu ? (int)encoding->cpus.at[0] : -1))
-			return errno;
-	}
-	return 0;
+	(void)machine;
+	struct perf_event_attr *attr = &encoding->attr;
+	attr->sample_type = attr->sample_period = attr->freq = attr->precise_ip = 0;
+	attr->read_format = COUNT_READ_FORMAT;
+	attr->disabled = 1;
+	attr->exclude_kernel = attr->exclude_hv = !event->kernel;
+	attr->exclude_user = !event->user;
+	bool shared = encoding->whole_cpu;
+	return perf_can_open(attr, shared ? -1 : 0, shared ? (int)encoding->cpus.at[0] : -1)
+		       ? 0
+		       : errno;
 }
 
 struct error *event_prepare_counting(const struct machine *machine, struct event *event,
@@ -74,11 +74,11 @@ struct error *event_prepare_counting(const struct machine *machine, struct event
 			    event->name);
 	vec_each (encoding, &event->encodings)
 		find_shared_cpus(machine, encoding);
-	int failure = try_encodings(event);
+	int failure = cores_try_event(machine, event, try_encoding);
 	if ((failure == EACCES || failure == EPERM) && both_modes && !event->modes_given &&
 	    !event->in_kernel) {
 		event->kernel = false;
-		int second = try_encodings(event);
+		int second = cores_try_event(machine, event, try_encoding);
 		// Some PMUs cannot tell modes apart; then the first refusal is the one to explain.
 		failure = second == EINVAL ? failure : second;
 		if (!failure && !event->nanoseconds)
@@ -87,7 +87,10 @@ struct error *event_prepare_counting(const struct machine *machine, struct event
 				"%s is counted in user mode only; the kernel's share needs root, or kernel.perf_event_paranoid=1.",
 				event->name);
 	}
-	return failure ? access_explain(machine, event, failure) : NULL;
+	if (failure)
+		return access_explain(machine, event, failure);
+	cores_note_missing(machine, event, notes);
+	return NULL;
 }
 
 // Appends the event if it can be counted.

@@ -4,6 +4,8 @@
 
 #include "libop/event/event.h"
 
+#define COUNT_READ_FORMAT (PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING)
+
 // What a read of such an event gives.
 struct count_reading {
 	uint64_t value;

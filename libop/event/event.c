@@ -33,6 +33,9 @@ struct encoding *event_add_encoding(struct event *event, const struct machine *m
 	struct encoding encoding = {.attr.size = sizeof(encoding.attr)};
 	if (pmu)
 		pmu_cpus(machine, pmu, &encoding.cpus);
+	vec_each (core, &machine->core_pmus)
+		if (pmu && equal(pmu, *core))
+			encoding.core_pmu = *core;
 	vec_push(&event->encodings, encoding);
 	return &event->encodings.at[event->encodings.count - 1];
 }
@@ -47,7 +50,7 @@ static bool apply_modifiers(struct event *event, const char *text)
 		event->kernel = strchr(text, 'k');
 	}
 	for (; *text; text++)
-		event->precise += *text == 'P' ? 4 : *text == 'p';
+		event->precise += *text == 'P' ? PRECISE_HIGHEST + 1 : *text == 'p';
 	return true;
 }
 
@@ -156,8 +159,7 @@ static struct error *distinguish(event_vec *events, struct event *event)
 	return NULL;
 }
 
-// Takes the event, unless there is an error.
-static struct error *add_event(event_vec *events, struct event *event)
+struct error *events_add(event_vec *events, struct event *event)
 {
 	vec_each (other, events) {
 		if (event->unit == UNIT_PLAIN || other->unit != event->unit)
@@ -171,6 +173,7 @@ static struct error *add_event(event_vec *events, struct event *event)
 				 EVENT_LIMIT);
 	TRY(distinguish(events, event));
 	vec_push(events, *event);
+	*event = (struct event){0};
 	return NULL;
 }
 
@@ -197,7 +200,7 @@ struct error *events_parse(const struct machine *machine, const char *list, bool
 		struct event event;
 		struct error *cause = parse_event(machine, spec, counts, &event);
 		if (!cause)
-			cause = add_event(events, &event);
+			cause = events_add(events, &event);
 		if (cause) {
 			struct error *error = error_new("event %s: %s", spec, cause->message);
 			error_free(cause);

@@ -10,16 +10,20 @@
 #include "libop/stream/record.h"
 
 enum { EVENT_LIMIT = 24, DEFAULT_FREQUENCY_HZ = 997 };
+enum { PRECISE_OF_IBS = 2, PRECISE_HIGHEST = 3 }; // levels of precise_ip
 
 // One attr. An event has several where kinds of core differ.
 struct encoding {
 	struct perf_event_attr attr;
+	const char *core_pmu;	// one of the machine's core_pmus, or NULL if it is of another PMU
 	id_vec cpus;		// where it can be opened; empty for everywhere
 	uint64_t leader_config; // of an event that must lead its group, or 0
 	enum moment moment;
 	bool whole_cpu; // the kernel cannot open it for a task, so samples of others must be
 			// dropped
 };
+
+enum pebs_kind { PEBS_NONE, PEBS_LOADS, PEBS_STORES };
 
 struct event {
 	char *name, *description;
@@ -29,14 +33,17 @@ struct event {
 	char *mask_name; // if the mask was given by name
 	bool mask_given, modes_given;
 	bool kernel, user;
-	int precise;	      // precise_ip; above 3, the most that the CPU takes
+	int precise;	      // precise_ip; above the highest, the most that the CPU takes
 	double rate;	      // how often it may occur in a busy second
 	bool nanoseconds;     // it is a clock
 	bool in_kernel;	      // it only ever occurs there
+	bool is_ceaseless;    // it is of the hardware, and every program that runs causes it
 	bool may_be_clock;    // the CPU clock stands in for it on a machine without a PMU
 	uint64_t usual_count; // or this rate, if the user gives neither; else DEFAULT_FREQUENCY_HZ
 	uint32_t usual_frequency_hz;
 	enum sample_unit unit;
+	bool by_ibs;		// IBS samples it: it has a unit, or is cycles:p or the like on AMD
+	enum pebs_kind pebs;	// the memory accesses that it samples, if any
 	struct ibs_set derived; // those that were asked for
 	bool by_derived_name;
 	bool at_switch; // it only gives the stacks of waiting threads, and is no metric
@@ -62,5 +69,7 @@ struct encoding *event_add_encoding(struct event *event, const struct machine *m
  */
 struct error *events_parse(const struct machine *machine, const char *list, bool counts,
 			   event_vec *events);
+// Appends an event and takes it, unless there is an error. Those of one IBS unit become one.
+struct error *events_add(event_vec *events, struct event *event);
 // Appends the default: cycles, for which the clock may stand in.
 void events_add_default(const struct machine *machine, event_vec *events);

@@ -8,12 +8,13 @@
 enum {
 	OPROFILE_MINIMUM_COUNT = 50000,
 	IBS_MINIMUM_COUNT = 144,
+	AMD_CYCLES = 0x76,
+	AMD_OPS = 0xc1,
 	IBS_COUNT_STEP = 16,
 	// About 5000 samples a second on a busy core. Primes, so that no loop keeps step with them.
 	IBS_OP_COUNT = 75011 * IBS_COUNT_STEP,
 	IBS_FETCH_COUNT = 25013 * IBS_COUNT_STEP,
 	PEBS_FREQUENCY_HZ = 3989,
-	PEBS_LATENCY = 30,
 	MASK_COUNT_OPS = 0x01,
 	MASK_BRANCH_LOG = 0x04,
 	MASK_ALL = 0x07,
@@ -90,24 +91,51 @@ struct error *hardware_encode_ibs(const struct machine *machine, struct event *e
 	return fetch ? set_if_known(machine, pmu, "rand_en", 1, attr) : NULL;
 }
 
+// The hardware has no lower bits of the count, so the kernel would drop them unseen.
+static void put_on_ibs(struct event *event)
+{
+	event->by_ibs = true;
+	event->minimum_count = MAX(event->minimum_count, IBS_MINIMUM_COUNT);
+	if (event->count >= event->minimum_count)
+		event->count -= event->count % IBS_COUNT_STEP;
+	event->encodings.at->core_pmu = NULL;
+	event->encodings.at->moment = MOMENT_INTERRUPT;
+}
+
+bool hardware_move_to_ibs(const struct machine *machine, struct event *event)
+{
+	struct perf_event_attr *attr = &event->encodings.at->attr;
+	bool raw = attr->type == PERF_TYPE_RAW, ops = raw && attr->config == AMD_OPS;
+	bool cycles =
+		raw ? attr->config == AMD_CYCLES
+		    : attr->type == PERF_TYPE_HARDWARE && attr->config == PERF_COUNT_HW_CPU_CYCLES;
+	struct perf_event_attr moved = {.size = sizeof(moved)};
+	autofree char *failure =
+		error_to_message(pmu_encode(machine, "ibs_op", ops ? "cnt_ctl=1" : "", &moved));
+	if (failure || !(cycles || ops))
+		return false;
+	*attr = moved;
+	put_on_ibs(event);
+	return true;
+}
+
 static struct error *recognise_ibs(const struct machine *machine, struct event *event,
 				   enum sample_unit unit)
 {
 	struct encoding *encoding = event->encodings.at;
 	uint64_t latency = pmu_get_term(machine, "ibs_op", "ldlat", &encoding->attr);
-	if (unit == UNIT_IBS_OP && latency && (latency < 128 || latency > 2048))
-		return error_new(
-			"IBS takes a latency threshold from 128 to 2048 cycles, not %" PRIu64,
-			latency);
+	if (unit == UNIT_IBS_OP && latency &&
+	    (latency < IBS_LEAST_THRESHOLD || latency > IBS_MOST_THRESHOLD))
+		return error_new("IBS takes a latency threshold from %d to %d cycles, not %" PRIu64,
+				 IBS_LEAST_THRESHOLD, IBS_MOST_THRESHOLD, latency);
 	event->unit = unit;
 	event->precise = 0;
 	event->rate = unit == UNIT_IBS_OP ? 6e9 : 2e9;
 	event->filtered = encoding->attr.config1 ||
 			  pmu_get_term(machine, ibs_pmu(unit), "l3missonly", &encoding->attr);
-	event->minimum_count = MAX(event->minimum_count, IBS_MINIMUM_COUNT);
+	event->is_ceaseless = !event->filtered;
 	event->usual_count = unit == UNIT_IBS_OP ? IBS_OP_COUNT : IBS_FETCH_COUNT;
-	if (event->count >= event->minimum_count)
-		event->count -= event->count % IBS_COUNT_STEP;
+	put_on_ibs(event);
 	if (!event->by_derived_name) {
 		event->unit_mask |= unit == UNIT_IBS_OP &&
 				    pmu_get_term(machine, "ibs_op", "cnt_ctl", &encoding->attr);
@@ -115,7 +143,6 @@ static struct error *recognise_ibs(const struct machine *machine, struct event *
 			    true);
 	}
 	encoding->attr.sample_type |= PERF_SAMPLE_RAW;
-	encoding->moment = MOMENT_INTERRUPT;
 	return NULL;
 }
 
@@ -128,17 +155,20 @@ static uint64_t named_config(const struct machine *machine, const char *pmu, con
 	return attr.config;
 }
 
-static void recognise_pebs(const struct machine *machine, const char *pmu, struct event *event,
+static void recognise_pebs(const struct machine *machine, struct event *event,
 			   struct encoding *encoding)
 {
+	const char *pmu = encoding->core_pmu;
 	struct perf_event_attr *attr = &encoding->attr;
 	uint64_t selected = attr->config & 0xffff;
 	bool loads = selected && selected == named_config(machine, pmu, "mem-loads");
 	if (!loads && (!selected || selected != named_config(machine, pmu, "mem-stores")))
 		return;
 	// Level 3 wants a counter that loads cannot use, and level 1 gives the next instruction.
-	if (!event->precise || event->precise > 3)
+	if (!event->precise || event->precise > PRECISE_HIGHEST)
 		event->precise = 2;
+	event->pebs = loads ? PEBS_LOADS : PEBS_STORES;
+	event->is_ceaseless = !loads;
 	event->usual_frequency_hz = PEBS_FREQUENCY_HZ;
 	event->rate = loads ? 1e7 : 1e9;
 	attr->sample_type |= PERF_SAMPLE_ADDR | PERF_SAMPLE_DATA_SRC | PERF_SAMPLE_WEIGHT_STRUCT;
@@ -151,9 +181,9 @@ struct error *hardware_recognise(const struct machine *machine, struct event *ev
 		for (enum sample_unit unit = UNIT_IBS_FETCH; unit <= UNIT_IBS_OP; unit++)
 			if (encoding->attr.type == pmu_type(machine, ibs_pmu(unit)))
 				return recognise_ibs(machine, event, unit);
-		vec_each (pmu, &machine->core_pmus)
-			if (encoding->attr.type == pmu_type(machine, *pmu))
-				recognise_pebs(machine, *pmu, event, encoding);
+		if (encoding->core_pmu &&
+		    encoding->attr.type == pmu_type(machine, encoding->core_pmu))
+			recognise_pebs(machine, event, encoding);
 	}
 	return NULL;
 }
@@ -178,52 +208,4 @@ struct error *hardware_merge_ibs(struct event *into, struct event *other)
 	for (size_t i = 0; i < ARRAY_SIZE(into->derived.words); i++)
 		into->derived.words[i] |= other->derived.words[i];
 	return NULL;
-}
-
-static bool cores_have(const struct machine *machine, const char *name)
-{
-	vec_each (pmu, &machine->core_pmus)
-		if (pmu_has(machine, *pmu, "events", name))
-			return true;
-	return false;
-}
-
-bool hardware_samples_memory(const struct machine *machine)
-{
-	return pmu_type(machine, "ibs_op") >= 0 || cores_have(machine, "mem-loads");
-}
-
-struct error *hardware_add_memory_events(const struct machine *machine, unsigned least_latency,
-					 event_vec *events, string_vec *notes)
-{
-	if (!hardware_samples_memory(machine)) {
-		struct error *cause = explain_absence(
-			machine,
-			"AMD's IBS (the PMU ibs_op) or Intel's PEBS (the event mem-loads)");
-		struct error *error = error_new("--memory: %s", cause->message);
-		error_free(cause);
-		return error;
-	}
-	if (pmu_type(machine, "ibs_op") >= 0) {
-		if (least_latency && !pmu_has(machine, "ibs_op", "format", "ldlat"))
-			return error_new(
-				"--latency needs the IBS of Zen 5 or later, with Linux 6.15; leave it out");
-		autofree char *filter =
-			least_latency ? format_text("ibs_op/cnt_ctl=1,ldlat=%u/,", least_latency)
-				      : xstrdup("");
-		autofree char *list = concat(filter, "IBS_OP_ALL_LOAD_STORE", NULL);
-		return events_parse(machine, list, true, events);
-	}
-	TRY(events_parse(machine, "mem-loads", true, events));
-	vec_each (encoding, &events->at[events->count - 1].encodings)
-		vec_each (pmu, &machine->core_pmus)
-			if (encoding->attr.type == pmu_type(machine, *pmu))
-				TRY(pmu_set_term(machine, *pmu, "ldlat",
-						 least_latency ? least_latency : PEBS_LATENCY,
-						 &encoding->attr));
-	strings_add(notes,
-		    "Only loads that took more than %u cycles are sampled; --latency changes that.",
-		    least_latency ? least_latency : PEBS_LATENCY);
-	return cores_have(machine, "mem-stores") ? events_parse(machine, "mem-stores", true, events)
-						 : NULL;
 }

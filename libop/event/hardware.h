@@ -4,6 +4,8 @@
 
 #include "libop/event/event.h"
 
+enum { IBS_LEAST_THRESHOLD = 128, IBS_MOST_THRESHOLD = 2048 }; // of a load's latency, in cycles
+
 // Encodes an IBS derived event, whose count and mask have been parsed.
 struct error *hardware_encode_ibs(const struct machine *machine, struct event *event,
 				  enum ibs_event derived);
@@ -13,9 +15,9 @@ struct error *hardware_recognise(const struct machine *machine, struct event *ev
 struct error *hardware_merge_ibs(struct event *into, struct event *other);
 // The IBS of this machine.
 struct ibs_cpu hardware_ibs_cpu(const struct machine *machine);
-// Whether it has IBS op sampling or PEBS loads.
-bool hardware_samples_memory(const struct machine *machine);
-// Appends the events that sample memory accesses best. `least_latency` is in cycles; 0 for the
-// default.
-struct error *hardware_add_memory_events(const struct machine *machine, unsigned least_latency,
-					 event_vec *events, string_vec *notes);
+/*
+ * AMD's counters cannot sample precisely, but IBS can count cycles or ops in their place. Encodes
+ * the event for that, as the kernel would (forward_event_to_ibs), so that it is known to be IBS.
+ * False, with the event unchanged, if it is neither of those or there is no IBS.
+ */
+bool hardware_move_to_ibs(const struct machine *machine, struct event *event);

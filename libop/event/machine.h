@@ -14,6 +14,12 @@ struct machine {
 	const struct cpu_type *type; // NULL unless it is only described: see cpu_type.h
 };
 
+// Whether it has several kinds of core, each with a PMU of its own.
+static inline bool machine_is_hybrid(const struct machine *machine)
+{
+	return machine->core_pmus.count > 1;
+}
+
 void machine_init(struct machine *machine, const char *sysfs, const char *cpuinfo);
 // With the usual paths, or those in SYSFS_PATH and OPLENS_CPUINFO.
 void machine_init_here(struct machine *machine);

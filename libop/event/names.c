@@ -22,14 +22,14 @@ static const struct generic_event {
 	{name, other, PERF_TYPE_SOFTWARE, PERF_COUNT_SW_##id, rate, text},
 #define HARDWARE(name, other, id, rate, text) \
 	{name, other, PERF_TYPE_HARDWARE, PERF_COUNT_HW_##id, rate, text},
-#define CACHE(name, cache, op, result)                                    \
+#define CACHE(name, cache, op, result, text)                              \
 	{name,                                                            \
 	 "",                                                              \
 	 PERF_TYPE_HW_CACHE,                                              \
 	 PERF_COUNT_HW_CACHE_##cache | PERF_COUNT_HW_CACHE_OP_##op << 8 | \
 		 PERF_COUNT_HW_CACHE_RESULT_##result << 16,               \
 	 PERF_COUNT_HW_CACHE_RESULT_##result ? 1e8 : 2e9,                 \
-	 "Generic cache event"},
+	 text},
 #include "events/generic.def"
 };
 
@@ -47,6 +47,30 @@ static const struct oprofile_event {
 	{name, number, mask, minimum, NULL, family, text},
 #include "events/oprofile.def"
 };
+
+static const struct amd_event {
+	const char *name;
+	unsigned first_family, last_family;
+	uint64_t raw;		 // 0 for the kernel's event
+	const char *description; // NULL if it is refused; the name is then a prefix
+} amd_events[] = {
+#define MEANS(name, first, last, text) {name, first, last, 0, text},
+#define INSTEAD(name, first, last, raw, text) {name, first, last, raw, text},
+#define LACKS(prefix, first, last) {prefix, first, last, 0, NULL},
+#include "events/amd.def"
+};
+
+static const struct amd_event *find_amd(const struct machine *machine, const char *name)
+{
+	for (size_t i = 0; machine->amd && i < ARRAY_SIZE(amd_events); i++) {
+		const struct amd_event *row = &amd_events[i];
+		size_t length = strlen(row->name) + (row->description != NULL);
+		if (machine->family >= row->first_family && machine->family <= row->last_family &&
+		    !strncasecmp(name, row->name, length))
+			return row;
+	}
+	return NULL;
+}
 
 static const struct generic_event *find_generic(const char *name)
 {
@@ -81,34 +105,56 @@ long event_oprofile_number(const char *name)
 	return known && known->number ? known->number : -1;
 }
 
-// One encoding for each kind of core.
+// A hardware event has one encoding for each kind of core.
 static void encode_for_cores(const struct machine *machine, struct event *event, uint32_t type,
 			     uint64_t config)
 {
-	bool hybrid = machine->core_pmus.count > 1 && type != PERF_TYPE_SOFTWARE &&
-		      type != PERF_TYPE_TRACEPOINT;
-	for (size_t i = 0; i < (hybrid ? machine->core_pmus.count : 1); i++) {
-		const char *pmu = hybrid ? machine->core_pmus.at[i] : NULL;
+	bool on_cores = machine->core_pmus.count && type != PERF_TYPE_SOFTWARE &&
+			type != PERF_TYPE_TRACEPOINT;
+	for (size_t i = 0; i < (on_cores ? machine->core_pmus.count : 1); i++) {
+		const char *pmu = on_cores ? machine->core_pmus.at[i] : NULL;
 		struct perf_event_attr *attr = &event_add_encoding(event, machine, pmu)->attr;
-		attr->type = pmu && type == PERF_TYPE_RAW ? (uint32_t)pmu_type(machine, pmu) : type;
+		attr->type = type;
 		attr->config = config;
-		if (pmu && type != PERF_TYPE_RAW)
+		if (!on_cores || !machine_is_hybrid(machine))
+			continue;
+		if (type == PERF_TYPE_RAW)
+			attr->type = pmu_type(machine, pmu);
+		else
 			attr->config |= (uint64_t)pmu_type(machine, pmu) << PERF_PMU_TYPE_SHIFT;
 	}
 }
 
-static void encode_generic(const struct machine *machine, struct event *event,
-			   const struct generic_event *generic)
+// `name` is the event's own, which may be OProfile's for the generic one.
+static struct error *encode_generic(const struct machine *machine, struct event *event,
+				    const char *name, const struct generic_event *generic)
 {
-	encode_for_cores(machine, event, generic->type, generic->config);
+	const struct amd_event *amd = find_amd(machine, name);
+	if (amd && !amd->description)
+		return error_new(
+			"this CPU's cores have no event for the last-level cache; cache-references and cache-misses count the second level");
+	if (amd && amd->raw)
+		encode_for_cores(machine, event, PERF_TYPE_RAW, amd->raw);
+	else
+		encode_for_cores(machine, event, generic->type, generic->config);
+	if (amd || !event->description) {
+		free(event->description);
+		event->description = xstrdup(amd ? amd->description : generic->description);
+	}
 	event->rate = generic->rate;
+	if (generic->type == PERF_TYPE_HARDWARE)
+		event->is_ceaseless = generic->config == PERF_COUNT_HW_CPU_CYCLES ||
+				      generic->config == PERF_COUNT_HW_REF_CPU_CYCLES ||
+				      generic->config == PERF_COUNT_HW_INSTRUCTIONS ||
+				      generic->config == PERF_COUNT_HW_BRANCH_INSTRUCTIONS;
 	if (generic->type != PERF_TYPE_SOFTWARE)
-		return;
+		return NULL;
 	event->nanoseconds = generic->config == PERF_COUNT_SW_CPU_CLOCK ||
 			     generic->config == PERF_COUNT_SW_TASK_CLOCK;
 	event->in_kernel = generic->config == PERF_COUNT_SW_CONTEXT_SWITCHES ||
 			   generic->config == PERF_COUNT_SW_CPU_MIGRATIONS;
 	event->minimum_count = event->nanoseconds ? SHORTEST_TICK_NS : 0;
+	return NULL;
 }
 
 static struct error *encode_oprofile(const struct machine *machine, struct event *event,
@@ -121,10 +167,8 @@ static struct error *encode_oprofile(const struct machine *machine, struct event
 		!event->mask_name && (!event->unit_mask || event->unit_mask == known->default_mask);
 	if (!event->mask_given)
 		event->unit_mask = known->default_mask;
-	if (known->generic && usual_mask) {
-		encode_generic(machine, event, find_generic(known->generic));
-		return NULL;
-	}
+	if (known->generic && usual_mask)
+		return encode_generic(machine, event, known->name, find_generic(known->generic));
 	if (machine->amd && known->number && machine->family <= known->last_family &&
 	    !event->mask_name && event->unit_mask <= 0xff) {
 		encode_for_cores(machine, event, PERF_TYPE_RAW,
@@ -151,21 +195,32 @@ static bool encode_raw(const struct machine *machine, struct event *event, const
 	return true;
 }
 
-// A name in the events directory of one PMU, or of each kind of core.
+/*
+ * A name in the events directory of one PMU, or of each kind of core. A kind that had no core on
+ * line at boot lists events whose terms it hides (hybrid_format_is_visible), and is then left out.
+ */
 static struct error *encode_sysfs_name(const struct machine *machine, struct event *event,
 				       const char *name)
 {
 	autostrings string_vec pmus = {0};
 	pmu_list(machine, NULL, NULL, &pmus);
+	struct error *error = NULL;
 	vec_each (pmu, &pmus) {
 		if (!*name || !pmu_has(machine, *pmu, "events", name) ||
 		    (event->encodings.count && !strings_contain(&machine->core_pmus, *pmu)))
 			continue;
-		TRY(pmu_encode(machine, *pmu, name,
-			       &event_add_encoding(event, machine, *pmu)->attr));
+		struct perf_event_attr attr = {.size = sizeof(attr)};
+		error_free(error);
+		error = pmu_encode(machine, *pmu, name, &attr);
+		if (error)
+			continue;
+		event_add_encoding(event, machine, *pmu)->attr = attr;
 		if (!event->description)
 			event->description = format_text("Event of the PMU %s", *pmu);
 	}
+	if (!event->encodings.count)
+		return error;
+	error_free(error);
 	return NULL;
 }
 
@@ -210,12 +265,10 @@ struct error *event_encode_name(const struct machine *machine, struct event *eve
 		return hardware_encode_ibs(machine, event, ibs_event_named(name));
 	if (known)
 		return encode_oprofile(machine, event, known);
-	if (generic) {
-		encode_generic(machine, event, generic);
-		event->description = xstrdup(generic->description);
-	} else if (!encode_raw(machine, event, name) && !encode_tracepoint(machine, event, name)) {
+	if (generic)
+		TRY(encode_generic(machine, event, generic->name, generic));
+	else if (!encode_raw(machine, event, name) && !encode_tracepoint(machine, event, name))
 		TRY(encode_sysfs_name(machine, event, name));
-	}
 	if (event->encodings.count)
 		return event->unit_mask || event->mask_name
 			       ? error_new("it takes no unit mask; write 0 there")

@@ -8,7 +8,11 @@
 #include "libop/base/clock.h"
 #include "libop/base/file.h"
 #include "libop/event/access.h"
+#include "libop/event/cores.h"
+#include "libop/event/hardware.h"
 #include "libop/event/pmu.h"
+#include "libop/event/precision.h"
+#include "libop/event/probe.h"
 
 // A count of cycles that is meant for a PMU would swamp a timer, whose ticks cost far more.
 #define SHORTEST_STAND_IN_NS (250 * NS_PER_US)
@@ -36,7 +40,7 @@ static void fill_attr(const struct event *event, struct perf_event_attr *attr)
 	attr->exclude_kernel = attr->exclude_hv = attr->exclude_callchain_kernel = !event->kernel;
 	attr->exclude_user = !event->user;
 	attr->exclude_idle = event->nanoseconds;
-	attr->precise_ip = MIN(event->precise, 3);
+	attr->precise_ip = MIN(event->precise, PRECISE_HIGHEST);
 }
 
 struct perf_event_attr encoding_leader(const struct encoding *encoding)
@@ -52,7 +56,7 @@ struct perf_event_attr encoding_leader(const struct encoding *encoding)
 static void fill_ibs_modes(const struct machine *machine, const struct event *event,
 			   struct perf_event_attr *attr)
 {
-	const char *pmu = event->unit == UNIT_IBS_OP ? "ibs_op" : "ibs_fetch";
+	const char *pmu = event->unit == UNIT_IBS_FETCH ? "ibs_fetch" : "ibs_op";
 	attr->exclude_hv = 0;
 	if (event->kernel && event->user)
 		return;
@@ -85,9 +89,9 @@ static bool fall_back(const struct event *event, struct encoding *encoding, int 
 	struct perf_event_attr *attr = &encoding->attr;
 	if (failure == EINVAL && (attr->sample_type & PERF_SAMPLE_WEIGHT_STRUCT))
 		attr->sample_type ^= PERF_SAMPLE_WEIGHT_STRUCT | PERF_SAMPLE_WEIGHT;
-	else if (failure == EINVAL && event->unit != UNIT_PLAIN && !encoding->whole_cpu)
+	else if (failure == EINVAL && event->by_ibs && !encoding->whole_cpu)
 		encoding->whole_cpu = true;
-	else if (failure != EACCES && event->precise > 3 && attr->precise_ip)
+	else if (failure != EACCES && event->precise > PRECISE_HIGHEST && attr->precise_ip)
 		attr->precise_ip--;
 	else
 		return false;
@@ -97,47 +101,69 @@ static bool fall_back(const struct event *event, struct encoding *encoding, int 
 static int try_encoding(const struct machine *machine, const struct event *event,
 			struct encoding *encoding)
 {
-	fill_attr(event, &encoding->attr);
-	if (event->unit != UNIT_PLAIN)
-		fill_ibs_modes(machine, event, &encoding->attr);
+	struct encoding tried = *encoding;
+	fill_attr(event, &tried.attr);
+	if (event->by_ibs)
+		fill_ibs_modes(machine, event, &tried.attr);
 	int failure;
-	while ((failure = open_once(machine, encoding)) && fall_back(event, encoding, failure))
+	while ((failure = open_once(machine, &tried)) && fall_back(event, &tried, failure))
 		continue;
+	if (failure) {
+		// It decides which right is lacking.
+		encoding->whole_cpu = tried.whole_cpu && failure == EACCES;
+		return failure;
+	}
 	autofree char *pmu_name =
 		machine->core_pmus.count
 			? pmu_read(machine, machine->core_pmus.at[0], "caps", "pmu_name")
 			: NULL;
-	if (event->unit == UNIT_PLAIN)
-		encoding->moment = moment_of_precise_event(&encoding->attr, pmu_name);
-	return failure;
+	if (!event->by_ibs)
+		tried.moment = moment_of_precise_event(&tried.attr, pmu_name);
+	*encoding = tried;
+	return 0;
 }
 
-// Kinds of core that lack the event are left out, as long as one has it.
-static int try_event(const struct machine *machine, struct event *event, string_vec *notes)
+// Without the right to see the kernel, it changes to user mode. Returns 0 or an errno.
+static int try_event(const struct machine *machine, struct event *event)
 {
-	int failure = 0;
-	size_t kept = 0;
-	for (size_t i = 0; i < event->encodings.count; i++) {
-		struct encoding tried = event->encodings.at[i];
-		int result = try_encoding(machine, event, &tried);
-		if (result) {
-			event->encodings.at[i].whole_cpu = tried.whole_cpu && result == EACCES;
-			failure = result;
-			continue;
-		}
-		event->encodings.at[i] = event->encodings.at[kept];
-		event->encodings.at[kept++] = tried;
-	}
-	if (!kept)
+	if (event->in_kernel && !event->kernel)
+		return EINVAL;
+	int failure = cores_try_event(machine, event, try_encoding);
+	if ((failure != EACCES && failure != EPERM) || !event->kernel || !event->user ||
+	    event->in_kernel)
 		return failure;
-	if (failure)
-		strings_add(
-			notes,
-			"%s exists on only some kinds of core here; time on the others is not sampled.",
-			event->name);
-	while (event->encodings.count > kept)
-		free(event->encodings.at[--event->encodings.count].cpus.at);
-	return 0;
+	event->kernel = false;
+	return cores_try_event(machine, event, try_encoding);
+}
+
+// :P takes IBS if this user may have it.
+static bool try_most_precise_on_ibs(const struct machine *machine, struct event *event)
+{
+	struct encoding encoding = *event->encodings.at;
+	struct event moved = *event;
+	moved.encodings = (__typeof__(moved.encodings)){&encoding, 1, 1};
+	moved.precise = PRECISE_OF_IBS;
+	if (event->precise <= PRECISE_HIGHEST || !hardware_move_to_ibs(machine, &moved) ||
+	    (moved.count && moved.count < moved.minimum_count) || try_event(machine, &moved))
+		return false;
+	*event->encodings.at = encoding;
+	moved.encodings = event->encodings;
+	*event = moved;
+	return true;
+}
+
+// Tells a level of precision that is too high from an event that cannot be had at all.
+static struct error *explain(const struct machine *machine, struct event *event, int failure)
+{
+	int asked = event->precise;
+	if (event->by_ibs || asked > PRECISE_HIGHEST ||
+	    (failure != EINVAL && failure != EOPNOTSUPP))
+		return access_explain(machine, event, failure);
+	for (event->precise--; event->precise >= 0; event->precise--)
+		if (!try_event(machine, event))
+			return precision_explain(machine, event, event->precise);
+	event->precise = asked;
+	return access_explain(machine, event, failure);
 }
 
 static struct error *choose_rate(struct event *event, uint32_t frequency_hz, string_vec *notes)
@@ -170,6 +196,7 @@ static struct error *choose_rate(struct event *event, uint32_t frequency_hz, str
 		       : NULL;
 }
 
+// `failure` is an errno, or 0 if the PMU takes the event and gives no samples.
 static struct error *use_clock(const struct machine *machine, struct event *event, int failure,
 			       string_vec *notes)
 {
@@ -191,7 +218,8 @@ static struct error *use_clock(const struct machine *machine, struct event *even
 		strings_add(
 			notes,
 			"The PMU refuses to sample %s (%s); the CPU clock (cpu-clock) is sampled in its place.",
-			event->name, strerror(failure));
+			event->name,
+			failure ? strerror(failure) : "the hypervisor passes no interrupts on");
 	else if (!equal(event->name, "cycles"))
 		strings_add(
 			notes,
@@ -206,17 +234,17 @@ struct error *event_prepare(const struct machine *machine, struct event *event,
 			    uint32_t frequency_hz, string_vec *notes)
 {
 	TRY(choose_rate(event, frequency_hz, notes));
-	int failure =
-		event->in_kernel && !event->kernel ? EINVAL : try_event(machine, event, notes);
-	if ((failure == EACCES || failure == EPERM) && event->kernel && event->user &&
-	    !event->in_kernel) {
-		event->kernel = false;
-		failure = try_event(machine, event, notes);
-	}
-
-	if (failure && event->may_be_clock)
+	if (try_most_precise_on_ibs(machine, event))
+		return NULL;
+	TRY(precision_settle(machine, event));
+	int failure = try_event(machine, event);
+	if (event->may_be_clock && (!event->precise || event->precise > PRECISE_HIGHEST) &&
+	    (failure || probe_finds_silent(machine, event)))
 		return use_clock(machine, event, failure, notes);
-	return failure ? access_explain(machine, event, failure) : NULL;
+	if (failure)
+		return explain(machine, event, failure);
+	cores_note_missing(machine, event, notes);
+	return NULL;
 }
 
 double event_sample_rate(const struct event *event)

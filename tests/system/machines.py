@@ -2,7 +2,7 @@
 
 import os
 
-FETCH, OP, ATOM = 4010, 4011, 4012
+FETCH, OP = 4010, 4011
 CORE = {
     f"format/{term}": bits
     for term, bits in {
@@ -22,25 +22,12 @@ SKYLAKE = {
     "events/mem-loads": "event=0xcd,umask=0x1,ldlat=3",
     "events/mem-stores": "event=0xd0,umask=0x82",
 }
-GOLDEN_COVE = {
-    **SKYLAKE,
-    "caps/pmu_name": "sapphire_rapids",
-    "events/mem-stores": "event=0xcd,umask=0x2",
-    "events/mem-loads-aux": "event=0x03,umask=0x82",
-}
-GRACEMONT = {
-    **SKYLAKE,
-    "type": ATOM,
-    "caps/pmu_name": "alderlake_hybrid",
-    "events/mem-loads": "event=0xd0,umask=0x5,ldlat=3",
-    "events/mem-stores": "event=0xd0,umask=0x6",
-}
 
 
-def zen(generation, swfilt):
-    both = {"format/swfilt": "config2:0"} if swfilt else {}
-    fetch = {"type": FETCH, "format/rand_en": "config:57", **both}
-    op = {"type": OP, "format/cnt_ctl": "config:19", **both}
+def zen(generation):
+    """As under Linux 6.15."""
+    fetch = {"type": FETCH, "format/rand_en": "config:57", "format/swfilt": "config2:0"}
+    op = {"type": OP, "format/cnt_ctl": "config:19", "format/swfilt": "config2:0"}
     if generation >= 4:
         fetch.update({"format/l3missonly": "config:59", "caps/zen4_ibs_extensions": 1})
         op.update({"format/l3missonly": "config:16", "caps/zen4_ibs_extensions": 1})
@@ -53,28 +40,20 @@ def zen(generation, swfilt):
     }
 
 
-def describe(name, swfilt):
-    """Its family, model, IBS caps word and PMUs."""
-    last = os.cpu_count() - 1
-    hybrid = {
-        "cpu_core": {**GOLDEN_COVE, "cpus": 0},
-        "cpu_atom": {**GRACEMONT, "cpus": f"{min(1, last)}-{last}"},
-    }
-    return {
-        "zen2": (0x17, 0x31, 0x3FF, zen(2, swfilt)),
-        "zen3": (0x19, 0x01, 0x3FF, zen(3, swfilt)),
-        "zen4": (0x19, 0x11, 0xBFF, zen(4, swfilt)),
-        "zen5": (0x1A, 0x02, 0x81BFF, zen(5, swfilt)),
-        "skylake": (6, 0x55, 0, {"cpu": SKYLAKE}),
-        "sapphire": (6, 0x8F, 0, {"cpu": GOLDEN_COVE}),
-        "alder": (6, 0x97, 0, hybrid),
-        "guest": (0x19, 0x11, 0, {}),
-    }[name]
+# Its family, model, IBS caps word and PMUs.
+MACHINES = {
+    "zen2": (0x17, 0x31, 0x3FF, zen(2)),
+    "zen3": (0x19, 0x01, 0x3FF, zen(3)),
+    "zen4": (0x19, 0x11, 0xBFF, zen(4)),
+    "zen5": (0x1A, 0x02, 0x81BFF, zen(5)),
+    "skylake": (6, 0x55, 0, {"cpu": SKYLAKE}),
+    "guest": (0x19, 0x11, 0, {}),
+}
 
 
-def install(lab, name, swfilt=True):
+def install(lab, name):
     """Makes the lab's commands, and perf, see that machine."""
-    family, model, caps, pmus = describe(name, swfilt)
+    family, model, caps, pmus = MACHINES[name]
     files = {
         f"bus/event_source/devices/{pmu}/{file}": text
         for pmu, files in pmus.items()

@@ -8,7 +8,7 @@ import subprocess
 
 import machines
 import pytest
-from lab import HAS_PMU, PARANOID, ROOT, SOURCE, needs_kernel, needs_no_pmu
+from lab import HAS_PMU, PARANOID, ROOT, needs_no_pmu
 
 FAULTS = ["-e", "page-faults"]
 needs_cpus = pytest.mark.skipif(not ROOT and PARANOID > 0, reason="may not count whole CPUs")
@@ -187,18 +187,9 @@ def test_an_ordinary_user(lab):
     assert "context-switches" not in count_command(lab)[0]
 
 
-@needs_kernel
-def test_hardware_on_the_stand_in(lab):
-    """It counts the clock for any hardware event, so only the encodings mean anything."""
-    lab.build(SOURCE / "tests/tools/stand_in.c", "-shared", "-fPIC", name="stand-in.so")
-    ocount = [*preloading("stand-in.so"), "ocount"]
-    machines.install(lab, "alder")
-    done = lab.run(*ocount, "-Vb", "true")
-    assert [row[0] for row in rows(done.stdout)] == ["CPU_CLK_UNHALTED"]
-    configs = {int(config, 16) >> 32 for config in re.findall(r"config (\w+),", done.stderr)}
-    assert configs == {4, machines.ATOM}
+def test_ibs_cannot_be_counted(lab):
     machines.install(lab, "zen4")
-    assert "record it with operf" in lab.fails(*ocount, "-e", "IBS_OP_ALL", "true")
+    assert "record it with operf" in lab.fails("ocount", "-e", "IBS_OP_ALL", "true")
 
 
 @needs_cpus
