@@ -1,15 +1,27 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* The open perf events of a count: a meter for each event in each place, a CPU or a task. */
+/*
+ * The open perf events of a count: a meter for each event in each place, a CPU or a task.
+ *
+ * On a hybrid CPU a task's meter has a counter for each kind of core. The kernel calls each enabled
+ * whenever the task runs, so time on another kind looks like time without a counter. To tell the
+ * two apart, each task also has a clock for each kind: a meter of idle events, one on each of its
+ * CPUs.
+ */
 #pragma once
 
 #include "libop/event/counting.h"
 
 enum scope { SCOPE_COMMAND, SCOPE_SYSTEM, SCOPE_CPUS, SCOPE_PROCESSES, SCOPE_THREADS };
 
-struct meter {
-	VEC(int) fds;		   // one for each kind of core; none if the place cannot count it
+struct meter_counter {
+	int fd;
+	const char *core_pmu;	   // as in its encoding
 	struct count_reading seen; // since the start
 	struct count_reading gain; // between the last two reads
+};
+
+struct meter {
+	VEC(struct meter_counter) counters; // none if the place cannot count it
 };
 
 struct meters {
@@ -17,7 +29,8 @@ struct meters {
 	const event_vec *events;
 	enum scope scope;
 	id_vec places;	       // ascending
-	VEC(struct meter) all; // by place, then by event
+	VEC(struct meter) all; // by place, then by event; the place's clocks come after its events
+	size_t clocks;	       // how many each place has
 };
 
 static inline bool meters_are_by_cpu(const struct meters *meters)
@@ -39,8 +52,9 @@ struct error *meters_read(struct meters *meters);
 
 struct estimate {
 	uint64_t counted;
-	uint64_t scaled; // to the time that the event had no counter
-	double percent;	 // of the time that it had one
+	uint64_t scaled;	    // to the time that the event waited for a counter
+	double percent;		    // of all the time, that in which it was counted
+	double percent_of_possible; // the same, without the time on kinds of core that lack it
 	bool is_known;
 };
 

@@ -123,7 +123,8 @@ bool count_text_write(const struct count_text *text, const struct meters *meters
 	for (size_t event = 0; event < meters->events->count; event++) {
 		for (size_t place = 0; place < meters->places.count; place += step) {
 			struct estimate estimate = meters_estimate(meters, event, place, step);
-			scaled |= estimate.is_known && estimate.percent < LEAST_ACTUAL_PERCENT;
+			scaled |= estimate.is_known &&
+				  estimate.percent_of_possible < LEAST_ACTUAL_PERCENT;
 			vec_push(&lines,
 				 {&meters->events->at[event], meters->places.at[place], estimate});
 		}
