@@ -28,6 +28,8 @@ struct error *collector_create(const struct collector_options *options, struct c
 {
 	struct collector *collector = xcalloc(1, sizeof(*collector));
 	machine_init_here(&collector->machine);
+	collector->silence =
+		(struct silence){.counters = &collector->counters, .events = &collector->events};
 	debug_search_init(&collector->search);
 	collector->search.log = options->log;
 	collector->search.distrust = options->target.kind == TARGET_SYSTEM;
@@ -287,8 +289,7 @@ static bool is_repeat(struct collector *collector, const struct record *record)
 static bool is_unwanted(const struct collector *collector, const struct record *record)
 {
 	const struct channel *channel = (const struct channel *)record->event;
-	if (record->type != PERF_RECORD_SAMPLE || !channel->event ||
-	    !channel->event->by_ibs)
+	if (record->type != PERF_RECORD_SAMPLE || !channel->event || !channel->event->by_ibs)
 		return false;
 	bool in_kernel = (record->misc & PERF_RECORD_MISC_CPUMODE_MASK) != PERF_RECORD_MISC_USER;
 	if (in_kernel ? !channel->event->kernel : !channel->event->user)
@@ -346,8 +347,12 @@ static void deliver(void *context, const struct record *record)
 		keep_periods_with_parents(collector, record);
 	if (record && collector->feed)
 		feed_advance(collector->feed, collector->recorder, record->time_ns);
-	if (!record || !(is_unwanted(collector, record) ||
-			 (collector->counters.may_repeat && is_repeat(collector, record))))
+	bool is_kept =
+		!record || !(is_unwanted(collector, record) ||
+			     (collector->counters.may_repeat && is_repeat(collector, record)));
+	if (record)
+		silence_take(&collector->silence, record, is_kept);
+	if (is_kept)
 		recorder_take(collector->recorder, record);
 }
 
@@ -386,6 +391,14 @@ static void read_times(struct collector *collector)
 	autovec time_gain_vec gains = {0};
 	multiplexing_read(&collector->multiplexing, &collector->counters, &gains);
 	recorder_take_times(collector->recorder, &gains, !collector->sampling);
+}
+
+static void explain_silence(struct collector *collector, bool is_end)
+{
+	if (!silence_read(&collector->silence, is_end))
+		return;
+	catch_up(collector);
+	silence_explain(&collector->silence, is_end, collector->recorder);
 }
 
 static void follow_cpus(struct collector *collector)
@@ -434,6 +447,7 @@ struct error *collector_step(struct collector *collector)
 	if (now_ns < collector->flush_ns)
 		return NULL;
 	collector->flush_ns = now_ns + MIN(FLUSH_NS, now_ns - collector->started_ns);
+	explain_silence(collector, false);
 	if (collector->sampling)
 		read_times(collector);
 	if (collector->counters.target.kind == TARGET_SYSTEM)
@@ -480,6 +494,7 @@ struct error *collector_sync(struct collector *collector, bool end_part)
 struct error *collector_finish(struct collector *collector)
 {
 	collector_pause(collector);
+	explain_silence(collector, true);
 	autofree char *trouble = collector->feed ? feed_watching_trouble(collector->feed) : NULL;
 	if (trouble) {
 		sink_note(&collector->recorder->sink, "%s", trouble);

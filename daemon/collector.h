@@ -5,6 +5,7 @@
 #include "daemon/drain.h"
 #include "daemon/feed.h"
 #include "daemon/multiplexing.h"
+#include "daemon/silence.h"
 
 struct collector_options {
 	struct target target;
@@ -32,6 +33,7 @@ struct collector {
 	string_vec notes; // what the user should be told
 	struct counters counters;
 	struct multiplexing multiplexing;
+	struct silence silence;
 	struct drain drain;
 	struct recorder *recorder;
 	struct feed *feed;

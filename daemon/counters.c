@@ -299,10 +299,15 @@ static struct counter_values read_values(const struct open_counter *counter)
 	return read(counter->fd, &values, sizeof(values)) > 0 ? values : (struct counter_values){0};
 }
 
+struct count_reading counter_read(const struct open_counter *counter)
+{
+	return read_values(counter).reading;
+}
+
 struct count_reading counter_read_gain(struct open_counter *counter)
 {
 	// The kernel's times for a running task's children are estimates, which can step back.
-	struct count_reading before = counter->seen, now = read_values(counter).reading;
+	struct count_reading before = counter->seen, now = counter_read(counter);
 	counter->seen.enabled_ns = MAX(before.enabled_ns, now.enabled_ns);
 	counter->seen.running_ns = MAX(before.running_ns, now.running_ns);
 	return (struct count_reading){.enabled_ns = counter->seen.enabled_ns - before.enabled_ns,

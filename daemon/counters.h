@@ -58,6 +58,7 @@ void counters_enable(struct counters *counters, bool enable);
 void counters_find_new_cpus(const struct counters *counters, id_vec *cpus);
 // Opens the whole system's events on such a CPU, disabled. It may add a ring.
 struct error *counters_add_cpu(struct counters *counters, uint32_t cpu);
+struct count_reading counter_read(const struct open_counter *counter);
 // What a counter's times have gained since the last call.
 struct count_reading counter_read_gain(struct open_counter *counter);
 // The records that the kernel could not write, where it keeps count; else 0.

@@ -198,6 +198,11 @@ struct error *reading_explain_empty(const struct query *query)
 	if (times->first_us || times->last_us != UINT64_MAX)
 		return error_new(
 			"No sample found: the session has none at those times; 'opreport --summary' shows what it covers");
+	const char *silent = profile_fact(query->profile, FACT_SILENT);
+	if (silent)
+		return error_new(
+			"No sample found: the session is empty, as %s gave none while it was recorded; 'opreport --summary' says why",
+			silent);
 	return error_new(
 		"No sample found: the session is empty. A program that runs for a millisecond, or only waits, has no samples; run it for longer, or raise the rate with 'operf -F'. Nor has a setuid program, which only root may profile");
 }

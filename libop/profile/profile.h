@@ -196,6 +196,8 @@ struct fact {
 };
 
 #define FACT_NOTE "note" // a sentence that every report passes on
+#define FACT_SILENT \
+	"silent" // an event that gave no samples though there was CPU time; a note says why
 #define FACT_COMMAND "command"
 #define FACT_HOST "host"
 #define FACT_RANK "rank"     // that has a part: its number, a space and its host

@@ -3,6 +3,7 @@
 import re
 from xml.etree import ElementTree
 
+import machines
 import pytest
 from lab import needs_no_pmu, needs_root
 
@@ -84,6 +85,104 @@ def test_bad_events(lab, spec, words):
     assert words in lab.fails("operf", "-e", spec, "true")
 
 
+@pytest.mark.parametrize(
+    "machine, spec, words",
+    [
+        ("zen4", "IBS_OP_RESYNC", "cannot report it"),
+        ("zen3", "IBS_FETCH_ICACHE_MISSES", "cannot report it"),
+        ("zen2", "ibs_op/l3missonly=1/", "no term"),
+        ("zen5", "ibs_op/ldlat=100/", "128 to 2048"),
+        ("zen4", "IBS_OP_ALL:1000", "at least 50000"),
+        ("zen4", "IBS_OP_ALL:100000,IBS_OP_LOAD:200000", "one count"),
+        ("zen4", "IBS_FETCH_ALL:100000:1", "no unit mask"),
+        ("zen4", "cache-misses:pp", "IBS takes over only cycles"),
+        ("zen4", "cycles:ppp", "use :pp,"),
+        ("zen4", "cycles:p:100", "at least 144"),
+        ("guest", "IBS_OP_ALL", "virtual machine"),
+        ("skylake", "IBS_OP_ALL", "this CPU does not have it"),
+        *[
+            ("skylake", f"{name}:pp", "before Ice Lake")
+            for name in ("cache-misses", "ref-cycles", "LLC-loads", "dTLB-load-misses", "r412e")
+        ],
+    ],
+)
+def test_what_a_cpu_is_known_to_lack(lab, machine, spec, words):
+    machines.install(lab, machine)
+    assert words in lab.fails("operf", "-e", spec, "true")
+
+
+def test_names_mean_the_level_that_they_say(lab):
+    def described(kind):
+        root = ElementTree.fromstring(lab.run("ophelp", "-X", "-c", kind).stdout)
+        return {event.get("event_name"): event.get("desc") for event in root.iter("event")}
+
+    intel, zen, barcelona = map(described, ("i386/skylake", "x86-64/zen2", "x86-64/family10"))
+    assert "last-level" in intel["cache-misses"] and "last-level" in intel["LLC_MISSES"]
+    assert "second-level" in zen["cache-misses"] and "beyond L3" in zen["LLC_MISSES"]
+    assert not [name for name in barcelona if name.startswith("LLC")]
+    assert "second level" in lab.fails("ophelp", "-c", "x86-64/family15h", "-e", "LLC_REFS")
+
+
+class TestMemoryWithoutWorkingHardware:
+    """The fixtures' PMUs are missing from the kernel, or are really its software PMU."""
+
+    @pytest.fixture(scope="class")
+    def lab(self, shared_lab):
+        shared_lab.build("shares")
+        return shared_lab
+
+    def falls_back(self, lab, *options):
+        message = lab.run("operf", *options, "./shares", 60).stderr
+        (note,) = [note for note in lab.summary()["notes"] if "from the timer" in note]
+        assert note in message and lab.stacks("event:cpu-clock").weight("spin")
+        return note
+
+    def test_latency_on_the_timer(self, lab):
+        machines.install(lab, "guest")
+        assert "--latency has no effect" in self.falls_back(lab, "--latency=200")
+
+    def test_a_hypervisor_that_shows_pebs_and_sends_no_samples(self, lab):
+        machines.install(lab, "skylake")
+        pmu = lab.path / "sys/bus/event_source/devices/cpu"
+        (pmu / "type").write_text("1\n")
+        (pmu / "events/mem-loads").write_text("event=0x7\n")  # alignment faults
+        (pmu / "events/mem-stores").write_text("event=0x9\n")  # the dummy
+        (lab.path / "sys/cpuinfo").write_text("flags : hypervisor\n")
+        assert "the hypervisor does not pass it through" in self.falls_back(lab, "--memory")
+
+
+class TestEventsWithoutSamples:
+    @pytest.fixture(scope="class")
+    def lab(self, shared_lab):
+        shared_lab.build("shares")
+        return shared_lab
+
+    def said(self, lab, *arguments):
+        """The notes about such events, which operf and the report must both give."""
+        message = lab.run("operf", *arguments).stderr
+        notes = [note for note in lab.summary()["notes"] if "gave no samples" in note]
+        assert notes == re.findall("operf: (.* gave no samples .*)", message)
+        return notes
+
+    def test_a_rare_event_is_not_called_broken(self, lab):
+        events = "cpu-clock,alignment-faults,page-faults:1000000"
+        never, seldom = self.said(lab, "-e", events, "./shares", 100)
+        assert re.fullmatch(
+            r"alignment-faults gave no samples in \d\.\d\d s of CPU time: it did not occur\.", never
+        )
+        assert "A count below 1000000" in seldom and never in lab.run("opreport").stderr
+
+    def test_a_busy_program_is_not_told_to_run_for_longer(self, lab):
+        self.said(lab, "-e", "alignment-faults", "./shares", 100)
+        for command in ("opreport", "opannotate -s"):
+            message = lab.fails(*command.split())
+            assert "alignment-faults gave none" in message and "longer" not in message
+
+    def test_a_program_that_waits_is(self, lab):
+        assert not self.said(lab, "-e", "alignment-faults", "sleep", 0.1)
+        assert "run it for longer" in lab.fails("opreport")
+
+
 def test_ophelp_lists_only_what_opens(lab):
     lab.become_ordinary_user()
     listing = lab.run("ophelp").stdout
@@ -125,6 +224,9 @@ def test_ophelp_for_another_cpu(lab):
     models = set(re.findall(r"^(\w+)::", ophelp("i386/haswell"), re.M))
     assert models == {"hsw"}
     assert "i386/skylake" in lab.fails("ophelp", "-c", "z80")
+    listing = ophelp("x86-64/zen4")
+    assert "IBS_OP_NB_CXL: (ext: ibs_op)" in listing and "IBS_OP_RESYNC" not in listing
+    assert lab.run("ophelp", "IBS_OP_NB_REMOTE_CACHE_LAT").stdout == f"{0xf24c}\n"
 
 
 def test_ophelp_xml_says_what_the_text_does(lab):
