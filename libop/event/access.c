@@ -62,7 +62,12 @@ static struct error *explain_limit(int errnum)
 	return error_os(errnum, "perf_event_open");
 }
 
-static struct error *explain_no_access(int errnum)
+static struct error *needs_level_for(pid_t pid)
+{
+	return pid < 0 ? needs_level("profiling the whole system", 0) : needs_level("profiling", 2);
+}
+
+static struct error *explain_no_access(int errnum, pid_t pid)
 {
 	if (access(PARANOID_FILE, F_OK) < 0 && errnum == ENOSYS)
 		return error_new(
@@ -72,15 +77,14 @@ static struct error *explain_no_access(int errnum)
 		return error_new(
 			"a seccomp filter blocks perf_event_open (%s); in a container, add the capability PERFMON (docker run --cap-add PERFMON), and in a systemd unit, allow the call in SystemCallFilter",
 			strerror(errnum));
-	return errnum == EACCES || errnum == EPERM ? needs_level("profiling", 2)
-						   : explain_limit(errnum);
+	return errnum == EACCES || errnum == EPERM ? needs_level_for(pid) : explain_limit(errnum);
 }
 
 struct error *access_check(pid_t pid, int cpu)
 {
 	struct perf_event_attr dummy = perf_dummy_attr();
 	if (!perf_can_open(&dummy, 0, -1))
-		return explain_no_access(errno);
+		return explain_no_access(errno, pid);
 	// A process whose first thread has ended is still there.
 	if (!pid || perf_can_open(&dummy, pid, cpu) || (errno == ESRCH && kill(pid, 0) == 0))
 		return NULL;
@@ -89,7 +93,7 @@ struct error *access_check(pid_t pid, int cpu)
 	if (errno != EACCES && errno != EPERM)
 		return explain_limit(errno);
 	if (pid < 0)
-		return needs_level("profiling the whole system", 0);
+		return needs_level_for(pid);
 	return error_new("process %d is another user's, or has made itself undumpable; use sudo",
 			 pid);
 }

@@ -100,6 +100,7 @@ class TestRights:
         with setting("perf_event_paranoid", 3):
             for options in ([], ["--memory"]):
                 assert "perf_event_paranoid=2'" in lab.fails("operf", *options, "true")
+            assert "perf_event_paranoid=0'" in lab.fails("operf", "--system-wide")
         with setting("perf_event_paranoid", 2):
             for name in ("IBS_OP_ALL", "cycles:pp") if IS_AMD else ("cycles:k",):
                 message = lab.fails("operf", "--memory", "-e", name, "true")
