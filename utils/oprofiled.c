@@ -70,13 +70,12 @@ static struct error *run(const struct options *options, struct control *control)
 
 	struct service service;
 	struct error *error = service_open(&service, &settings, options->verbose);
+	if (!error && !options->paused) // a failure is logged, and it waits for room
+		error_free(service_start(&service));
 	if (!error && ready >= 0)
 		error = leave_terminal(&service, ready);
-	if (!error) {
-		if (!options->paused) // a failure is logged, and it waits for room
-			error_free(service_start(&service));
+	if (!error)
 		requests_serve(&service, control, signals);
-	}
 	struct error *closing = service_close(&service);
 	if (error)
 		error_free(closing);
@@ -88,7 +87,7 @@ int main(int argc, char **argv)
 	static const struct argp argp = {
 		.options = option_list,
 		.parser = parse_option,
-		.doc = "Profile the whole system, with the settings that opcontrol has saved.\vIt runs in the foreground, as under systemd; 'opcontrol --start' is the usual way to start it.",
+		.doc = "Profile the whole system, with the settings that opcontrol has saved.\vIt runs in the foreground; 'opcontrol --start' and 'systemctl start oprofiled' are the usual ways to start it.",
 	};
 	struct options options = {0};
 	cli_parse(&argp, argc, argv, 0, &options);
