@@ -38,21 +38,33 @@ class Guest:
     cpu: str
     parameters: str
     # Time passes by instructions, one a nanosecond, and so the host's load cannot change a result.
-    counts_instructions: bool = True
+    icount: str = "shift=0,sleep=off"
+    tests: Path = HERE
+    pytest_options: str = "-p conftest"
+    modules: Path | None = None  # a folder of them, to load in the order of their names
+    program_cache: Path | None = None  # the one folder of the host's that it may write
+    has_systemd: bool = False
 
 
 def modelled(version: str, model: str) -> Guest:
     image = subprocess.check_output([HERE / "build-kernel", version, CACHE], text=True).strip()
     return Guest(
-        f"{version}/{model}", Path(image), f"{CPU},{MODELS[model]}", f"pmu_model={model} tsc=reliable"
+        f"{version}/{model}",
+        Path(image),
+        f"{CPU},{MODELS[model]}",
+        f"pmu_model={model} tsc=reliable",
     )
 
 
-def write_initramfs(folder: Path, shares: list[Path], command: str) -> Path:
+def write_initramfs(guest: Guest, folder: Path, shares: list[Path], command: str) -> Path:
     root = folder / "root"
     root.mkdir(mode=0o755)
     shutil.copy("/bin/busybox", root)
     shutil.copy(HERE / "init", root)
+    if guest.modules:
+        shutil.copytree(guest.modules, root / "modules")
+    if guest.has_systemd:
+        shutil.copy(HERE / "start-systemd", root)
     (root / "shares").write_text("".join(f"share{i} {path}\n" for i, path in enumerate(shares)))
     environment = {
         "PATH": f"{BUILD}:/usr/bin:/usr/sbin",
@@ -63,6 +75,8 @@ def write_initramfs(folder: Path, shares: list[Path], command: str) -> Path:
         "PYTHONPATH": f"{SOURCE}/tests/tools:{SOURCE}/tests/system",
         "PYTHONDONTWRITEBYTECODE": "1",
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
+        "OPLENS_GUEST": guest.name,
+        "OPLENS_PROGRAM_CACHE": str(guest.program_cache or ""),
     }
     exports = "".join(f"export {k}={shlex.quote(v)}\n" for k, v in environment.items())
     (root / "job").write_text(f"{exports}cd /tmp\n{command}\n")
@@ -74,16 +88,18 @@ def run(guest: Guest, command: str, seconds: float, show: Callable[[str], object
     """Runs a shell command as root. True if it succeeds in time, and the kernel has no complaint."""
     shares = [Path("/usr"), Path("/etc"), SOURCE]
     shares += [] if SOURCE in BUILD.parents else [BUILD]
+    shares += [guest.program_cache] if guest.program_cache else []
     with tempfile.TemporaryDirectory(prefix="oplens-guest-") as folder:
         qemu = ["qemu-system-x86_64", "-accel", "tcg", "-cpu", guest.cpu, "-smp", "2", "-m", "2G"]
         qemu += ["-nodefaults", "-display", "none", "-serial", "stdio", "-no-reboot"]
-        qemu += ["-icount", "shift=0,sleep=off"] if guest.counts_instructions else []
+        qemu += ["-icount", guest.icount]
         qemu += ["-kernel", str(guest.image)]
-        qemu += ["-initrd", str(write_initramfs(Path(folder), shares, command))]
+        qemu += ["-initrd", str(write_initramfs(guest, Path(folder), shares, command))]
         qemu += ["-append", f"console=ttyS0 quiet panic=-1 {guest.parameters}"]
         for i, path in enumerate(shares):
             where = str(path).replace(",", ",,")
-            options = "security_model=none,readonly=on,multidevs=remap"
+            options = "security_model=none,multidevs=remap"
+            options += "" if path == guest.program_cache else ",readonly=on"
             qemu += ["-virtfs", f"local,mount_tag=share{i},path={where},{options}"]
         with subprocess.Popen(qemu, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE) as machine:
             deadline = threading.Timer(seconds, machine.kill)

@@ -10,8 +10,9 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
 import guest
+import packaged
 
-PYTEST = "/usr/bin/python3 -m pytest -q -rs --tb=short --color=no -p no:cacheprovider -p conftest"
+PYTEST = "/usr/bin/python3 -m pytest -q -rs --tb=short --color=no -p no:cacheprovider"
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -23,19 +24,23 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def chosen_guests(wanted: list[str]) -> list[guest.Guest]:
+def chosen_guests(wanted: list[str], runs_all_tests: bool) -> list[guest.Guest]:
+    # Debian's guests have tests of their own, which take longest and so start first.
+    has_debian = runs_all_tests or any(name.endswith("debian") for name in wanted)
     chosen = [
-        guest.modelled(version, model)
+        packaged.debian(version) if model == "debian" else guest.modelled(version, model)
+        for model in ["debian"] * has_debian + list(guest.MODELS)
         for version in guest.VERSIONS
-        for model in guest.MODELS
         if not wanted or {version, model, f"{version}/{model}"} & set(wanted)
     ]
     if not chosen:
-        sys.exit(f"No such guest. Kernels: {guest.VERSIONS}; models: {list(guest.MODELS)}")
+        sys.exit(
+            f"No such guest. Kernels: {guest.VERSIONS}; models: {list(guest.MODELS)}, or debian"
+        )
     return chosen
 
 
-def test_in(machine: guest.Guest, command: str, seconds: float, at_once: bool) -> Counter[str]:
+def test_in(machine: guest.Guest, options: argparse.Namespace, at_once: bool) -> Counter[str]:
     """Prints the guest's output, and returns how many tests passed, failed and were skipped."""
     lines: list[str] = []
 
@@ -45,7 +50,9 @@ def test_in(machine: guest.Guest, command: str, seconds: float, at_once: bool) -
             print(line, flush=True)
 
     start = time.monotonic()
-    succeeded = guest.run(machine, command, seconds, show)
+    tests = f"cd {shlex.quote(str(machine.tests))} && {PYTEST} {machine.pytest_options}"
+    command = options.shell or f"{tests} {options.tests}"
+    succeeded = guest.run(machine, command, options.seconds, show)
     closing = [line for line in lines if re.match(r"\d+ passed, \d+ failed", line)]
     counts = Counter(
         {kind: int(n) for n, kind in re.findall(r"(\d+) (\w+)", "".join(closing[-1:]))}
@@ -63,11 +70,10 @@ def closing_line(counts: Counter[str]) -> str:
 
 def main() -> int:
     options = parse_arguments()
-    guests = chosen_guests(options.guests)
-    command = options.shell or f"cd {shlex.quote(str(guest.HERE))} && {PYTEST} {options.tests}"
+    guests = chosen_guests(options.guests, not options.tests and not options.shell)
     at_once = len(guests) == 1
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        results = pool.map(lambda each: test_in(each, command, options.seconds, at_once), guests)
+        results = pool.map(lambda each: test_in(each, options, at_once), guests)
         total = sum(results, Counter[str]())
     print(closing_line(total))
     return total["failed"] > 0
