@@ -309,13 +309,15 @@ def test_names_that_mislead_demanglers(lab):
 def test_kernel_names_are_the_same_from_the_cache(lab):
     lab.env["XDG_CACHE_HOME"] = str(lab.path / "cache")
     symbols = {(int(line[:16], 16), line.split()[2]) for line in open("/proc/kallsyms")}
+    # Reports give the addresses that the kernel was linked for, wherever this boot has put it.
+    shift = next(address for address, name in symbols if name == "_text") - 0xFFFFFFFF81000000
     for state in ("absent", "sound", "damaged"):
         if state == "damaged":
             os.truncate(next((lab.path / "cache/oplens").iterdir()), 100000)
         lab.run("operf", *RATE, "dd", "if=/dev/zero", "of=/dev/null", "count=100000")
         rows = lab.json("-l", "lib-image:kallsyms")["rows"]
         assert len(rows) > 2 and all(
-            (int(row["address"], 16), row["symbol"]) in symbols for row in rows
+            (int(row["address"], 16) + shift, row["symbol"]) in symbols for row in rows
         )
 
 
