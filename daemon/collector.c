@@ -56,6 +56,7 @@ void collector_destroy(struct collector *collector)
 	order_free(&collector->queue);
 	drain_stop(&collector->drain);
 	counters_close(&collector->counters);
+	late_cpus_deinit(&collector->late_cpus);
 	recorder_destroy(collector->recorder);
 	map_free(&collector->chosen);
 	for (struct map_slot *slot = NULL; (slot = map_next(&collector->anchors, slot));)
@@ -164,16 +165,20 @@ static void read_running_processes(struct collector *collector, uint64_t since_n
 		if (pid && collector->recorder->objects)
 			objects_read_process(collector->recorder->objects, pid);
 		if (pid && collector->recorder->schedule)
-			schedule_adopt(collector->recorder->schedule, pid, since_ns);
+			schedule_adopt(collector->recorder->schedule, pid, NULL, since_ns);
 	}
 	if (target.kind == TARGET_SYSTEM)
 		cgroups_read(&collector->recorder->tasks.cgroups);
 }
 
+static void follow_cpus(struct collector *collector);
+
 void collector_resume(struct collector *collector)
 {
 	if (collector->sampling)
 		return;
+	if (collector->started_ns)
+		follow_cpus(collector);
 	collector->sampling = true;
 	// In this order, no mapping can fall between the two.
 	uint64_t since_ns = monotonic_ns();
@@ -191,6 +196,7 @@ struct error *collector_open(struct collector *collector, const struct collector
 	target.switches = options->off_cpu;
 	vec_each (event, &collector->events)
 		target.data_mappings |= has_addresses(event);
+	late_cpus_init(&collector->late_cpus, &collector->machine, &collector->events, target.kind);
 	TRY(counters_open(&collector->counters, &collector->machine, &collector->events, target,
 			  &collector->notes));
 	if (options->log)
@@ -403,15 +409,15 @@ static void explain_silence(struct collector *collector, bool is_end)
 
 static void follow_cpus(struct collector *collector)
 {
-	autovec id_vec cpus = {0};
-	counters_find_new_cpus(&collector->counters, &cpus);
-	// A CPU that is gone again already is tried at the next write.
-	vec_each (cpu, &cpus)
-		error_free(drain_add_cpu(&collector->drain, *cpu));
-	if (cpus.count && collector->sampling) {
-		counters_enable(&collector->counters, true);
-		collector->recorder->tasks.losses++;
-	}
+	if (!late_cpus_look(&collector->late_cpus))
+		return;
+	catch_up(collector);
+	late_cpus_open(&collector->late_cpus, &collector->drain, collector->recorder);
+	if (!collector->sampling)
+		return;
+	counters_enable(&collector->counters, true);
+	catch_up(collector);
+	late_cpus_make_up(&collector->late_cpus, collector->counters.target, collector->recorder);
 }
 
 static void take_news(struct collector *collector)
@@ -447,11 +453,10 @@ struct error *collector_step(struct collector *collector)
 	if (now_ns < collector->flush_ns)
 		return NULL;
 	collector->flush_ns = now_ns + MIN(FLUSH_NS, now_ns - collector->started_ns);
+	follow_cpus(collector);
 	explain_silence(collector, false);
 	if (collector->sampling)
 		read_times(collector);
-	if (collector->counters.target.kind == TARGET_SYSTEM)
-		follow_cpus(collector);
 	TRY(recorder_flush(collector->recorder));
 	if (collector->recorder->sink.session->is_daemon)
 		return NULL; // its service pauses it, and logs the news
@@ -475,6 +480,7 @@ void collector_pause(struct collector *collector)
 {
 	if (!collector->sampling)
 		return;
+	follow_cpus(collector); // to count the time of one that has only just come
 	collector->sampling = false;
 	counters_enable(&collector->counters, false);
 	settle(collector, SETTLE_AND_STOP);
@@ -487,6 +493,7 @@ struct error *collector_end_part(struct collector *collector)
 
 struct error *collector_sync(struct collector *collector, bool end_part)
 {
+	follow_cpus(collector);
 	settle(collector, SETTLE_ALL);
 	return (end_part ? recorder_end_part : recorder_flush_now)(collector->recorder);
 }

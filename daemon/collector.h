@@ -4,6 +4,7 @@
 
 #include "daemon/drain.h"
 #include "daemon/feed.h"
+#include "daemon/late_cpus.h"
 #include "daemon/multiplexing.h"
 #include "daemon/silence.h"
 
@@ -35,6 +36,7 @@ struct collector {
 	struct multiplexing multiplexing;
 	struct silence silence;
 	struct drain drain;
+	struct late_cpus late_cpus;
 	struct recorder *recorder;
 	struct feed *feed;
 	order queue;

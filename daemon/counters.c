@@ -11,8 +11,6 @@
 #include "libop/event/sampling.h"
 #include "libop/unwind/walk.h"
 
-enum { ATTACH_ROUNDS = 8 };
-
 static void close_rings(struct counters *counters)
 {
 	vec_each (ring, &counters->rings)
@@ -30,13 +28,17 @@ void counters_close(struct counters *counters)
 	map_free(&counters->by_id);
 }
 
-static struct error *add_ring(struct counters *counters, uint32_t cpu)
+static struct error *add_ring(struct counters *counters, uint32_t cpu, size_t size)
 {
 	struct ring ring;
-	TRY(ring_open(cpu, counters->ring_size, &ring));
-	ring.incarnation = machine_cpu_incarnation(counters->machine, cpu);
+	TRY(ring_open(cpu, size, &ring));
 	vec_push(&counters->rings, ring);
 	return NULL;
+}
+
+static bool lacks_locked_memory(const struct error *error)
+{
+	return error->errnum == EPERM || error->errnum == ENOMEM;
 }
 
 // How much may be locked depends on what else this user runs, so the kernel is simply asked.
@@ -48,8 +50,8 @@ static struct error *open_rings(struct counters *counters, double sample_rate)
 	     counters->ring_size /= 2) {
 		struct error *error = NULL;
 		for (size_t i = 0; i < cpus.count && !error; i++)
-			error = add_ring(counters, cpus.at[i]);
-		if (!error || (error->errnum != EPERM && error->errnum != ENOMEM))
+			error = add_ring(counters, cpus.at[i], counters->ring_size);
+		if (!error || !lacks_locked_memory(error))
 			return error;
 		close_rings(counters);
 		if (counters->ring_size <= SMALLEST_RING)
@@ -194,12 +196,7 @@ static void add_channels(struct counters *counters, const event_vec *events, str
 
 static bool channel_serves(const struct channel *channel, uint32_t cpu)
 {
-	if (!channel->cpus || !channel->cpus->count)
-		return true;
-	vec_each (served, channel->cpus)
-		if (*served == cpu)
-			return true;
-	return false;
+	return !channel->cpus || !channel->cpus->count || ids_contain(channel->cpus, cpu);
 }
 
 // A thread that has ended meanwhile is no error.
@@ -314,7 +311,7 @@ struct count_reading counter_read_gain(struct open_counter *counter)
 				      .running_ns = counter->seen.running_ns - before.running_ns};
 }
 
-static struct ring *ring_of(const struct counters *counters, uint32_t cpu)
+const struct ring *counters_ring(const struct counters *counters, uint32_t cpu)
 {
 	vec_each (ring, &counters->rings)
 		if (ring->cpu == cpu)
@@ -322,23 +319,22 @@ static struct ring *ring_of(const struct counters *counters, uint32_t cpu)
 	return NULL;
 }
 
-void counters_find_new_cpus(const struct counters *counters, id_vec *cpus)
+// A new CPU adds only a little to what a user may lock, and a small ring is better than none.
+static struct error *add_late_ring(struct counters *counters, uint32_t cpu)
 {
-	autovec id_vec online = {0};
-	machine_online_cpus(counters->machine, &online);
-	vec_each (cpu, &online) {
-		const struct ring *ring = ring_of(counters, *cpu);
-		if (!ring || ring->incarnation != machine_cpu_incarnation(counters->machine, *cpu))
-			vec_push(cpus, *cpu);
+	for (size_t size = counters->ring_size;; size /= 2) {
+		struct error *error = add_ring(counters, cpu, size);
+		if (!error || !lacks_locked_memory(error) || size <= SMALLEST_RING)
+			return error;
+		error_free(error);
 	}
 }
 
-struct error *counters_add_cpu(struct counters *counters, uint32_t cpu)
+static void close_whole_cpu(struct counters *counters, uint32_t cpu)
 {
-	// The kernel ends a CPU's events for good when it goes off line.
 	size_t kept = 0;
 	vec_each (counter, &counters->open) {
-		if (counters->rings.at[counter->ring].cpu != cpu) {
+		if (counters->rings.at[counter->ring].cpu != cpu || !counter->channel->whole_cpu) {
 			counters->open.at[kept++] = *counter;
 			continue;
 		}
@@ -346,14 +342,21 @@ struct error *counters_add_cpu(struct counters *counters, uint32_t cpu)
 		close(counter->fd);
 	}
 	counters->open.count = kept;
-	if (!ring_of(counters, cpu))
-		TRY(add_ring(counters, cpu));
-	struct ring *ring = ring_of(counters, cpu);
-	uint64_t incarnation = machine_cpu_incarnation(counters->machine, cpu);
-	ring->incarnation = ~incarnation;
-	TRY(open_on_ring(counters, -1, ring));
-	ring->incarnation = incarnation;
-	return NULL;
+}
+
+struct error *counters_add_cpu(struct counters *counters, uint32_t cpu)
+{
+	close_whole_cpu(counters, cpu);
+	if (!counters_ring(counters, cpu))
+		TRY(add_late_ring(counters, cpu));
+	return open_on_ring(counters, -1, counters_ring(counters, cpu));
+}
+
+struct error *counters_add_thread(struct counters *counters, pid_t tid, uint32_t cpu)
+{
+	vec_each (channel, &counters->channels)
+		channel->stream.attr.enable_on_exec = 0; // a command's exec is past
+	return open_on_ring(counters, tid, counters_ring(counters, cpu));
 }
 
 uint64_t counters_lost(const struct counters *counters)

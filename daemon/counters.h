@@ -6,6 +6,8 @@
 #include "libop/base/map.h"
 #include "libop/event/counting.h"
 
+enum { ATTACH_ROUNDS = 8 }; // of listing threads and opening their events, while new ones start
+
 enum target_kind { TARGET_COMMAND, TARGET_PROCESS, TARGET_SYSTEM };
 
 struct target {
@@ -54,10 +56,12 @@ struct error *counters_open(struct counters *counters, const struct machine *mac
 			    const event_vec *events, struct target target, string_vec *notes);
 void counters_close(struct counters *counters);
 void counters_enable(struct counters *counters, bool enable);
-// Lists the CPUs that have come on line since their events were opened, and so have none.
-void counters_find_new_cpus(const struct counters *counters, id_vec *cpus);
-// Opens the whole system's events on such a CPU, disabled. It may add a ring.
+// NULL if that CPU has none.
+const struct ring *counters_ring(const struct counters *counters, uint32_t cpu);
+// For a CPU that has come on line: adds a ring if it has none, and opens its whole-CPU events anew.
 struct error *counters_add_cpu(struct counters *counters, uint32_t cpu);
+// Opens a running thread's events on such a CPU. Like those of the CPU, they begin disabled.
+struct error *counters_add_thread(struct counters *counters, pid_t tid, uint32_t cpu);
 struct count_reading counter_read(const struct open_counter *counter);
 // What a counter's times have gained since the last call.
 struct count_reading counter_read_gain(struct open_counter *counter);

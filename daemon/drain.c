@@ -210,6 +210,14 @@ struct error *drain_add_cpu(struct drain *drain, uint32_t cpu)
 	return error;
 }
 
+struct error *drain_add_thread(struct drain *drain, pid_t tid, uint32_t cpu)
+{
+	pthread_mutex_lock(&drain->lock);
+	struct error *error = counters_add_thread(drain->counters, tid, cpu);
+	pthread_mutex_unlock(&drain->lock);
+	return error;
+}
+
 struct batch *drain_next(struct drain *drain)
 {
 	eventfd_t count;

@@ -57,8 +57,9 @@ struct error *drain_start(struct drain *drain, struct counters *counters);
 void drain_stop(struct drain *drain);
 // Empties the rings on the caller's thread. Use it rarely: the drain waits if that is preempted.
 void drain_now(struct drain *drain);
-// Calls counters_add_cpu while no ring is being read.
+// These call counters_add_cpu and counters_add_thread while no ring is being read.
 struct error *drain_add_cpu(struct drain *drain, uint32_t cpu);
+struct error *drain_add_thread(struct drain *drain, pid_t tid, uint32_t cpu);
 // The next batch, or NULL. Its records pass to the caller, who then frees it with drain_release.
 struct batch *drain_next(struct drain *drain);
 void drain_release(struct drain *drain, struct batch *batch);

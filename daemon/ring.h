@@ -8,7 +8,6 @@
 struct ring {
 	int fd; // of an idle event of our own, so that it outlives any target
 	uint32_t cpu;
-	uint64_t incarnation; // of the CPU, when its events were opened
 	struct perf_event_mmap_page *header;
 	const uint8_t *data;
 	size_t size;

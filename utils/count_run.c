@@ -4,8 +4,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
+#include <sched.h>
 #include <sys/wait.h>
 
+#include "daemon/hotplug.h"
+#include "daemon/late_meters.h"
 #include "libop/base/clock.h"
 #include "libop/event/access.h"
 #include "libop/privilege/confine.h"
@@ -19,6 +22,7 @@ struct run {
 	struct machine machine;
 	event_vec events;
 	struct meters meters;
+	struct hotplug hotplug; // if whole CPUs are counted
 	struct workload workload;
 	struct supervisor *supervisor;
 	struct count_text text;
@@ -30,6 +34,7 @@ struct run {
 static void run_deinit(struct run *run)
 {
 	meters_close(&run->meters);
+	hotplug_deinit(&run->hotplug);
 	events_free(&run->events);
 	machine_deinit(&run->machine);
 	fclose_indirect(&run->text.out);
@@ -39,6 +44,24 @@ static void run_deinit(struct run *run)
 static const char *output_name(const struct run *run)
 {
 	return run->plan->output ? run->plan->output : "the counts";
+}
+
+static void follow_cpus(struct run *run)
+{
+	if (!meters_are_by_cpu(&run->meters) || run->is_done)
+		return;
+	autovec id_vec cpus = {0};
+	uint64_t uncounted_ms = hotplug_look(&run->hotplug, &run->events, &cpus);
+	vec_each (cpu, &cpus) {
+		if (!meters_want_cpu(&run->meters, *cpu))
+			continue;
+		autofree char *failure = error_to_message(meters_add_cpu(&run->meters, *cpu));
+		if (!failure)
+			cli_say("CPU %u came on line, and went uncounted for up to %" PRIu64 " ms.",
+				*cpu, uncounted_ms);
+		else if (hotplug_put_back(&run->hotplug, *cpu))
+			cli_say("CPU %u came on line, but cannot be counted: %s.", *cpu, failure);
+	}
 }
 
 static struct error *write_block(struct run *run)
@@ -71,6 +94,7 @@ static int timeout_ms(void *context)
 static struct error *step(void *context)
 {
 	struct run *run = context;
+	follow_cpus(run);
 	uint64_t now_ns = monotonic_ns(), interval_ns = run->text.interval_ms * NS_PER_MS;
 	if (!has_interval(run) || now_ns < run->due_ns)
 		return NULL;
@@ -93,12 +117,15 @@ static struct error *open_events(struct run *run, string_vec *notes)
 	const struct count_plan *plan = run->plan;
 	vec_each (list, &plan->events)
 		TRY(events_parse_counted(&run->machine, *list, &run->events));
-	TRY(access_check(0, -1));
+	bool by_cpu = plan->scope == SCOPE_SYSTEM || plan->scope == SCOPE_CPUS;
+	TRY(by_cpu ? access_check(-1, sched_getcpu()) : access_check(0, -1));
 	vec_each (event, &run->events)
 		TRY(event_prepare_counting(&run->machine, event, notes));
 	if (!run->events.count)
 		TRY(events_add_counted_default(&run->machine, &run->events, notes));
 	access_raise_limits();
+	if (by_cpu)
+		hotplug_init(&run->hotplug, &run->machine, true);
 	uint32_t child = run->workload.pid;
 	return meters_open(&run->meters, &run->machine, &run->events, plan->scope,
 			   child ? &(id_vec){&child, 1, 1} : &plan->ids, notes);
@@ -168,6 +195,7 @@ static struct error *count(struct run *run)
 				     .is_done = &run->is_done,
 				     .context = run,
 				     .process = one_task ? (pid_t)plan->ids.at[0] : 0}));
+	follow_cpus(run); // to tell of one that has only just come
 	meters_enable(&run->meters, false);
 	tell_outcome(run);
 	if (!run->is_done)

@@ -8,6 +8,7 @@
 #include "libop/base/clock.h"
 #include "libop/base/file.h"
 #include "libop/base/intern.h"
+#include "libop/base/proc_stat.h"
 #include "libop/base/text.h"
 #include "libop/image/elf_symbols.h"
 #include "libop/image/kallsyms.h"
@@ -251,14 +252,10 @@ struct module *modules_file(struct modules *modules, const struct record *mmap,
 // The real time at which a process began, or 0.
 static uint64_t start_time_ns(uint32_t pid)
 {
-	autofree char *text = file_read_text("/proc/%u/stat", pid);
-	const char *field = text ? strrchr(text, ')') : NULL;
-	for (int number = 2; field && number < 22; number++)
-		field = strchr(field + 1, ' ');
-	if (!field)
+	struct proc_stat stat;
+	if (!proc_stat_read(pid, pid, &stat))
 		return 0;
-	uint64_t since_boot_ns = strtoull(field, NULL, 10) * (NS_PER_S / sysconf(_SC_CLK_TCK));
-	return clock_ns(CLOCK_REALTIME) - clock_ns(CLOCK_BOOTTIME) + since_boot_ns;
+	return clock_ns(CLOCK_REALTIME) - clock_ns(CLOCK_BOOTTIME) + stat.started_ns;
 }
 
 struct image *modules_anonymous_image(struct modules *modules, struct mapper mapper, uint32_t owner)

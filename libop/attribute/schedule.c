@@ -3,6 +3,7 @@
 
 #include "libop/base/clock.h"
 #include "libop/base/file.h"
+#include "libop/base/proc_stat.h"
 
 // Most threads of a machine sleep for ever; each costs an entry this often.
 #define LONG_WAIT_NS (10 * NS_PER_S)
@@ -208,19 +209,25 @@ void schedule_take_stack(struct schedule *schedule, const struct record *sample)
 	timeline->has_stack = true;
 }
 
-void schedule_adopt(struct schedule *schedule, uint32_t pid, uint64_t now_ns)
+void schedule_adopt(struct schedule *schedule, uint32_t pid, const id_vec *cpus, uint64_t now_ns)
 {
 	autostrings string_vec names = {0};
 	file_list(&names, "/proc/%u/task", pid);
 	vec_each (name, &names) {
-		autofree char *stat = file_read_text("/proc/%u/task/%s/stat", pid, *name);
-		const char *state = stat ? strrchr(stat, ')') : NULL;
-		if (!state || !state[1] || state[2] == 'Z')
+		uint32_t tid = strtoul(*name, NULL, 10);
+		struct proc_stat stat;
+		if (!proc_stat_read(pid, tid, &stat) || stat.state == 'Z')
+			continue;
+		if (cpus && !ids_contain(cpus, stat.cpu))
 			continue;
 		struct thread *thread =
-			tasks_thread(schedule->tasks,
-				     &(struct record){.pid = pid, .tid = strtoul(*name, NULL, 10)});
-		enter(timeline_of(thread), state[2] == 'R' ? STATE_RUNNABLE : STATE_ASLEEP, now_ns);
+			tasks_thread(schedule->tasks, &(struct record){.pid = pid, .tid = tid});
+		struct timeline *timeline = timeline_of(thread);
+		bool runs = stat.state == 'R';
+		if (cpus && !runs && timeline->state == STATE_ASLEEP)
+			continue; // as we thought, and it keeps the stack of its wait
+		timeline->cpu = cpus ? stat.cpu : timeline->cpu;
+		enter(timeline, runs ? STATE_RUNNABLE : STATE_ASLEEP, now_ns);
 	}
 }
 

@@ -52,8 +52,9 @@ void schedule_destroy(struct schedule *schedule);
 void schedule_take(struct schedule *schedule, const struct record *record);
 // Takes the sample that comes just before a thread is switched out.
 void schedule_take_stack(struct schedule *schedule, const struct record *sample);
-// Begins to follow the threads of a live process.
-void schedule_adopt(struct schedule *schedule, uint32_t pid, uint64_t now_ns);
+// Begins to follow the threads of a live process. With `cpus`, whose switches have gone unseen, it
+// only begins again with the threads that ran there last.
+void schedule_adopt(struct schedule *schedule, uint32_t pid, const id_vec *cpus, uint64_t now_ns);
 
 enum settling {
 	SETTLE_SOME, // running time, and waits that have lasted long

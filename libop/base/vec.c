@@ -14,6 +14,14 @@ void *vec_grow(void *at, size_t *capacity, size_t needed, size_t item_size)
 	return xrealloc(at, bytes);
 }
 
+bool ids_contain(const id_vec *ids, uint32_t wanted)
+{
+	vec_each (id, ids)
+		if (*id == wanted)
+			return true;
+	return false;
+}
+
 void strings_add(string_vec *list, const char *format, ...)
 {
 	va_list arguments;

@@ -74,6 +74,8 @@ void *vec_grow(void *at, size_t *capacity, size_t needed, size_t item_size)
 
 typedef VEC(uint32_t) id_vec;
 
+bool ids_contain(const id_vec *ids, uint32_t wanted);
+
 // A list that owns its strings.
 typedef VEC(char *) string_vec;
 

@@ -111,6 +111,7 @@ struct metric {
 #define COUNTER_INVALID "invalid-address"
 #define COUNTER_PAUSED "paused-ms"  // for which nothing was recorded, since it could not be stored
 #define COUNTER_UNSTORED "unstored" // samples that came meanwhile, unless sampling was stopped
+#define COUNTER_LATE_CPU "late-cpu-ms" // at most, in which CPUs were on line and had no events yet
 #define COUNTER_FOLDED "folded-instructions"
 
 // Stands for all that a call cost, where the contexts under it were too many to keep.

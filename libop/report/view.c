@@ -169,6 +169,14 @@ static void note_pauses(const struct query *query, string_vec *notes)
 		length, missing);
 }
 
+static void note_late_cpus(const struct query *query, string_vec *notes)
+{
+	uint64_t late_ms = query_counter(query, COUNTER_LATE_CPU), tenths = (late_ms + 99) / 100;
+	if (late_ms)
+		strings_add(notes, "CPUs that came on line went unsampled for up to %.1f s in all.",
+			    (double)tenths / 10);
+}
+
 void view_notes(const struct query *query, string_vec *notes)
 {
 	uint64_t lost = query_counter(query, COUNTER_LOST),
@@ -182,6 +190,7 @@ void view_notes(const struct query *query, string_vec *notes)
 			" records (%.2f%%) were lost, because they came faster than they could be read. A lower rate or a higher 'ulimit -l' helps.",
 			lost, percent_of(lost, lost + query_counter(query, COUNTER_SAMPLES)));
 	note_pauses(query, notes);
+	note_late_cpus(query, notes);
 	event_times_explain(&query->event_times, notes);
 	// Some sessions do not say which events it was.
 	if (throttled && !query_find(query, event_time_names[TIME_THROTTLED]))

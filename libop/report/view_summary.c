@@ -208,6 +208,7 @@ void view_summary(const struct view *view, const struct query *query)
 	table_number(&table, "samples", query_counter(query, COUNTER_SAMPLES));
 	table_number(&table, "lost", lost_count(query));
 	table_number(&table, "paused_ms", query_counter(query, COUNTER_PAUSED));
+	table_number(&table, "late_cpu_ms", query_counter(query, COUNTER_LATE_CPU));
 	table_number(&table, "throttled", query_counter(query, COUNTER_THROTTLED));
 	table_number(&table, "by_frame_pointers", query_counter(query, COUNTER_GUESSED));
 	table_number(&table, "skidded", query_counter(query, COUNTER_SKIDDED));

@@ -31,11 +31,11 @@ CHOSEN = {
         a_parent_of an_ordinary_user small_rings losses seccomp attaching sudo_gives""",
     "test_symbols.py": """libraries_without.*True another_mount jit_maps.True kernel_names
         a_program_on_overlayfs""",
-    "test_transparency.py": """each_signal.*operf] the_signals_of_faults a_signal_to_the_parent
+    "test_transparency.py": """each_signal.*operf] a_signal_to_the_parent
         dispositions.*operf] we_stop.*operf] none_of_the.*operf] job_control.*operf] ctrl_c""",
     "test_unnoticed.py": """the_agent_steps.*(by_prctl|tsync|namespaces|locked-).*redundancy
-        the_agent_stays.*(descriptors|disarmed).*memory full_queue.*1000.*redundancy
-        program_goes_on.*killed change_of_user.*memory""",
+        the_agent_stays.*disarmed.*memory full_queue.*1000.*redundancy
+        program_goes_on.*killed.*memory""",
     "test_unwinding.py": """hard_stacks_are_whole.(vdso|signals|alarm|forks) kernel_frames
         cut_stacks.*deep.1000- libraries_are""",
     "test_watching.py": """share_and_pair.*-25- program_does_not.*(masks|blocking|children)

@@ -23,7 +23,9 @@ def lab(lab):
         ("operf touch ran", 2),
         ("operf --memory touch ran", 2),
         ("operf --redundancy touch ran", 2),
+        ("operf --system-wide", 0),
         ("ocount touch ran", 2),
+        ("ocount --system-wide", 0),
     ],
 )
 def test_an_ordinary_user_is_told_the_level_that_would_do(lab, command, level):

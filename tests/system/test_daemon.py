@@ -263,6 +263,7 @@ def test_cpus_that_come_on_line(lab):
     assert ";spin" not in seen
     (cpus / "online").write_text("0-1\n")
     wait_until(lambda: spin_on_second() > 150)
+    assert "came on line went unsampled" in lab.run("opreport").stderr
     (cpus / "cpu1/topology").mkdir(parents=True)  # off and on again, unseen
     time.sleep(1.5)
     assert spin_on_second() == pytest.approx(200, rel=0.3)

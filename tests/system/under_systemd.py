@@ -137,6 +137,18 @@ def test_its_restrictions_hold_and_cost_no_names(lab):
     assert_shares(lab.stacks(SESSION, "cgroup:sandboxed.service", "process:private"))
 
 
+def test_it_samples_a_cpu_that_comes_on_line(lab):
+    """The new ring is locked memory, of a process that is no longer root."""
+    start(lab)
+    emulated.SECOND_CPU.write_text("1")
+    try:
+        lab.run("opcontrol", "--dump")
+        lab.run("taskset", "-c", 1, "./shares", 400), lab.run("opcontrol", "--dump")
+    finally:
+        emulated.SECOND_CPU.write_text("0")
+    assert spun_ms(lab) == pytest.approx(400, rel=0.3)
+
+
 @pytest.mark.parametrize(
     "tool, kill_mode, user",
     [
