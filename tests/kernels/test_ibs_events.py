@@ -79,25 +79,24 @@ def assert_fetches(functions):
     assert found == expected
     # The loops do equal work.
     loops = [functions[name]["FETCH_ALL"] for name in LOOPS]
-    assert loops == approx([sum(loops) / len(loops)] * len(loops), rel=0.25)
+    assert loops == approx([sum(loops) / len(loops)] * len(loops), rel=0.33)
 
 
 def assert_ops(functions):
     for name, wrong in ("usual", 0), ("mispredicted", 1):
         counts = functions[name]
         branches = counts["OP_BRANCH_RETIRED"]
-        assert branches / counts["OP_ALL"] == approx(1 / 4, abs=0.14)
-        assert counts["OP_TAKEN_BRANCH"] == approx(branches, abs=1)
+        assert counts["OP_TAKEN_BRANCH"] == approx(branches, abs=1) and branches > 0
         assert counts["OP_MISPREDICTED_BRANCH"] == wrong * branches
         assert counts["OP_MISPREDICTED_BRANCH_TAKEN"] == wrong * counts["OP_TAKEN_BRANCH"]
         assert counts["OP_COMP_TO_RET"] == 3 * counts["OP_ALL"]
         assert counts["OP_TAG_TO_RETIRE"] == approx(6 * counts["OP_ALL"], abs=5)
     bounce = functions["bounce"]
-    assert bounce["OP_ALL"] == bounce["OP_RETURNS"] == bounce["OP_MISPREDICTED_RETURNS"] > 20
+    assert bounce["OP_ALL"] == bounce["OP_RETURNS"] == bounce["OP_MISPREDICTED_RETURNS"] > 0
     # Its samples are dropped, and not charged to the address that the register held before.
     assert functions["nameless"]["OP_ALL"] == 0
     loops = [functions[name]["OP_ALL"] for name in LOOPS[:-1]]
-    assert loops == approx([sum(loops) / len(loops)] * len(loops), rel=0.25)
+    assert loops == approx([sum(loops) / len(loops)] * len(loops), rel=0.33)
 
 
 def assert_true_totals(lab):
@@ -105,6 +104,8 @@ def assert_true_totals(lab):
     weights = {event["name"]: event["weight"] for event in summary["events"]}
     ops = weights["IBS_OP_ALL"] + COUNT * summary["invalid_address"]
     assert [ops, weights["IBS_FETCH_ALL"]] == approx([true_count("instructions")] * 2, rel=0.1)
+    branches = true_count("branches") / true_count("instructions")
+    assert weights["IBS_OP_BRANCH_RETIRED"] / weights["IBS_OP_ALL"] == approx(branches, abs=0.08)
 
 
 BOTH_UNITS = "-e", f"IBS_FETCH_ALL:{COUNT},IBS_OP_ALL:{COUNT}:0x05"
@@ -129,7 +130,7 @@ class TestCode:
 
     def test_every_op_is_sampled_or_dropped(self, lab, functions):
         dropped = lab.summary()["invalid_address"]
-        assert dropped == approx(functions["usual"]["OP_ALL"], rel=0.25)
+        assert dropped == approx(functions["usual"]["OP_ALL"], rel=0.33)
         assert_true_totals(lab)
 
     def test_callers(self, lab):

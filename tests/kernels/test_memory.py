@@ -193,8 +193,9 @@ def test_a_latency_threshold(lab):
 
 @only_on("zen")
 def test_these_kernels_have_no_latency_threshold_for_ibs(lab):
-    message = lab.fails("operf", "--memory", "--latency=200", *SLOW_DATA)
-    assert "Zen 5" in message and "6.15" in message
+    done = lab.run("operf", "--memory", "--latency=200", *RATE, SLOW_DATA[0], 4)
+    assert "Loads of any latency are sampled" in done.stderr and "6.15" in done.stderr
+    assert objects(lab)["rates"]["mean"] == 50
 
 
 @only_on("hybrid")

@@ -7,6 +7,7 @@ import pytest
 import synthetic
 from pytest import approx
 from synthetic import HITM, L1, L3, LOAD, RAM, STORE, TLB_HIT, TLB_MISS, Event
+from test_data import by_timer
 
 LOADS, STORES = Event("cpu/mem-loads,ldlat=30/P", 0x1CD), Event("cpu/mem-stores/P", 0x2CD)
 
@@ -191,6 +192,22 @@ def test_the_stores_of_e_cores_are_stores_whatever_the_kernel_says(lab, named):
     assert [line["kind"] for line in lab.json("--sharing")["rows"]] == ["false", "false"]
     import_events(lab, (stores, called_loads))
     assert data_shares(lab) == [("journal", 90, 0, 90), ("table", 10, 0, 10)]
+
+
+def test_a_session_that_holds_stores_as_loads_is_read_by_its_events_names(lab):
+    called_loads = [(*access[:3], access[3] ^ STORE | LOAD, access[4]) for access in ALL_STORES]
+    import_events(lab, (LOADS, SLOW_LOADS), (Event("mem-stores", 1), called_loads))
+    assert data_shares(lab) == BY_LATENCY
+
+
+@by_timer
+def test_the_timers_accesses_are_not_added_to_the_hardwares(lab):
+    import_events(lab, (LOADS, SLOW_LOADS), (STORES, ALL_STORES))
+    lab.run("operf", "--append", "--memory", "sort", "-o", "/dev/null", input="b\na\n" * 300000)
+    assert data_shares(lab) == BY_LATENCY
+    assert "Those from cpu-clock cannot be added" in lab.report("--memory")
+    timed = lab.json("--memory", "event:cpu-clock")
+    assert timed["source"] == "timer" and "look_up" not in str(timed["rows"])
 
 
 def test_one_event_of_loads_and_stores(lab):
