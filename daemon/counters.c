@@ -184,9 +184,8 @@ static void add_channels(struct counters *counters, const event_vec *events, str
 			channel.whole_cpu = encoding->whole_cpu;
 			channel.stream.attr.read_format = tracking.read_format;
 			channel.stream.attr.sample_type |=
-				PERF_SAMPLE_STACK_USER |
-				(tracking.sample_type & PERF_SAMPLE_CGROUP);
-			channel.stream.attr.sample_stack_user = copy;
+				tracking.sample_type & PERF_SAMPLE_CGROUP;
+			sampling_set_stack_copy(&channel.stream.attr, copy);
 			add_channel(counters, channel);
 		}
 	}

@@ -139,6 +139,31 @@ struct effect arch_effect(const struct arch *arch, const uint8_t *code, size_t s
 	return (struct effect){.stack_change = (int8_t)(words * arch->word)};
 }
 
+bool arch_runs_to_return(const struct arch *arch, const uint8_t *code, size_t size)
+{
+	struct instruction it;
+	for (size_t at = 0; at < size && decode(arch, code + at, size - at, &it); at += it.is.length) {
+		int64_t distance = it.is.raw.imm[0].is_relative ? it.is.raw.imm[0].value.s : -1;
+		switch (it.is.meta.category) {
+		case ZYDIS_CATEGORY_RET:
+			return true;
+		case ZYDIS_CATEGORY_CALL:
+		case ZYDIS_CATEGORY_SYSCALL:
+		case ZYDIS_CATEGORY_STRINGOP:
+			return false;
+		case ZYDIS_CATEGORY_COND_BR:
+		case ZYDIS_CATEGORY_UNCOND_BR:
+			if (distance < 0)
+				return false;
+			at += it.is.meta.category == ZYDIS_CATEGORY_UNCOND_BR ? distance : 0;
+			break;
+		default:
+			break;
+		}
+	}
+	return false;
+}
+
 bool arch_follows_syscall(const uint8_t before[ARCH_LONGEST_CALL])
 {
 	return memcmp(before + ARCH_LONGEST_CALL - 2, "\x0f\x05", 2) == 0;

@@ -65,6 +65,8 @@ struct effect {
 };
 
 struct effect arch_effect(const struct arch *arch, const uint8_t *code, size_t size);
+// Whether this code comes to a return with no loop or call, if it takes no conditional branch.
+bool arch_runs_to_return(const struct arch *arch, const uint8_t *code, size_t size);
 // Whether these bytes end in a system call.
 bool arch_follows_syscall(const uint8_t before[ARCH_LONGEST_CALL]);
 // How many words a PLT stub has pushed before the instruction at `offset`, or -1.

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include "libop/attribute/context.h"
 
+#include "libop/attribute/skid.h"
+
 enum { CONTEXT_DEFERRED = -640 }; // PERF_CONTEXT_USER_DEFERRED, which older headers lack
 
 void context_builder_deinit(struct context_builder *builder)
@@ -18,7 +20,7 @@ struct stack {
 	bool user_deferred;
 	struct walk_frame sampled;
 	bool in_kernel;
-	bool unconfirmed; // nothing shows that the stack belongs with the sampled instruction
+	bool placed; // the walk begins with the sampled function, or says that it cannot
 };
 
 static void split_chain(struct stack *stack)
@@ -39,53 +41,10 @@ static void split_chain(struct stack *stack)
 	}
 }
 
-static bool same_function(const struct context_builder *builder, struct walk_frame a,
-			  struct walk_frame b)
+static struct skid skid_of(const struct context_builder *builder, const struct stack *stack)
 {
-	if (a.module != b.module || a.address == b.address || !a.module)
-		return a.module == b.module;
-	if (a.module->image->kind != IMAGE_KERNEL) {
-		uint64_t start = rules_function(a.module->rules, a.address);
-		return start && start == rules_function(a.module->rules, b.address);
-	}
-	const struct symbol *symbol =
-		!a.module->image->problem ? kallsyms_find(builder->kallsyms, a.address) : NULL;
-	uint64_t start = symbol ? symbol->start : 0;
-	symbol = start ? kallsyms_find(builder->kallsyms, b.address) : NULL;
-	return symbol && symbol->start == start;
-}
-
-/*
- * The hardware saves the sampled instruction's address, and the kernel puts it among registers
- * of another moment. Unwinding needs the address that goes with them.
- */
-static void match_registers(const struct context_builder *builder, struct stack *stack,
-			    struct walk_input *input)
-{
-	uint64_t *pc = &input->registers.value[input->arch->pc],
-		 *sp = &input->registers.value[input->arch->sp];
-	enum moment moment = stack->record->event->moment;
-	bool has_interrupted = stack->user_chain.length > 0;
-	if (moment == MOMENT_SAME || (stack->in_kernel && !has_interrupted))
-		return;
-	if (moment == MOMENT_INTERRUPT || stack->in_kernel) {
-		stack->unconfirmed = !has_interrupted;
-		if (has_interrupted)
-			*pc = chain_at(stack->user_chain, 0);
-		return;
-	}
-	// The stack's memory is still that of the interrupt, by when a return may have undone it.
-	stack->unconfirmed =
-		!has_interrupted ||
-		!same_function(builder, stack->sampled,
-			       walk_frame_at(stack->user, chain_at(stack->user_chain, 0)));
-	input->chain.length = 0;
-	if (stack->sampled.module) {
-		struct effect effect =
-			rules_effect(stack->sampled.module->rules, stack->sampled.address);
-		*pc += effect.length;
-		*sp -= effect.stack_change;
-	}
+	return (struct skid){stack->record, stack->user, builder->kallsyms, stack->sampled,
+			     stack->in_kernel};
 }
 
 static enum walk_end unwind_copy(struct context_builder *builder, struct stack *stack)
@@ -106,12 +65,10 @@ static enum walk_end unwind_copy(struct context_builder *builder, struct stack *
 		return WALK_ROOT;
 	input.stack = (struct stack_copy){sample->stack, input.registers.value[input.arch->sp],
 					  sample->stack_size};
-	match_registers(builder, stack, &input);
-	enum walk_end end = walk_stack(stack->user, &input, walk);
-	// Frames from registers that may not fit are only believed if they lead all the way.
-	if (stack->unconfirmed && end != WALK_ROOT)
-		walk->frames.count = 0;
-	return end;
+	if (stack->record->event->moment == MOMENT_SAME)
+		return walk_stack(stack->user, &input, walk);
+	struct skid skid = skid_of(builder, stack);
+	return skid_unwind(&skid, &input, walk, &stack->placed);
 }
 
 static enum walk_end add_user_frames(struct context_builder *builder, struct stack *stack)
@@ -137,6 +94,8 @@ uint32_t context_child(struct context_builder *builder, uint32_t parent,
 	struct sink *sink = builder->sink;
 	if (!frame->module && frame->address == WALK_GAP)
 		return sink_marker(sink, parent, IMAGE_MARKER, GAP_LABEL);
+	if (!frame->module && frame->address == WALK_SKID)
+		return sink_marker(sink, parent, IMAGE_MARKER, SKID_LABEL);
 	return sink_node(sink, parent, frame->module, frame->address);
 }
 
@@ -248,7 +207,7 @@ uint32_t held_context_node(struct context_builder *builder, const struct held_co
 struct context context_of_sample(struct context_builder *builder, const address_space *user,
 				 const struct record *record, uint64_t ip)
 {
-	const struct walk *walk = &builder->walk;
+	struct walk *walk = &builder->walk;
 	unsigned mode = record->misc & PERF_RECORD_MISC_CPUMODE_MASK;
 	builder->walk.frames.count = 0;
 	if (mode != PERF_RECORD_MISC_KERNEL && mode != PERF_RECORD_MISC_USER)
@@ -257,18 +216,20 @@ struct context context_of_sample(struct context_builder *builder, const address_
 	struct stack stack = {.record = record, .user = user};
 	uint32_t root = context_root(builder, walk_sample(builder, &stack));
 
+	struct context context = {.guessed = walk->guessed};
 	// The sampled instruction takes the place of the innermost frame, if that is its function.
-	bool one_moment = record->event->moment == MOMENT_SAME;
 	bool has_leaf = walk->frames.count && (!stack.in_kernel || stack.kernel_chain.length);
-	bool fits = has_leaf &&
-		    (one_moment || (!stack.unconfirmed &&
-				    same_function(builder, walk->frames.at[0], stack.sampled)));
-	struct context context = {.guessed = walk->guessed,
-				  .skidded = walk->frames.count && !fits && !one_moment};
-	context.node = add_nodes(builder, root, fits || stack.unconfirmed);
-	if (walk->frames.count && !fits)
-		context.node = sink_marker(builder->sink, context.node, IMAGE_MARKER,
-					   one_moment ? GAP_LABEL : SKID_LABEL);
+	if (record->event->moment != MOMENT_SAME) {
+		struct skid skid = skid_of(builder, &stack);
+		if (!stack.placed)
+			skid_place(&skid, walk);
+		vec_each (frame, &walk->frames)
+			context.skidded |= !frame->module && frame->address == WALK_SKID;
+		has_leaf = walk->frames.count && walk->frames.at->address != WALK_SKID;
+	}
+	context.node = add_nodes(builder, root, has_leaf);
+	if (walk->frames.count && !has_leaf && !context.skidded)
+		context.node = sink_marker(builder->sink, context.node, IMAGE_MARKER, GAP_LABEL);
 	stack.sampled.address += ip - record->sample.ip;
 	context.node = context_child(builder, context.node, &stack.sampled);
 	return context;

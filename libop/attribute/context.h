@@ -7,7 +7,7 @@
 #include "libop/stream/record.h"
 #include "libop/unwind/walk.h"
 
-// Stands before a sampled instruction when the stack was taken in another function.
+// Stands below callers that were found at the interrupt, and may not be those of the sample.
 #define SKID_LABEL "[skid]"
 // Stands where a chain of frame pointers may have passed over callers.
 #define GAP_LABEL "[missing frames]"

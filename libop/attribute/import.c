@@ -76,9 +76,10 @@ static void declare_event(struct import *import, struct perf_event *event)
 	stream->silent = dummy || (attr->config == AUX_EVENT_CONFIG && event->name &&
 				   strstr(event->name, "mem-loads-aux"));
 	stream->foreign = header->architecture && !strstr(header->architecture, "86");
+	bool amd = header->cpuid && starts_with(header->cpuid, "AuthenticAMD");
 	stream->moment = starts_with(perf_header_pmu(header, attr->type), "ibs_") ? MOMENT_INTERRUPT
 			 : stream->foreign					  ? MOMENT_SAME
-					   : moment_of_precise_event(attr, header->core_pmu_name);
+					   : moment_of_event(attr, amd);
 
 	autofree char *name = event_name(header, event);
 	struct event_declaration declaration = {.name = name,

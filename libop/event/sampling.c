@@ -27,6 +27,23 @@ void sampling_set_common(struct perf_event_attr *attr)
 	attr->clockid = CLOCK_MONOTONIC;
 }
 
+/*
+ * The kernel shortens a stack copy until the record fits its 16-bit size, but forgets that the
+ * interrupt's registers follow. The size would wrap, so room is left for the longest call chain.
+ */
+void sampling_set_stack_copy(struct perf_event_attr *attr, size_t bytes)
+{
+	enum { OTHER_FIELDS_BYTES = 512, USUAL_CHAIN = 127, MOST_CHAIN = 1024 };
+	attr->sample_type |= PERF_SAMPLE_STACK_USER;
+	attr->sample_stack_user = bytes;
+	if (!(attr->sample_type & PERF_SAMPLE_REGS_INTR))
+		return;
+	attr->sample_max_stack =
+		MIN(file_read_number(USUAL_CHAIN, "/proc/sys/kernel/perf_event_max_stack"), MOST_CHAIN);
+	attr->sample_stack_user =
+		MIN(bytes, UINT16_MAX + 1U - OTHER_FIELDS_BYTES - 8 * attr->sample_max_stack);
+}
+
 static void fill_attr(const struct event *event, struct perf_event_attr *attr)
 {
 	sampling_set_common(attr);
@@ -41,6 +58,10 @@ static void fill_attr(const struct event *event, struct perf_event_attr *attr)
 	attr->exclude_user = !event->user;
 	attr->exclude_idle = event->nanoseconds;
 	attr->precise_ip = MIN(event->precise, PRECISE_HIGHEST);
+	if (attr->precise_ip && !event->by_ibs) { // for moment_of_event; any one register will do
+		attr->sample_type |= PERF_SAMPLE_REGS_INTR;
+		attr->sample_regs_intr = 1;
+	}
 }
 
 struct perf_event_attr encoding_leader(const struct encoding *encoding)
@@ -89,6 +110,8 @@ static bool fall_back(const struct event *event, struct encoding *encoding, int 
 	struct perf_event_attr *attr = &encoding->attr;
 	if (failure == EINVAL && (attr->sample_type & PERF_SAMPLE_WEIGHT_STRUCT))
 		attr->sample_type ^= PERF_SAMPLE_WEIGHT_STRUCT | PERF_SAMPLE_WEIGHT;
+	else if (failure == EPERM && (attr->sample_type & PERF_SAMPLE_REGS_INTR)) // under lockdown
+		attr->sample_type &= ~PERF_SAMPLE_REGS_INTR;
 	else if (failure == EINVAL && event->by_ibs && !encoding->whole_cpu)
 		encoding->whole_cpu = true;
 	else if (failure != EACCES && event->precise > PRECISE_HIGHEST && attr->precise_ip)
@@ -113,12 +136,7 @@ static int try_encoding(const struct machine *machine, const struct event *event
 		encoding->whole_cpu = tried.whole_cpu && failure == EACCES;
 		return failure;
 	}
-	autofree char *pmu_name =
-		machine->core_pmus.count
-			? pmu_read(machine, machine->core_pmus.at[0], "caps", "pmu_name")
-			: NULL;
-	if (!event->by_ibs)
-		tried.moment = moment_of_precise_event(&tried.attr, pmu_name);
+	tried.moment = event->by_ibs ? MOMENT_INTERRUPT : moment_of_event(&tried.attr, false);
 	*encoding = tried;
 	return 0;
 }

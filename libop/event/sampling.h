@@ -17,3 +17,5 @@ struct perf_event_attr encoding_leader(const struct encoding *encoding);
 double event_sample_rate(const struct event *event);
 // Sets what all the attrs that share a ring must agree on.
 void sampling_set_common(struct perf_event_attr *attr);
+// Asks for a copy of the user stack, of that size if a record can hold it.
+void sampling_set_stack_copy(struct perf_event_attr *attr, size_t bytes);

@@ -203,7 +203,7 @@ void view_notes(const struct query *query, string_vec *notes)
 	if (skidded)
 		strings_add(
 			notes,
-			"In %.1f%% of samples the stack may be of another function than the sampled instruction; their contexts have [skid] there.",
+			"In %.1f%% of samples the program had moved on when its stack was copied. The callers above [skid] are of that later moment.",
 			percent_of(skidded, query_counter(query, COUNTER_SAMPLES)));
 	uint64_t guessed = query_counter(query, COUNTER_GUESSED);
 	if (guessed * 100 > query_counter(query, COUNTER_SAMPLES))

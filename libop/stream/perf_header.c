@@ -13,9 +13,7 @@ enum feature {
 	FEATURE_EVENT_DESC = 12,
 	FEATURE_PMU_MAPPINGS = 16,
 	FEATURE_DIR_FORMAT = 24,
-	FEATURE_CPU_PMU_CAPS = 28,
-	FEATURE_CLOCK_DATA,
-	FEATURE_PMU_CAPS = 31,
+	FEATURE_CLOCK_DATA = 29,
 };
 
 enum { UPDATE_NAME = 2, BUILD_ID_HAS_SIZE = 1 << 15, BUILD_ID_BYTES = 20 };
@@ -32,8 +30,8 @@ void perf_header_deinit(struct perf_header *header)
 	vec_free(&header->pmus);
 	map_free(&header->by_id);
 	strings_free(&header->build_ids);
-	char *texts[] = {header->host,	   header->kernel, header->architecture,
-			 header->cpu_name, header->cpuid,  header->core_pmu_name};
+	char *texts[] = {header->host, header->kernel, header->architecture, header->cpu_name,
+			 header->cpuid};
 	for (size_t i = 0; i < ARRAY_SIZE(texts); i++)
 		free(texts[i]);
 }
@@ -89,15 +87,6 @@ static void read_event_names(struct perf_header *header, struct cursor *body)
 	}
 }
 
-static void read_pmu_caps(struct perf_header *header, struct cursor *body)
-{
-	for (uint32_t count = cursor_u32(body); count && !body->failed; count--) {
-		autofree char *name = read_string(body), *value = read_string(body);
-		if (equal(name, "pmu_name"))
-			replace(&header->core_pmu_name, take(value));
-	}
-}
-
 static char **text_feature(struct perf_header *header, uint64_t feature)
 {
 	char **texts[] = {
@@ -128,15 +117,6 @@ bool perf_header_add_feature(struct perf_header *header, uint64_t feature, struc
 		break;
 	case FEATURE_DIR_FORMAT:
 		header->is_directory = true;
-		break;
-	case FEATURE_CPU_PMU_CAPS:
-		read_pmu_caps(header, &body);
-		break;
-	case FEATURE_PMU_CAPS:
-		for (uint32_t count = cursor_u32(&body); count && !body.failed; count--) {
-			read_pmu_caps(header, &body);
-			free(read_string(&body));
-		}
 		break;
 	case FEATURE_CLOCK_DATA:
 		cursor_u64(&body); // its version and clock

@@ -22,9 +22,9 @@ struct perf_header {
 	VEC(struct perf_event *) events;
 	struct map by_id;
 	VEC(struct perf_pmu) pmus;
-	char *host, *kernel, *architecture, *cpu_name, *cpuid, *core_pmu_name; // each may be NULL
-	string_vec build_ids;	     // a path, then its id
-	uint64_t realtime_offset_ns; // 0 if unknown
+	char *host, *kernel, *architecture, *cpu_name, *cpuid; // each may be NULL
+	string_vec build_ids;				       // a path, then its id
+	uint64_t realtime_offset_ns;			       // 0 if unknown
 	bool is_directory;
 };
 

@@ -12,21 +12,15 @@ enum { BRANCH_COUNTERS = 1 << 19 }; // PERF_SAMPLE_BRANCH_COUNTERS, which older 
 #define AFTER_TIME (PERF_SAMPLE_ID | AFTER_ID)
 #define AFTER_ID (PERF_SAMPLE_STREAM_ID | PERF_SAMPLE_CPU | PERF_SAMPLE_IDENTIFIER)
 
-enum moment moment_of_precise_event(const struct perf_event_attr *attr, const char *pmu_name)
+// PEBS puts its own registers in a sample if PERF_SAMPLE_REGS_INTR is asked for, on any kernel.
+enum moment moment_of_event(const struct perf_event_attr *attr, bool amd)
 {
-	static const char *const before_ice_lake[] = {
-		"core2",	   "bonnell",	"silvermont", "goldmont",    "goldmont_plus",
-		"knights-landing", "nehalem",	"westmere",   "sandybridge", "ivybridge",
-		"haswell",	   "broadwell", "skylake"};
 	if (!attr->precise_ip || attr->type == PERF_TYPE_SOFTWARE ||
 	    attr->type == PERF_TYPE_TRACEPOINT)
 		return MOMENT_SAME;
-	bool old = !pmu_name;
-	for (size_t i = 0; !old && i < ARRAY_SIZE(before_ice_lake); i++)
-		old = equal(pmu_name, before_ice_lake[i]);
-	if (old && pmu_name && (attr->sample_type & PERF_SAMPLE_REGS_INTR))
-		old = false;
-	return old || attr->precise_ip == 1 ? MOMENT_INTERRUPT : MOMENT_AFTER;
+	if (amd)
+		return MOMENT_INTERRUPT;
+	return attr->sample_type & PERF_SAMPLE_REGS_INTR ? MOMENT_AFTER : MOMENT_EITHER;
 }
 
 static size_t field_bytes(uint64_t fields)
@@ -136,6 +130,10 @@ static void parse_sample(struct cursor *cursor, const struct perf_event_attr *at
 		sample->stack_size = cursor_u64(cursor);
 		if (sample->stack_size > sample->stack_room)
 			cursor_fail(cursor);
+	} else if ((type & PERF_SAMPLE_STACK_USER) && sample->register_abi) {
+		// The kernel then writes a word that it has made no room for, and displaces the
+		// rest.
+		return;
 	}
 	sample->weight = optional(cursor, type & (PERF_SAMPLE_WEIGHT | PERF_SAMPLE_WEIGHT_STRUCT));
 	if (type & PERF_SAMPLE_WEIGHT_STRUCT)

@@ -12,12 +12,13 @@ enum sample_unit { UNIT_PLAIN, UNIT_IBS_FETCH, UNIT_IBS_OP };
 // When a sample's registers were taken. Its call chain and stack bytes are always the interrupt's.
 enum moment {
 	MOMENT_SAME,	  // at the sampled instruction: the interrupt is the sample
-	MOMENT_INTERRUPT, // later: IBS, and PEBS up to Skylake
-	MOMENT_AFTER,	  // just after the sampled instruction ran: PEBS from Ice Lake
+	MOMENT_INTERRUPT, // later: IBS
+	MOMENT_AFTER,	  // just after the sampled instruction ran: PEBS
+	MOMENT_EITHER,	  // one of the last two, by the kernel's version and the CPU
 };
 
-// The moment of a precise event, by the kernel's name for the core PMU, which may be NULL.
-enum moment moment_of_precise_event(const struct perf_event_attr *attr, const char *pmu_name);
+// The moment of an event of the core PMU. AMD's precise events are IBS.
+enum moment moment_of_event(const struct perf_event_attr *attr, bool amd);
 
 // What records refer to: an event as it was opened.
 struct stream_event {

@@ -33,7 +33,8 @@ struct rules {
 	Dwarf *dwarf;
 	symtab symbols;
 	fde_index fdes;
-	struct map functions, effects; // by address; each value is 1 more than the answer
+	// By address. Each value is 1 more than the answer.
+	struct map functions, effects, soon_returns, call_targets;
 	struct rule uncached;
 	struct guard guard;
 	uint64_t reserved_bytes, cache_bytes;
@@ -80,6 +81,8 @@ static void release(struct rules *rules)
 	empty_cache(rules);
 	map_free(&rules->functions);
 	map_free(&rules->effects);
+	map_free(&rules->soon_returns);
+	map_free(&rules->call_targets);
 	if (rules->file)
 		close_files(rules);
 	rules->file = NULL;
@@ -524,6 +527,19 @@ struct effect rules_effect(struct rules *rules, uint64_t address)
 	return found.effect;
 }
 
+bool rules_returns_soon(struct rules *rules, uint64_t address)
+{
+	uint64_t known = map_get(&rules->soon_returns, address);
+	if (known || !usable_file(rules) || !rules_reserve(rules, ANSWER_BYTES))
+		return known > 1;
+	uint8_t code[256]; // about 64 instructions
+	bool soon = rules->file->arch &&
+		    elf_file_read(rules->file, address, 0, code, sizeof(code)) &&
+		    arch_runs_to_return(rules->file->arch, code, sizeof(code));
+	map_put(&rules->soon_returns, address, soon + 1);
+	return soon;
+}
+
 static enum call_kind call_before(const struct elf_file *file, uint64_t return_address,
 				  uint64_t *target)
 {
@@ -533,11 +549,32 @@ static enum call_kind call_before(const struct elf_file *file, uint64_t return_a
 	return arch_call_before(file->arch, code, return_address, target);
 }
 
+static uint64_t find_call_target(struct rules *rules, uint64_t return_address)
+{
+	GUARD_OR_RETURN(&rules->guard, 0);
+	uint64_t target;
+	struct stub stub;
+	return rules->file->arch &&
+			       call_before(rules->file, return_address, &target) == CALL_DIRECT &&
+			       !elf_stub_at(rules->file, target, &stub)
+		       ? target
+		       : 0;
+}
+
+uint64_t rules_call_target(struct rules *rules, uint64_t return_address)
+{
+	uint64_t known = map_get(&rules->call_targets, return_address);
+	if (known || !usable_file(rules) || !rules_reserve(rules, ANSWER_BYTES))
+		return known ? known - 1 : 0;
+	uint64_t target = find_call_target(rules, return_address);
+	map_put(&rules->call_targets, return_address, target + 1);
+	return target;
+}
+
 bool rules_calls_directly(struct rules *rules, uint64_t return_address, uint64_t address)
 {
-	uint64_t target = 0, start = rules_function(rules, address);
-	return start && rules->file && rules->file->arch &&
-	       call_before(rules->file, return_address, &target) == CALL_DIRECT && target == start;
+	uint64_t start = rules_function(rules, address);
+	return start && rules_call_target(rules, return_address) == start;
 }
 
 static bool confirm_call(struct rules *caller, uint64_t return_address, struct rules *callee,

@@ -75,7 +75,11 @@ uint64_t rules_function(struct rules *rules, uint64_t address);
 bool rules_function_code(struct rules *rules, uint64_t address, size_t most, byte_vec *code);
 // The effect of the instruction at an address.
 struct effect rules_effect(struct rules *rules, uint64_t address);
+// Whether the code from an address runs straight on to a return, with no loop or call.
+bool rules_returns_soon(struct rules *rules, uint64_t address);
 
+// Where the call before a return address goes, if directly and not to a PLT stub; otherwise 0.
+uint64_t rules_call_target(struct rules *rules, uint64_t return_address);
 // Whether the call before a return address is a direct one to the function at `address`.
 bool rules_calls_directly(struct rules *rules, uint64_t return_address, uint64_t address);
 

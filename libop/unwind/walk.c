@@ -29,6 +29,7 @@ const char *walk_end_cause(enum walk_end end)
 		[WALK_MALFORMED] = "the code's file is malformed",
 		[WALK_OVER_LIMIT] =
 			"unwinding would have taken more time or memory than one user may",
+		[WALK_SKIDDED] = "the program had moved on when its stack was copied",
 	};
 	return causes[end];
 }

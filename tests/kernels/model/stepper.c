@@ -194,6 +194,9 @@ static void finish_step(struct stepper *stepper, struct pt_regs *regs)
 	else if (stepper->skid)
 		stepper->skid--;
 	stepper->is_tagged = false;
+	// The timer counts in steps of 16 ns, and short loops would keep step with it.
+	unsigned long delay_ns = random_in(stepper, 1, 16);
+	asm volatile("1: loop 1b" : "+c"(delay_ns));
 	if (stepper->interrupt_is_due && !stepper->skid)
 		interrupt(stepper, regs);
 	step_if_needed(stepper, regs);
