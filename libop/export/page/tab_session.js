@@ -25,7 +25,8 @@ function sessionTab({summary, about}) {
 	const events = [
 		numberColumn("Count", row => row.samples),
 		{title: "Amount", value: row => row.weight || 0,
-			cell: row => row.weight === null ? "unavailable" : formatAmount(row.weight, row.unit)},
+			cell: row => row.weight === null ? row.caveat || "unavailable"
+				: formatAmount(row.weight, row.unit) + (row.caveat ? ` (${row.caveat})` : "")},
 		{title: "Event", text: true, value: row => row.name, cell: row => make("code", {}, row.name)},
 		{title: "Description", text: true, value: row =>
 			row.description + (!row.kernel ? " (user mode only)" : row.user ? "" : " (kernel only)")},

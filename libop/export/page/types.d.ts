@@ -68,6 +68,7 @@ interface SummaryEvent {
 	description: string;
 	samples: number | null;
 	weight: number | null;
+	caveat: string | null;
 	unit: Unit;
 	kernel: boolean;
 	user: boolean;
