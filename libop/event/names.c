@@ -9,7 +9,7 @@
 #include "libop/event/pfm.h"
 #include "libop/event/pmu.h"
 
-enum { ZEN_FAMILY = 0x17, SHORTEST_TICK_NS = 10000 };
+enum { ZEN_FAMILY = 0x17, SHORTEST_TICK_NS = 10000, BUSY_SAMPLE_RATE = 3300 };
 
 static const struct generic_event {
 	const char *name, *other_name;
@@ -154,6 +154,9 @@ static struct error *encode_generic(const struct machine *machine, struct event 
 	event->in_kernel = generic->config == PERF_COUNT_SW_CONTEXT_SWITCHES ||
 			   generic->config == PERF_COUNT_SW_CPU_MIGRATIONS;
 	event->minimum_count = event->nanoseconds ? SHORTEST_TICK_NS : 0;
+	// Odd, so that it keeps no step with powers of two.
+	event->usual_count =
+		event->nanoseconds ? 0 : (uint64_t)(generic->rate / BUSY_SAMPLE_RATE) | 1;
 	return NULL;
 }
 

@@ -190,6 +190,13 @@ static struct error *choose_rate(struct event *event, uint32_t frequency_hz, str
 		event->frequency_hz = frequency_hz;
 	if (!event->count && !event->frequency_hz)
 		event->count = event->usual_count;
+	/*
+	 * Software events come in bursts. At a frequency their periods swing widely, and a sample
+	 * states the next one and not its own, so a frequency only scales their count.
+	 */
+	if (!event->count && event->usual_count && !event->by_ibs && !event->encodings.at->core_pmu)
+		event->count =
+			(event->usual_count * DEFAULT_FREQUENCY_HZ / event->frequency_hz) | 1;
 	if (event->count) {
 		event->frequency_hz = 0;
 		return NULL;
@@ -200,11 +207,13 @@ static struct error *choose_rate(struct event *event, uint32_t frequency_hz, str
 			"%u Hz is above this kernel's limit; use -F %ld, or raise kernel.perf_event_max_sample_rate with sysctl",
 			event->frequency_hz, most);
 	long usual = event->usual_frequency_hz ? event->usual_frequency_hz : DEFAULT_FREQUENCY_HZ;
-	if (!event->frequency_hz && most < usual)
+	// The limit holds for each tick, so a mean rate that is near it gets throttled.
+	long safe = MAX(most / 2, 1);
+	if (!event->frequency_hz && safe < usual)
 		strings_add(notes, "kernel.perf_event_max_sample_rate limits sampling to %ld Hz.",
-			    most);
+			    safe);
 	if (!event->frequency_hz)
-		event->frequency_hz = MIN(usual, most);
+		event->frequency_hz = MIN(usual, safe);
 	// The kernel would do the same; this way the period is known.
 	if (event->nanoseconds)
 		event->count = NS_PER_S / event->frequency_hz;

@@ -129,6 +129,12 @@ def test_throttling_is_marked_with_its_length(lab):
     assert 0.8 * missing_ns < event["throttled_ns"] < 2 * missing_ns
 
 
+def test_the_default_rate_stays_clear_of_a_low_limit(lab):
+    with setting("perf_event_max_sample_rate", 1000):
+        assert "limits sampling to 500 Hz" in record(lab, ["cycles"], "even", 100)
+    assert events_of(lab)["cycles"]["weight"] == pytest.approx(true_count("cycles"), rel=0.1)
+
+
 def test_a_frequency_follows_bursts(lab):
     record(lab, ["branch-misses"], "bursts", 160)
     weight = events_of(lab)["branch-misses"]["weight"]

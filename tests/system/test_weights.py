@@ -161,3 +161,12 @@ def test_throttled_time_is_summed_and_marked(lab):
     (note,) = [note for note in summary["notes"] if "throttled" in note]
     assert "0.013 s" in note and "total is too low" in note and "a count above 100000" in note
     assert ", throttled" in lab.report("--tree")
+
+
+@pytest.mark.parametrize("options, count", [([], 61), (["-F", 4000], 15)])
+def test_bursts_of_page_faults_add_up(lab, options, count):
+    program = lab.build("faults", "-DPACE=100")
+    lab.run("taskset", "-c", CPUS[0], "operf", *options, "-e", "page-faults:u", program)
+    stacks = lab.stacks()
+    assert stacks.weight(";burst") == pytest.approx(3000, abs=count)
+    assert stacks.weight(";trickle") == pytest.approx(1000, abs=count + 5)
