@@ -185,9 +185,10 @@ def test_unprivileged(lab):
 
 @with_pebs
 def test_a_latency_threshold(lab):
-    lab.run("operf", "--memory", "--latency=100", *RATE, *SLOW_DATA)
+    # Such loads come in short bursts, to which the kernel is slow to fit the period.
+    lab.run("operf", "--memory", "--latency=100", *RATE, SLOW_DATA[0], 40)
     rows = objects(lab)
-    assert_shares(shares(rows), planted(100))
+    assert_shares(shares(rows), planted(100), points=15)
     assert rows["rates"]["loads"] == 0 and rows["rates"]["stores"] > 0
 
 
