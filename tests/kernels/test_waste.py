@@ -21,8 +21,8 @@ def watch(lab, case, *options, before=(), program=PROGRAM):
 def assert_known_answer(report, percent):
     assert report["source"] == "instructions" and percent == pytest.approx(75, abs=8)
     assert report["rows"][0]["later"][-2:] == ["main", "reread"]
-    # At this rate, and one instruction a nanosecond, the agent's own add a fifth.
-    assert 0.9 < report["loaded_bytes"] / LOADED_BYTES < 1.5
+    # The agent's instructions and the model's own time add about 30%; a guessed rate, 900%.
+    assert 0.9 < report["loaded_bytes"] / LOADED_BYTES < 1.7
 
 
 def test_an_ordinary_user_on_every_kind_of_core(lab):
@@ -42,7 +42,7 @@ def test_other_events_take_turns_and_ours_does_not(lab):
 
 @only_on("zen2", "hybrid")
 def test_counters_that_are_taken(lab):
-    report, percent, notes = watch(lab, "moving", before=[PROGRAM, "hog"])
+    report, percent, notes = watch(lab, "staying", before=[PROGRAM, "hog"])
     assert report["source"] == "timer" and percent == pytest.approx(50, abs=8)
     assert "The timer spaced" in notes and "pinned" in notes
 
@@ -50,8 +50,9 @@ def test_counters_that_are_taken(lab):
 @only_on("zen5", "sapphire")
 def test_counters_that_are_taken_midway(lab):
     report, percent, notes = watch(lab, "robbed")
-    assert percent == pytest.approx(75 / 3 + 50 * 2 / 3, abs=8)
-    assert 0.9 < report["loaded_bytes"] / LOADED_BYTES < 1.5
+    # A third as counted, and the rest by time, which makes that part half as large again.
+    assert percent == pytest.approx((75 + 3 * 50) / 4, abs=8)
+    assert 0.9 < report["loaded_bytes"] / (LOADED_BYTES * 4 / 3) < 1.7
     assert "For part of the run" in notes and "pinned" in notes
 
 

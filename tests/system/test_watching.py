@@ -1,5 +1,6 @@
 """Redundancy by sampling with watchpoints."""
 
+import machines
 import pytest
 from lab import wait_until
 
@@ -113,6 +114,28 @@ class TestUnaware:
         watch(lab, "--redundancy", "./unaware", "churns")
         images = lab.report("event:loaded-bytes")
         assert "libc.so" in images and "oplens-agent" not in images
+
+
+class TestCounted:
+    """A stand-in counts an instruction a nanosecond. tests/kernels has the real drivers."""
+
+    @pytest.fixture(scope="class")
+    def lab(self, shared_lab):
+        shared_lab.build("planted")
+        shared_lab.build("rival", "-shared", "-fPIC", "-U_FORTIFY_SOURCE")
+        shared_lab.become_ordinary_user()
+        machines.install(shared_lab, "skylake")
+        shared_lab.env.update(LD_PRELOAD="./rival", ASAN_OPTIONS="verify_asan_link_order=0")
+        return shared_lab
+
+    @pytest.mark.parametrize("running,source", [(100, "instructions"), (0, "timer")])
+    def test_a_counter_is_used_if_it_counts(self, lab, monkeypatch, running, source):
+        monkeypatch.setitem(lab.env, "RUNNING", str(running))
+        report = watch(lab, "--redundancy", "-F", 4000, "./planted", "loads", 100, 1000, 300)
+        assert report["source"] == source
+        assert ("The timer spaced" in " ".join(report["notes"])) == (source == "timer")
+        found = report["estimates"]["redundant"]
+        assert found["observations"] > 10 and found["percent"] > 80
 
 
 def test_programs_without_the_agent(lab):

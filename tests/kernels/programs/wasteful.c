@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 /*
  * wasteful CASE, for sampled redundancy:
- *   moving     spends as long on redundant loads, on CPU 1, as on others, on CPU 0. The latter
- * stall, so that three quarters of the 213 MB that the model sees it load are redundant robbed the
- * same, but a third of the way through it pins every counter of both CPUs calling    prints how
- * many system calls a signal has cut short, with interrupts that skid hog CMD... pins every
- * counter, and runs a command
+ *   moving     spends as long on redundant loads, on CPU 1, as on others, on CPU 0. The others
+ *              stall, so three quarters of the 213 MB that the model counts are redundant
+ *   staying    the same on CPU 0 alone, since the timers of a guest's CPUs run unevenly
+ *   robbed     as that, but a third of the way through it pins every counter
+ *   calling    prints how many system calls a signal has cut short, with interrupts that skid
+ *   hog CMD... pins every counter, and runs a command
  */
 #include <errno.h>
 #include <linux/perf_event.h>
@@ -89,7 +90,7 @@ int main(int argc, char **argv)
 	for (int round = 0; round < ROUNDS; round++) {
 		if (round == ROUNDS / 3 && strcmp(argv[1], "robbed") == 0)
 			pin_all_counters();
-		move_to(1);
+		move_to(strcmp(argv[1], "moving") == 0);
 		reread(PASSES, WORDS);
 		move_to(0);
 		increment(PASSES);
