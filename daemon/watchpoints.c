@@ -49,6 +49,8 @@ struct watchpoints {
 	uint32_t blind_to_output; // threads
 	bool has_clocks, has_ticked, has_trapped;
 	uint64_t ticks_with_aims;
+	uint64_t newcomers[AGENT_POSTS / 64]; // a bit for each post that waits to be opened
+	size_t last_newcomer;
 	struct watched_thread threads[AGENT_POSTS];
 };
 
@@ -258,6 +260,45 @@ static void serve_post(struct watchpoints *watchpoints, size_t index, uint64_t *
 	post->state = POST_FREE;
 }
 
+// There must be one. They take turns, so that none is passed over for ever.
+static size_t take_newcomer(struct watchpoints *watchpoints)
+{
+	size_t index = watchpoints->last_newcomer;
+	do
+		index = (index + 1) % AGENT_POSTS;
+	while (!(watchpoints->newcomers[index / 64] >> index % 64 & 1));
+	watchpoints->newcomers[index / 64] &= ~(UINT64_C(1) << index % 64);
+	return watchpoints->last_newcomer = index;
+}
+
+/*
+ * Answers all that call, but opens the events of one new thread only: a crowd of those would keep
+ * the others waiting until they give up. Returns whether there was one.
+ */
+static bool serve_callers(struct watchpoints *watchpoints)
+{
+	struct agent_watching *shared = watchpoints->shared;
+	uint64_t silencing_ns = 0;
+	bool some_wait = false;
+	for (size_t word = 0; word < ARRAY_SIZE(shared->calling); word++) {
+		uint64_t *newcomers = &watchpoints->newcomers[word];
+		uint64_t bits =
+			shared->calling[word] ? atomic_exchange(&shared->calling[word], 0) : 0;
+		for (; bits; bits &= bits - 1) {
+			size_t index = 64 * word + __builtin_ctzll(bits);
+			if (shared->posts[index].state == POST_OPEN &&
+			    !watchpoints->threads[index].tid)
+				*newcomers |= bits & -bits;
+			else
+				serve_post(watchpoints, index, &silencing_ns);
+		}
+		some_wait |= *newcomers != 0;
+	}
+	if (some_wait)
+		serve_post(watchpoints, take_newcomer(watchpoints), &silencing_ns);
+	return some_wait;
+}
+
 static void *serve(void *context)
 {
 	struct watchpoints *watchpoints = context;
@@ -265,15 +306,7 @@ static void *serve(void *context)
 	ask_for_priority();
 	while (!watchpoints->ending) {
 		shared->bell = 0;
-		uint64_t silencing_ns = 0;
-		for (size_t word = 0; word < ARRAY_SIZE(shared->calling); word++)
-			for (uint64_t bits = shared->calling[word]
-						     ? atomic_exchange(&shared->calling[word], 0)
-						     : 0;
-			     bits; bits &= bits - 1)
-				serve_post(watchpoints, 64 * word + __builtin_ctzll(bits),
-					   &silencing_ns);
-		if (!watchpoints->ending)
+		if (!serve_callers(watchpoints) && !watchpoints->ending)
 			syscall(SYS_futex, &shared->bell, FUTEX_WAIT, 0,
 				&(struct timespec){.tv_sec = 1});
 	}
