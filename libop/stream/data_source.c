@@ -123,28 +123,16 @@ static bool is_remote(union perf_mem_data_src source, bool is_pebs)
 	return source.mem_hops != PERF_MEM_HOPS_0 && (source.mem_remote || (source.mem_lvl & far));
 }
 
-/*
- * If the interrupt of a sample in user code finds the CPU in the kernel, the sample may have the
- * kernel's stack pointer, and so an empty stack dump. Linux then writes one word more than it left
- * room for (see perf_output_sample_ustack), which displaces the weight and the data source.
- */
-static bool is_displaced(const struct record *record)
-{
-	return (record->event->attr.sample_type & PERF_SAMPLE_STACK_USER) &&
-	       record->sample.registers && !record->sample.stack_room;
-}
-
 struct memory_access data_source_access(const struct record *record)
 {
 	const struct sample *sample = &record->sample;
 	if (!(record->event->attr.sample_type & PERF_SAMPLE_DATA_SRC))
 		return (struct memory_access){0};
-	bool is_known = !is_displaced(record);
-	union perf_mem_data_src source = {.val = is_known ? sample->data_source : 0};
+	union perf_mem_data_src source = {.val = sample->data_source};
 	unsigned pebs = pebs_operation(record->event), operation = pebs ?: source.mem_op;
 	if (!(operation & (PERF_MEM_OP_LOAD | PERF_MEM_OP_STORE)))
 		return (struct memory_access){0};
-	struct memory_access access = {.latency = is_known ? MIN(sample->weight, UINT32_MAX) : 0,
+	struct memory_access access = {.latency = MIN(sample->weight, UINT32_MAX),
 				       .address = sample->address,
 				       .physical = sample->physical_address};
 	access.traits.load = (operation & PERF_MEM_OP_LOAD) != 0;

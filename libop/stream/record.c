@@ -131,8 +131,11 @@ static void parse_sample(struct cursor *cursor, const struct perf_event_attr *at
 		if (sample->stack_size > sample->stack_room)
 			cursor_fail(cursor);
 	} else if ((type & PERF_SAMPLE_STACK_USER) && sample->register_abi) {
-		// The kernel then writes a word that it has made no room for, and displaces the
-		// rest.
+		/*
+		 * A precise sample of user code has the kernel's stack pointer if its interrupt
+		 * came there. perf_output_sample_ustack then writes a word that it has made no room
+		 * for, which displaces all later fields.
+		 */
 		return;
 	}
 	sample->weight = optional(cursor, type & (PERF_SAMPLE_WEIGHT | PERF_SAMPLE_WEIGHT_STRUCT));

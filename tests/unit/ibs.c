@@ -219,21 +219,25 @@ START_TEST(the_event_says_what_a_data_source_means)
 	ck_assert_int_eq(traits_from(0x2cd, second_level).tlb, TLB_HIT);
 }
 
-START_TEST(an_empty_stack_dump_displaces_the_data_source)
+START_TEST(a_return_is_near_only_without_loops_and_calls)
 {
-	struct stream_event event = {
-		.attr = {.config = 0x1cd,
-			 .sample_type = PERF_SAMPLE_STACK_USER | PERF_SAMPLE_DATA_SRC,
-			 .precise_ip = 2}};
-	// It holds the latency, which would read as a store that hit L1.
-	struct record record = {
-		.event = &event,
-		.sample = {.address = 64, .data_source = 0x144, .registers = (const uint8_t *)""}};
-	struct memory_access access = data_source_access(&record);
-	ck_assert_uint_eq(access.traits.bits, (union memory_traits){.load = true}.bits);
-	ck_assert_uint_eq(access.address, 64);
-	record.sample.stack_room = 8;
-	ck_assert_int_eq(data_source_access(&record).traits.level, LEVEL_L1);
+	const struct {
+		const char *code;
+		bool is_near;
+	} cases[] = {
+		{"\x5b\xc3", true},		// pop, ret
+		{"\x74\x01\x5b\xc3", true},	// je forward
+		{"\xeb\x02\xff\xd0\xc3", true}, // jmp over a call
+		{"\x5b\x75\xfd\xc3", false},	// jne back
+		{"\xff\xd0\xc3", false},	// call
+		{"\xff\xe0\xc3", false},	// jmp *%rax
+		{"\x0f\x05\xc3", false},	// syscall
+		{"\xf3\xa4\xc3", false},	// rep movsb
+	};
+	for (size_t i = 0; i < ARRAY_SIZE(cases); i++)
+		ck_assert_int_eq(arch_runs_to_return(&arch_64, (const uint8_t *)cases[i].code,
+						     strlen(cases[i].code)),
+				 cases[i].is_near);
 }
 
 START_TEST(registers_after_an_instruction_are_allowed_for)
@@ -252,6 +256,6 @@ Suite *ibs_suite(void)
 		     a_real_store_that_hit, families_differ, junk_breaks_no_identity,
 		     payloads_are_as_long_as_their_caps_say, data_sources_have_levels,
 		     the_event_says_what_a_data_source_means,
-		     an_empty_stack_dump_displaces_the_data_source,
+		     a_return_is_near_only_without_loops_and_calls,
 		     registers_after_an_instruction_are_allowed_for);
 }

@@ -55,6 +55,22 @@ START_TEST(short_records_are_malformed)
 	ck_assert(!record_parse(&bytes, &event, &record));
 }
 
+START_TEST(fields_after_an_empty_stack_copy_are_not_believed)
+{
+	struct stream_event precise = {
+		.attr = {.sample_type = PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER |
+					PERF_SAMPLE_WEIGHT | PERF_SAMPLE_DATA_SRC,
+			 .sample_regs_user = 1}};
+	// As Linux writes it: the latency stands where the data source should.
+	struct {
+		struct perf_event_header header;
+		uint64_t abi, ax, room, extra, latency;
+	} bytes = {{PERF_RECORD_SAMPLE, 0, sizeof(bytes)}, PERF_SAMPLE_REGS_ABI_64, .latency = 324};
+	struct record record;
+	ck_assert(record_parse(&bytes, &precise, &record));
+	ck_assert_uint_eq(record.sample.data_source, 0);
+}
+
 static void note_time(void *times, const struct record *record)
 {
 	*(uint64_t *)times = *(uint64_t *)times * 10 + record->time_ns;
@@ -120,5 +136,6 @@ Suite *record_suite(void)
 {
 	return SUITE("record", a_traced_access_has_the_address_that_was_asked_for,
 		     compaction_keeps_every_field, short_records_are_malformed,
+		     fields_after_an_empty_stack_copy_are_not_believed,
 		     records_wait_for_their_time);
 }
