@@ -462,7 +462,7 @@ void view_redundancy(const struct view *view, const struct query *query)
 	pairs_rank(&waste.pairs);
 	waste.source = profile_fact(query->profile, FACT_WASTE_SOURCE);
 	const struct series *clock = query_find(query, "cpu-clock");
-	if (waste.source && clock) {
+	if (waste.source && clock && view_lacks_levels(query)) {
 		waste.time = clock->total.weight;
 		waste.time_samples = clock->total.samples;
 		query_visit_series(query, METRIC_ACCESSES, take_time, &waste);
