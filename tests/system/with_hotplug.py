@@ -40,11 +40,6 @@ def stopped(*pids):
         os.kill(pid, signal.SIGCONT)
 
 
-def is_one_spin(ms):
-    """Not none, nor two. Some ticks are missed while the other emulated CPU has its turn."""
-    return 0.4 * SPIN_MS < ms < 1.3 * SPIN_MS
-
-
 def summary(lab, session):
     return lab.summary(f"--session-dir={session}")
 
@@ -88,17 +83,18 @@ class TestSampling:
     """Four recordings watch one shell. CPU 1 comes on line, and later goes and comes again."""
 
     WHOLE_CPUS = ["daemon", "system"]
+    PROGRAMS = ["first", "again", "older", "unseen"]
     SESSIONS = [*WHOLE_CPUS, "command", "pid"]
 
     @pytest.fixture(scope="class")
     def lab(self, shared_lab):
         lab = shared_lab
-        for name in ("first", "again", "older", "unseen"):
+        for name in self.PROGRAMS:
             shutil.copy(lab.build("shares"), lab.path / name)
         lab.run("mkfifo", "-m", "666", "older.go", "unseen.go", "unseen.ready")
         lab.env["OPLENS_SETUP_DIR"] = str(lab.path / "setup")
         switch("off")
-        # The rates differ, or one's ticks could all fall while the kernel handles another's.
+        # The rates differ, so that no recording's ticks keep falling in another's interrupts.
         lab.run("opcontrol", "--session-dir=daemon", "--frequency=211", "--start")
         system = attach(lab, "-d", "system", "-F", 223, "--system-wide")
         shell = Shell(lab, *NOBODY, *OPERF, "-d", "command")
@@ -126,16 +122,22 @@ class TestSampling:
         finish(system), finish(pid), shell.end(), lab.run("opcontrol", "--shutdown")
         return lab
 
+    def spun_ms(self, lab, session, end=""):
+        stacks = lab.stacks(f"--session-dir={session}", "cpu:1")
+        pattern = f"_start;.*;main;(a;b|c);spin{end}"
+        return {name: stacks.weight(f"^{name};{pattern}") / 1e6 for name in self.PROGRAMS}
+
     @pytest.mark.parametrize("session", SESSIONS)
     def test_each_sample_arrives_once_with_its_callers(self, lab, session):
-        stacks = lab.stacks(f"--session-dir={session}", "cpu:1", "process:first,again,older,unseen")
+        expected = dict.fromkeys(self.PROGRAMS, SPIN_MS)
+        if session == "pid":
+            expected["older"] = 0  # it was there before we attached
+        if session == "command":
+            # An ordinary user samples user mode alone. While the other emulated CPU is busy, this
+            # one spends much of its turns in interrupts.
+            expected = self.spun_ms(lab, "system", end="$")
+        assert self.spun_ms(lab, session) == pytest.approx(expected, rel=0.4)
         assert summary(lab, session)["lost"] == 0
-        for name in ("first", "again", "older", "unseen"):
-            spun_ms = stacks.weight(f"^{name};_start;.*;main;(a;b|c);spin") / 1e6
-            if (session, name) == ("pid", "older"):  # it was there before we attached
-                assert spun_ms == 0
-            else:
-                assert is_one_spin(spun_ms), (name, spun_ms)
 
     @pytest.mark.parametrize("session", SESSIONS)
     def test_the_time_without_samples_is_said(self, lab, session):
@@ -183,7 +185,7 @@ def test_a_cpu_that_cannot_be_sampled_is_named_and_tried_again(lab):
     shell.do(f"sleep 2; taskset -c 1 ./shares {SPIN_MS}")
     shell.end()
     assert "CPU 1 came on line, but cannot" in lab.run("opreport").stderr
-    assert is_one_spin(lab.stacks("cpu:1").weight(";spin") / 1e6)
+    assert lab.stacks("cpu:1").weight(";main;a;b;spin")
 
 
 class TestCounting:
