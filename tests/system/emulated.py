@@ -29,7 +29,7 @@ CHOSEN = {
         the_signal_at the_command_keeps root_in_a_container""",
     "test_recording.py": """the_command_inherits signals_end killing_operf brief_processes
         a_parent_of an_ordinary_user small_rings losses seccomp attaching sudo_gives""",
-    "test_symbols.py": """libraries_without.*True another_mount jit_maps.True kernel_names
+    "test_symbols.py": """libraries_without.*True another_mount jit_maps.False kernel_names
         a_program_on_overlayfs""",
     "test_transparency.py": """each_signal.*operf] a_signal_to_the_parent
         dispositions.*operf] we_stop.*operf] none_of_the.*operf] job_control.*operf] ctrl_c""",
