@@ -27,14 +27,6 @@ static void sort_distinct(id_vec *ids)
 	ids->count = kept;
 }
 
-static bool has_id(const id_vec *ids, uint32_t wanted)
-{
-	vec_each (id, ids)
-		if (*id == wanted)
-			return true;
-	return false;
-}
-
 static struct meter *meter_at(const struct meters *meters, size_t place, size_t index)
 {
 	return &meters->all.at[place * (meters->events->count + meters->clocks) + index];
@@ -157,7 +149,7 @@ static struct error *choose_cpus(struct meters *meters, const id_vec *cpus)
 {
 	machine_online_cpus(meters->machine, &meters->places);
 	vec_each (cpu, cpus)
-		if (!has_id(&meters->places, *cpu))
+		if (!ids_contain(&meters->places, *cpu))
 			return error_new("CPU %u is not on line; 'lscpu' lists those that are",
 					 *cpu);
 	if (meters->scope == SCOPE_CPUS)
@@ -263,7 +255,10 @@ struct estimate meters_estimate(const struct meters *meters, size_t event, size_
 				gain.enabled_ns * share_of_kind(meters, place, counter->core_pmu);
 			estimate.is_known = true;
 			estimate.counted += gain.value;
-			place_ns = MAX(place_ns, gain.enabled_ns);
+			// A CPU has several counters if it has come back, and a task has one for
+			// each kind of core.
+			place_ns = meters_are_by_cpu(meters) ? place_ns + gain.enabled_ns
+							     : MAX(place_ns, gain.enabled_ns);
 			possible_ns += could_ns;
 			running_ns += MIN(gain.running_ns, gain.enabled_ns);
 			unseen_ns += gain.running_ns ? 0 : could_ns;
