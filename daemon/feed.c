@@ -107,7 +107,7 @@ static struct error *make_memory(struct feed *feed)
 struct error *feed_create(bool watches, bool whole_heap, struct feed **ret)
 {
 	struct feed *feed = xcalloc(1, sizeof(*feed));
-	feed->fd = feed->agent_folder = -1;
+	feed->fd = feed->agent_folder = feed->holder_socket = -1;
 	struct error *error = find_agent(feed, watches ? AGENT_STEM "-watch.so" : AGENT_STEM ".so");
 	if (!error)
 		error = make_memory(feed);
@@ -140,6 +140,7 @@ void feed_destroy(struct feed *feed)
 			munmap(feed->slots[i], AGENT_SLOT_SIZE);
 	close_indirect(&feed->fd);
 	close_indirect(&feed->agent_folder);
+	close_indirect(&feed->holder_socket);
 	free(feed->agent);
 	strings_free(&feed->environment);
 	vec_free(&feed->waiting);

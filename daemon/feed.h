@@ -17,10 +17,11 @@ struct waiting_lane {
 
 struct feed {
 	int fd;
-	char *agent;	  // the path of the library
-	int agent_folder; // open only if the loader cannot take that path
-	unsigned filters; // of seccomp, that operf was started under
-	int ready;	  // borrowed
+	char *agent;	   // the path of the library
+	int agent_folder;  // open only if the loader cannot take that path
+	int holder_socket; // see holder.h
+	unsigned filters;  // of seccomp, that operf was started under
+	int ready;	   // borrowed
 	uint32_t slot_count;
 	struct agent_header *header;
 	uint8_t *slots[AGENT_SLOTS];	      // mapped on demand

@@ -11,8 +11,6 @@
 #include "daemon/installed.h"
 #include "libop/base/file.h"
 
-#define WITNESS_NAME "oplens-witness"
-
 // Returns 0 or an errno. All signals are blocked from its start, so that it misses none.
 static int spawn(pid_t *pid, const char *path, char *const *arguments, int socket,
 		 bool in_our_group)

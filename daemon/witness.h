@@ -15,6 +15,8 @@
 
 #include "libop/base/error.h"
 
+#define WITNESS_NAME "oplens-witness"
+
 struct witness {
 	pid_t pid;  // 0 if there is none
 	int socket; // readable when it has a report

@@ -10,7 +10,7 @@
 
 #include "libop/base/file.h"
 
-static bool become(const struct passwd *user)
+bool workload_become(const struct passwd *user)
 {
 	return initgroups(user->pw_name, user->pw_gid) == 0 && setgid(user->pw_gid) == 0 &&
 	       setuid(user->pw_uid) == 0 && setenv("HOME", user->pw_dir, 1) == 0 &&
@@ -22,7 +22,7 @@ static _Noreturn void run_child(int control, char *const *arguments, const struc
 	char go;
 	if (TEMP_FAILURE_RETRY(read(control, &go, 1)) != 1)
 		_exit(1);
-	if (!user || become(user))
+	if (!user || workload_become(user))
 		execvp(arguments[0], arguments);
 	int cause = errno;
 	send(control, &cause, sizeof(cause), MSG_NOSIGNAL);

@@ -33,6 +33,8 @@ struct workload {
  */
 struct error *workload_fork(struct workload *workload, char *const *arguments,
 			    const string_vec *environment, const struct passwd *user);
+// In a child of root's: takes on the user's ids and variables. False with errno set if it cannot.
+bool workload_become(const struct passwd *user);
 // Ends the witnesses, and a command that never started. One that did is left alone.
 void workload_deinit(struct workload *workload);
 // Lets it call exec, and says whether that worked.

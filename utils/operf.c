@@ -4,6 +4,7 @@
 #include <time.h>
 
 #include "daemon/collector.h"
+#include "daemon/holder.h"
 #include "libop/base/file.h"
 #include "libop/privilege/confine.h"
 #include "utils/descriptors.h"
@@ -301,6 +302,19 @@ static struct error *prepare_confinement(const struct options *options)
 	return NULL;
 }
 
+// --memory can do without the agent, and its report then says that heap blocks are unknown.
+static struct error *share_agent_with_user(struct options *options)
+{
+	struct feed **feed = &options->collect.feed;
+	struct error *error = *feed && options->user ? holder_start(*feed, options->user) : NULL;
+	if (!error || options->collect.waste)
+		return error;
+	cli_say("%s.", error->message);
+	error_free(error);
+	feed_destroy(take(*feed));
+	return NULL;
+}
+
 // Returns 0, or our exit status for a failure.
 static int record(struct options *options, struct recording *recording)
 {
@@ -308,7 +322,7 @@ static int record(struct options *options, struct recording *recording)
 	bool memory = options->collect.memory, watches = options->collect.waste;
 	if ((options->command && (memory || watches) &&
 	     cli_report(feed_create(watches, memory, feed))) ||
-	    cli_report(prepare_confinement(options)))
+	    cli_report(prepare_confinement(options)) || cli_report(share_agent_with_user(options)))
 		return EXIT_SET_UP;
 	if (options->command) {
 		recording->workload =
@@ -367,9 +381,9 @@ int main(int argc, char **argv)
 		strings_free(&options.collect.events);
 		return status;
 	}
-	if (analyses->waste.kinds && (!options.command || options.user))
+	if (analyses->waste.kinds && !options.command)
 		return cli_report(error_new(
-			"--redundancy loads an agent into a command that operf starts as the same user; name one, or add --exact to --as-user"));
+			"--redundancy loads an agent into a command that operf starts; name one"));
 	if (analyses->waste.kinds) {
 		options.collect.waste = &analyses->waste;
 		options.collect.frequency_hz = options.collect.frequency_hz ?: WATCHING_HZ;

@@ -281,12 +281,14 @@ def test_without_roots_rights(lab, who):
     with setting("perf_event_paranoid", 1 if KERNEL >= (6, 2) else 0):
         if who == "unprivileged":
             lab.become_ordinary_user()
+        else:
+            lab.use_copy_of_build()
         options = ["--as-user=nobody"] if who == "as-user" else []
         lab.run("operf", "--memory", *options, *events, *both)
     functions = counts_by(lab, "process:slow_code")
     assert_fetches(functions)
     assert_ops(functions)
-    assert_as_planted(objects(lab, heap_is_known=who == "unprivileged"))
+    assert_as_planted(objects(lab))
     assert_callers(lab)
     counts = totals(lab)
     assert len(read_log(lab, "ibs_memaccess.log")) == counts["OP_ALL_LOAD_STORE"]

@@ -169,9 +169,9 @@ class TestAsRoot:
 
 @with_pebs  # test_ibs_events.py has these two for IBS
 def test_as_another_user(lab):
+    lab.use_copy_of_build()
     lab.run("operf", "--memory", "--as-user=nobody", *RATE, *SLOW_DATA)
-    assert_as_planted(objects(lab, heap_is_known=False))
-    assert "runs as another user" in str(lab.summary()["notes"])
+    assert_as_planted(objects(lab))
 
 
 @with_pebs

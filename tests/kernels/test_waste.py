@@ -33,6 +33,14 @@ def test_an_ordinary_user_on_every_kind_of_core(lab):
     assert not notes
 
 
+@only_on("zen4", "skylake")
+def test_as_another_user(lab):
+    lab.use_copy_of_build()
+    program = shutil.copy(PROGRAM, lab.path)
+    report, percent, _ = watch(lab, "staying", "--as-user=nobody", program=program)
+    assert_known_answer(report, percent)
+
+
 @only_on("zen4", "skylake", "hybrid")
 def test_other_events_take_turns_and_ours_does_not(lab):
     report, percent, notes = watch(lab, "moving", "-e", MANY_EVENTS)

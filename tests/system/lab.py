@@ -126,15 +126,19 @@ class Lab:
             child.kill()
             child.wait()
 
+    def use_copy_of_build(self):
+        """The build tree may be closed to other users."""
+        (self.path / "bin").mkdir()
+        for command in BUILD.glob("o*"):
+            if command.is_file():
+                shutil.copy(command, self.path / "bin")
+        self.env["PATH"] = f"{self.path}/bin:/usr/bin:/bin"
+
     def become_ordinary_user(self):
         if PARANOID > 2:
             pytest.skip("kernel.perf_event_paranoid forbids profiling")
-        if ROOT:  # the build tree may be closed to other users
-            (self.path / "bin").mkdir()
-            for command in BUILD.glob("o*"):
-                if command.is_file():
-                    shutil.copy(command, self.path / "bin")
-            self.env["PATH"] = f"{self.path}/bin:/usr/bin:/bin"
+        if ROOT:
+            self.use_copy_of_build()
             self.prefix = NOBODY
 
     def words(self, command):

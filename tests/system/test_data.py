@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from lab import SOURCE, Lab, need, wait_until
+from lab import SOURCE, Lab, need, needs_root, wait_until
 from pytest import approx
 from quick import RATE, quick  # noqa: F401
 
@@ -161,6 +161,37 @@ def test_static_program_gets_all_but_its_heap(lab):
     record(lab, "arrays", "-static")
     assert_near(shares(lab, "-i", "gather"), unknown=80, table=20)
     assert "data: its heap is not known" in lab.report("--data")
+
+
+@by_timer
+@needs_root
+@pytest.mark.parametrize("user", [[], ["--as-user=nobody"]])
+def test_root_sees_the_heap_of_any_user(lab, user):
+    lab.use_copy_of_build()
+    script = 'exec "$0" arrays'
+    done = lab.run("operf", "--memory", *user, *RATE, "sh", "-c", script, lab.build("data"))
+    assert "ld.so" not in done.stderr
+    assert_arrays(lab)
+
+
+@needs_root
+def test_the_other_users_process_has_nothing_of_ours_but_the_memory(lab):
+    script = "p=${OPLENS_AGENT#*:}; p=${p%/fd/*}; cat $p/environ; readlink $p/fd/*; echo $p >holder"
+    lab.use_copy_of_build()
+    held = lab.run("operf", "--memory", "--as-user=nobody", "sh", "-c", script).stdout
+    kinds = sorted(line.split(":")[0] for line in held.splitlines())
+    assert kinds == ["/memfd", f"{lab.path}/bin", "anon_inode", "socket"]  # one is its signalfd
+    holder = Path((lab.path / "holder").read_text().strip())
+    wait_until(lambda: not (holder / "fd/0").exists())
+
+
+@needs_root
+def test_a_user_who_may_not_read_the_agent_runs_without_it(lab):
+    lab.use_copy_of_build()
+    (lab.path / "bin").chmod(0o700)
+    done = lab.run("operf", "--memory", "--as-user=nobody", "sh", "-c", "echo $LD_PRELOAD")
+    assert done.stdout == "\n" and "nobody cannot load" in done.stderr
+    assert "nobody cannot load" in lab.fails("operf", "--redundancy", "--as-user=nobody", "true")
 
 
 @by_timer

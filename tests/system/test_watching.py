@@ -2,7 +2,7 @@
 
 import machines
 import pytest
-from lab import wait_until
+from lab import needs_root, wait_until
 
 
 def watch(lab, *command):
@@ -136,6 +136,14 @@ class TestCounted:
         assert ("The timer spaced" in " ".join(report["notes"])) == (source == "timer")
         found = report["estimates"]["redundant"]
         assert found["observations"] > 10 and found["percent"] > 80
+
+
+@needs_root
+def test_as_another_user(lab):
+    lab.use_copy_of_build()
+    command = [lab.build("planted"), "loads", 50, 1000, 200]
+    report = watch(lab, "--redundancy", "--as-user=nobody", *command)
+    assert report["estimates"]["redundant"]["observations"] > 10
 
 
 def test_programs_without_the_agent(lab):
