@@ -155,6 +155,13 @@ static void name_application(struct recorder *recorder, uint32_t pid)
 	recorder->nameless.count = kept;
 }
 
+static bool is_in_agent(struct recorder *recorder, const struct record *record)
+{
+	const struct process *process = tasks_thread(&recorder->tasks, record)->process;
+	const struct mapping *mapping = space_find(&process->space, record->sample.ip);
+	return mapping && mapping->module->is_agent;
+}
+
 // Fills in what the sample counts in. False if it counts in nothing.
 static bool measure_sample(struct recorder *recorder, const struct record *record,
 			   struct entry *entry, struct ibs_sample *measured)
@@ -175,7 +182,7 @@ static bool measure_sample(struct recorder *recorder, const struct record *recor
 		entry->shape = event->shape;
 		*measured = (struct ibs_sample){.access = data_source_access(record)};
 	}
-	if (measured->access.traits.bits)
+	if (measured->access.traits.bits && !is_in_agent(recorder, record))
 		add_access(recorder, entry, &measured->access, false);
 	else if (record->event->attr.type == PERF_TYPE_SOFTWARE)
 		entry->address = record->sample.address; // of a page fault

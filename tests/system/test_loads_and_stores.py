@@ -21,11 +21,11 @@ ALL_STORES = [("append", "table", 20, STORE | L1 | TLB_MISS, 40000)] + 9 * [
 ]
 
 
-def import_events(lab, *sampled):
+def import_events(lab, *sampled, image="named_data"):
     """Each argument is an event and its accesses, which two threads make in turn."""
-    program = lab.path / "named_data"
+    program = lab.path / image
     if not program.exists():
-        lab.build("named_data", "-no-pie", "-fno-toplevel-reorder", "-Wl,--build-id")
+        lab.build("named_data", "-no-pie", "-fno-toplevel-reorder", "-Wl,--build-id", name=image)
     at = {
         name: int(address, 16)
         for address, name in re.findall(r"(\w+) [TB] (\w+)", lab.run("nm", program).stdout)
@@ -239,3 +239,11 @@ def test_only_loads_count_as_hitm(lab):
     )
     (line,) = lab.json("--sharing")["rows"]
     assert line["hitm"] == lab.json("--memory")["total"]["hitm"] == 10
+
+
+def test_the_agents_own_accesses_are_left_out(lab):
+    contended = [("look_up", "table", 90, LOAD | L3 | HITM, 100)]
+    import_events(lab, (LOADS, contended), image="oplens-agent.so")
+    assert lab.summary()["samples"] == 10
+    for view in ("--memory", "--sharing"):
+        assert "no memory accesses" in lab.fails("opreport", view)
