@@ -119,6 +119,8 @@ static void declare_facts(struct collector *collector, const struct collector_op
 	profile_add_fact(profile, FACT_COMMAND, options->command);
 	machine_add_facts(machine, profile);
 	profile_add_fact(profile, FACT_STACK_COPY, copy);
+	if (options->memory)
+		profile_add_fact(profile, FACT_MEMORY, "yes");
 	if (options->merge)
 		profile_add_fact(profile, FACT_MERGE, options->merge);
 	if (options->separate_thread)

@@ -27,6 +27,17 @@ static struct error *weigh_by_latency(struct reading *reading, struct query *que
 	return query_run(query, &reading->reader, &reading->labels, &reading->selection, how);
 }
 
+static struct error *explain_lack(const struct view_entry *view, const struct profile *profile)
+{
+	bool is_of_accesses = view->query.series && equal(view->query.series, METRIC_ACCESSES);
+	if (!is_of_accesses || !profile_fact(profile, FACT_MEMORY))
+		return error_new("the session has no %s", view->lacking);
+	return error_new("the session has no memory accesses, since no sample fell on one; %s",
+			 profile_fact(profile, FACT_SILENT)
+				 ? "'opreport --summary' says why"
+				 : "the program may have run too little in user mode");
+}
+
 static struct error *run_query(struct report_options *options, struct query *query)
 {
 	struct reading *reading = &options->reading;
@@ -55,7 +66,7 @@ static struct error *run_query(struct report_options *options, struct query *que
 		TRY(weigh_by_latency(reading, query));
 	bool other_event = options->kind == VIEW_DATA && reading->selection.events.count;
 	if (!other_event && !view_applies(options->kind, query))
-		return error_new("the session has no %s", view_catalog[options->kind].lacking);
+		return explain_lack(&view_catalog[options->kind], query->profile);
 	if (options->view.by_time && !profile_fact(query->profile, FACT_WASTE_SOURCE))
 		return error_new(
 			"--sort=time is for sampled redundancy; an exact run measures no time");

@@ -209,6 +209,7 @@ struct fact {
 #define FACT_MHZ "mhz"
 #define FACT_CORES "cores"
 #define FACT_STACK_COPY "stack-copy"
+#define FACT_MEMORY "memory"		   // it was recorded with --memory
 #define FACT_MEMORY_SOURCE "memory-source" // "timer" or "exact", unless the hardware gave accesses
 #define FACT_EXACT "exact"		   // everything was counted
 #define FACT_TOLERANCE "tolerance"	   // in percent

@@ -247,3 +247,12 @@ def test_the_agents_own_accesses_are_left_out(lab):
     assert lab.summary()["samples"] == 10
     for view in ("--memory", "--sharing"):
         assert "no memory accesses" in lab.fails("opreport", view)
+
+
+@by_timer
+def test_whoever_recorded_with_memory_is_not_told_to(lab):
+    lab.run("operf", "--memory", "-F", 1, "true")
+    for view in ("--memory", "--data", "--sharing"):
+        assert "no sample fell on one" in lab.fails("opreport", view)
+    lab.run("operf", "true")
+    assert "record with 'operf --memory'" in lab.fails("opreport", "--data")
