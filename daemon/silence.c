@@ -104,7 +104,7 @@ static char *describe_fault(const struct silence *silence, const struct hearing 
 }
 
 static char *describe_rarity(const struct silence *silence, const struct hearing *hearing,
-			     const struct event *event)
+			     const struct event *event, bool took_turns)
 {
 	if (!hearing->running_ns)
 		return xstrdup(
@@ -118,7 +118,8 @@ static char *describe_rarity(const struct silence *silence, const struct hearing
 			"%s%s",
 			event->pebs == PEBS_LOADS
 				? "no load was slow enough; --latency lowers the threshold"
-				: "it did not occur",
+			: took_turns ? "it did not occur while it had a counter"
+				     : "it did not occur",
 			event->precise && !event->pebs && event->encodings.at->core_pmu
 				? ", or this CPU cannot sample it precisely"
 				: "");
@@ -143,13 +144,14 @@ void silence_explain(struct silence *silence, bool is_end, struct recorder *reco
 		const struct event *event = &silence->events->at[i];
 		if (!awaits_sample(silence, i, is_end))
 			continue;
+		bool took_turns = event_times_took_turns(&recorder->scaling.totals.at[i]);
 		bool may_be_lost =
 			recorder->counts[COUNT_LOST] && has_passed_period(silence, hearing, event);
 		autofree char *cause = may_be_lost ? NULL : describe_fault(silence, hearing, event);
 		if (!cause && is_end)
 			cause = may_be_lost
 					? xstrdup("they may be among the records that were lost")
-					: describe_rarity(silence, hearing, event);
+					: describe_rarity(silence, hearing, event, took_turns);
 		if (!cause)
 			continue;
 		hearing->is_explained = true;

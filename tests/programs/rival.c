@@ -3,10 +3,12 @@
  * Preloaded, it runs generic hardware events on the CPU clock, as if they occurred once a
  * nanosecond. `instructions` has a counter for RUNNING percent of the time: on every CPU, or only
  * on RIVAL_CPU. It then gives that share of its samples, and of its running time.
+ * `branch-misses` takes the same turns, and never occurs.
  */
 #include <dlfcn.h>
 #include <linux/perf_event.h>
 #include <stdarg.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <sys/syscall.h>
@@ -21,11 +23,12 @@ static long open_event(struct perf_event_attr attr, int pid, int cpu, int group,
 	const char *running = getenv("RUNNING"), *rival_cpu = getenv("RIVAL_CPU");
 	long percent = 100;
 	if (attr.type == PERF_TYPE_HARDWARE) {
-		if (running && (uint32_t)attr.config == PERF_COUNT_HW_INSTRUCTIONS &&
+		bool occurs = (uint32_t)attr.config != PERF_COUNT_HW_BRANCH_MISSES;
+		if (running && (!occurs || (uint32_t)attr.config == PERF_COUNT_HW_INSTRUCTIONS) &&
 		    (!rival_cpu || strtol(rival_cpu, NULL, 10) == cpu))
 			percent = strtol(running, NULL, 10);
 		attr.type = PERF_TYPE_SOFTWARE;
-		attr.config = percent ? PERF_COUNT_SW_CPU_CLOCK : PERF_COUNT_SW_DUMMY;
+		attr.config = percent && occurs ? PERF_COUNT_SW_CPU_CLOCK : PERF_COUNT_SW_DUMMY;
 		attr.sample_period = percent ? attr.sample_period * 100 / percent : 0;
 	}
 	long fd = REAL(syscall)(SYS_perf_event_open, &attr, pid, cpu, group, flags);

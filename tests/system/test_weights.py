@@ -131,6 +131,13 @@ def test_an_event_that_never_got_a_counter(lab, chosen):
     assert note in lab.fails("opreport", "event:instructions")
 
 
+@pytest.mark.parametrize("running, when", [(100, ""), (50, " while it had a counter")])
+def test_nothing_is_claimed_of_the_time_without_a_counter(lab, running, when):
+    words = with_rival(lab, f"RUNNING={running}")
+    done = lab.run(*words, "operf", "-e", "branch-misses:1000:0:0:1", "./shares", 100)
+    assert f"it did not occur{when}." in done.stderr
+
+
 @pytest.mark.parametrize("whole", [False, pytest.param(True, marks=needs_root)])
 def test_a_session_is_scaled_while_it_is_written(lab, whole):
     words = with_rival(lab, "RUNNING=50")
