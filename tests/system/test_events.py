@@ -170,6 +170,7 @@ class TestEventsWithoutSamples:
         assert re.fullmatch(
             r"alignment-faults gave no samples in \d\.\d\d s of CPU time: it did not occur\.", never
         )
+        assert "alignment-faults, count 1\n" in lab.report("--summary")
         assert "A count below 1000000" in seldom and never in lab.run("opreport").stderr
 
     def test_a_busy_program_is_not_told_to_run_for_longer(self, lab):
