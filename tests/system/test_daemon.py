@@ -236,10 +236,9 @@ def test_processes_of_every_kind(lab):
     assert lab.stacks(f"tgid:{earlier.pid}").share("clone3?;.*;(steady|brief)") > 90
     for name in ("shares", "app"):
         stacks = lab.stacks(own(lab, name))
-        assert (
-            stacks.share(";_start;.*;main;(a;b|c);spin", among="spin") > 97
-            and stacks.weight("spin") > 120e6
-        )
+        # The semicolon leaves out the kernel's _raw_spin_lock.
+        assert stacks.share(";_start;.*;main;(a;b|c);spin", among=r";spin\b") > 97
+        assert stacks.weight(r";spin\b") > 120e6
 
 
 def test_cpus_that_come_on_line(lab):
