@@ -32,11 +32,11 @@ static bool is_timed(const struct accesses *accesses, union memory_traits traits
 	return traits.has_latency && (traits.load || accesses->times_stores);
 }
 
-uint32_t accesses_thing(const struct accesses *accesses, const struct entry *entry)
+uint32_t accesses_data_object(const struct accesses *accesses, const struct entry *entry)
 {
 	return accesses->event_slots.at[entry->shape] ||
 			       access_role(&accesses->roles, entry) == ACCESS_APART
-		       ? things_of_entry(accesses->query->things, entry)
+		       ? data_object_of(accesses->query->data_objects, entry)
 		       : 0;
 }
 
@@ -97,10 +97,11 @@ static void take_entry(void *context, const struct entry *entry)
 {
 	struct accesses *accesses = context;
 	if (accesses->grouping == GROUP_OBJECT) {
-		uint32_t thing = accesses_thing(accesses, entry);
-		if (thing)
+		uint32_t data_object = accesses_data_object(accesses, entry);
+		if (data_object)
 			add_to_row(accesses,
-				   intern_add(&accesses->table, &(uint64_t){thing + UINT64_C(1)}),
+				   intern_add(&accesses->table,
+					      &(uint64_t){data_object + UINT64_C(1)}),
 				   entry);
 		return;
 	}

@@ -26,7 +26,8 @@ enum measure {
 };
 
 struct access_row {
-	uint64_t key; // 1 more than a level, a function, a location, a node of the tree or a thing
+	uint64_t key; // 1 more than a level, a function, a location, a node of the tree or a data
+		      // object
 	// Counts of samples, and their summed cycles.
 	uint64_t samples, loads, stores, timed, latency, modified, locked;
 	// Sums of periods, by which every share, mean and percentile goes.
@@ -59,7 +60,7 @@ void accesses_sum(struct accesses *accesses, const struct query *query, enum gro
 void accesses_deinit(struct accesses *accesses);
 
 // The data object that an entry is summed under, or 0.
-uint32_t accesses_thing(const struct accesses *accesses, const struct entry *entry);
+uint32_t accesses_data_object(const struct accesses *accesses, const struct entry *entry);
 // Adds the entry to sums by enum measure.
 void accesses_measure(const struct accesses *accesses, const struct entry *entry,
 		      uint64_t sums[MEASURES]);

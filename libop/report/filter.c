@@ -110,7 +110,7 @@ void filter_init(struct filter *filter, const struct selection *selection, struc
 {
 	const struct profile *profile = labels->profile;
 	*filter = (struct filter){.selection = selection, .labels = labels};
-	things_init(&filter->things, labels);
+	data_objects_init(&filter->data_objects, labels);
 	filter->by_code = selection->any_images.count || selection->applications.count ||
 			  selection->libraries.count || selection->excluded_images.count ||
 			  selection->excluded_libraries.count || selection->exclude_dependent ||
@@ -138,7 +138,7 @@ void filter_deinit(struct filter *filter)
 	vec_free(&filter->cpus);
 	vec_free(&filter->objects);
 	if (filter->labels)
-		things_deinit(&filter->things);
+		data_objects_deinit(&filter->data_objects);
 	vec_free(&filter->included_nodes);
 }
 
@@ -150,25 +150,27 @@ static bool symbols_pass(struct filter *filter, uint32_t node, uint32_t function
 }
 
 // An object answers to its name, its variable or allocating function, its file, and its kind.
-static bool object_passes(struct filter *filter, uint32_t thing)
+static bool object_passes(struct filter *filter, uint32_t data_object)
 {
 	const string_vec *globs = &filter->selection->objects;
-	struct things *things = &filter->things;
-	vec_extend(&filter->objects, thing + 1);
-	uint8_t *verdict = &filter->objects.at[thing];
-	if (!*verdict && thing)
-		*verdict = globs_match(globs, thing_name(things, thing)) ||
-					   globs_match_path(globs, thing_word(things, thing)) ||
-					   globs_match(globs, thing_kind(things, thing))
-				   ? INCLUDED
-				   : EXCLUDED;
+	struct data_objects *objects = &filter->data_objects;
+	vec_extend(&filter->objects, data_object + 1);
+	uint8_t *verdict = &filter->objects.at[data_object];
+	if (!*verdict && data_object)
+		*verdict =
+			globs_match(globs, data_object_name(objects, data_object)) ||
+					globs_match_path(globs, data_object_short_name(
+									objects, data_object)) ||
+					globs_match(globs, data_object_kind(objects, data_object))
+				? INCLUDED
+				: EXCLUDED;
 	return *verdict == INCLUDED;
 }
 
 bool filter_passes(struct filter *filter, const struct entry *entry)
 {
 	if (filter->selection->objects.count &&
-	    !object_passes(filter, things_of_entry(&filter->things, entry)))
+	    !object_passes(filter, data_object_of(&filter->data_objects, entry)))
 		return false;
 	if (!filter->tasks.at[entry->task] ||
 	    (filter->cpus.count &&

@@ -3,13 +3,13 @@
 #pragma once
 
 #include "libop/base/bytes.h"
+#include "libop/report/data_objects.h"
 #include "libop/report/selection.h"
-#include "libop/report/things.h"
 
 struct filter {
 	const struct selection *selection;
 	struct labels *labels;
-	struct things things;
+	struct data_objects data_objects;
 	bool by_code;		 // the sampled instruction matters
 	uint32_t levels;	 // a bit for each; 0 for any sample
 	byte_vec included_nodes; // unless it is empty: whether a context holds an included symbol

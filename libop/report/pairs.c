@@ -20,7 +20,7 @@ void pairs_deinit(struct pairs *pairs)
 	tree_deinit(&pairs->contexts);
 	intern_deinit(&pairs->table);
 	vec_free(&pairs->ends);
-	map_free(&pairs->things);
+	map_free(&pairs->data_objects);
 	vec_free(&pairs->ranked);
 }
 
@@ -58,14 +58,15 @@ void pairs_add(struct pairs *pairs, uint32_t kind, const struct entry *entry)
 		pair->scope = entry->scope;
 		pair->scope_weight = entry->weight;
 	}
-	uint32_t thing = entry->object ? things_of_entry(pairs->query->things, entry) : 0;
-	if (!thing || !entry->weight)
+	uint32_t data_object =
+		entry->object ? data_object_of(pairs->query->data_objects, entry) : 0;
+	if (!data_object || !entry->weight)
 		return;
-	map_add(&pairs->things, map_key(id, thing), entry->weight);
-	uint64_t weight = map_get(&pairs->things, map_key(id, thing));
-	if (weight > pair->thing_weight) {
-		pair->thing = thing;
-		pair->thing_weight = weight;
+	map_add(&pairs->data_objects, map_key(id, data_object), entry->weight);
+	uint64_t weight = map_get(&pairs->data_objects, map_key(id, data_object));
+	if (weight > pair->data_object_weight) {
+		pair->data_object = data_object;
+		pair->data_object_weight = weight;
 	}
 }
 

@@ -18,8 +18,8 @@ struct pair {
 	} key;
 	struct amount amount;
 	uint32_t earlier_frame, later_frame, scope; // of its heaviest entry
-	uint32_t thing;				    // the data object that has most of it
-	uint64_t heaviest, scope_weight, thing_weight;
+	uint32_t data_object;			    // the data object that has most of it
+	uint64_t heaviest, scope_weight, data_object_weight;
 };
 
 struct pairs {
@@ -28,7 +28,7 @@ struct pairs {
 	struct tree contexts;
 	struct intern table;
 	VEC(struct pair_end) ends; // by node
-	struct map things;	   // a pair and a thing, to their weight
+	struct map data_objects;   // a pair and a data object, to their weight
 	VEC(struct ranked_pair {
 		uint64_t lightness;
 		const struct pair *pair;

@@ -179,7 +179,7 @@ uint32_t query_group_of(const struct query *query, const struct entry *entry)
 {
 	const struct task *task = profile_task(query->profile, entry->task);
 	if (query->options.axis == AXIS_OBJECT)
-		return things_of_entry(query->things, entry);
+		return data_object_of(query->data_objects, entry);
 	const uint32_t groups[] = {[AXIS_NONE] = 0,
 				   [AXIS_PROCESS] = task->pid,
 				   [AXIS_THREAD] = task->tid,
@@ -454,7 +454,7 @@ struct error *query_run(struct query *query, struct reader *reader, struct label
 	find_series(scan, selection);
 	TRY(choose_series(scan, selection));
 	filter_init(&scan->filter, selection, labels, options.whole_stacks);
-	query->things = &scan->filter.things;
+	query->data_objects = &scan->filter.data_objects;
 	mark_cut_nodes(query->profile, &scan->node_is_cut);
 	autofree uint32_t *first_cells = scan->first_cells =
 		options.totals_only ? NULL : xcalloc(scan->node_is_cut.count, sizeof(uint32_t));
@@ -520,7 +520,8 @@ char *query_group_label(const struct query *query, uint32_t group)
 	if (query->options.axis == AXIS_HOST)
 		return concat("host:", profile_string(query->profile, group), NULL);
 	if (query->options.axis == AXIS_OBJECT)
-		return concat("object:", group ? thing_name(query->things, group) : "none", NULL);
+		return concat("object:",
+			      group ? data_object_name(query->data_objects, group) : "none", NULL);
 	return format_text("%s:%d", tags[query->options.axis], (int32_t)group);
 }
 

@@ -90,7 +90,7 @@ struct query {
 	const struct selection *selection;
 	struct profile *profile;
 	struct labels *labels;
-	struct things *things;
+	struct data_objects *data_objects;
 	struct query_options options;
 	VEC(struct series) series;   // all there are, counters too
 	event_times_vec event_times; // of the events that bear on the selection

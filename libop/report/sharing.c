@@ -91,7 +91,7 @@ static void add_sharer(void *context, const struct entry *entry)
 	struct sharer *sharer = intern_row(&sharing->sharers, intern_add(&sharing->sharers, &key));
 	unsigned width = traits.width_log ? 1U << (traits.width_log - 1) : 1;
 	sharer->task = entry->task;
-	sharer->thing = things_of_entry(sharing->query->things, entry);
+	sharer->data_object = data_object_of(sharing->query->data_objects, entry);
 	sharer->field = entry_field(profile, entry);
 	sharer->loads += loads;
 	sharer->stores += count * traits.store;

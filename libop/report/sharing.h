@@ -25,7 +25,7 @@ struct sharer {
 		uint32_t frame; // tells instructions apart where there are no lines
 	} key;
 	uint32_t task;
-	uint32_t thing, field; // its data object; and see entry_field
+	uint32_t data_object, field; // its data object; and see entry_field
 	uint64_t loads, stores, modified;
 	uint64_t bytes; // of the line that it touched, a bit for each
 };

@@ -15,7 +15,7 @@ struct heap_figures {
 // A part of one object's accesses: those from one context, or to one field.
 struct detail {
 	struct detail_key {
-		uint32_t thing, context, location, field;
+		uint32_t data_object, context, location, field;
 	} key;
 	uint64_t samples, stores;
 	uint64_t measures[MEASURES];
@@ -24,14 +24,14 @@ struct detail {
 struct data_view {
 	const struct view *view;
 	const struct query *query;
-	struct accesses accesses; // by thing
+	struct accesses accesses; // by data object
 	struct tree contexts;
 	struct intern details;
 	VEC(struct ranked {
 		uint64_t key;
 		const struct detail *detail;
-	}) ranked;		       // by thing, heaviest first
-	VEC(struct heap_figures) heap; // by thing
+	}) ranked;		       // by data object, heaviest first
+	VEC(struct heap_figures) heap; // by data object
 	bool infers;
 	uint64_t inferred;
 };
@@ -48,9 +48,9 @@ static void take_access(void *context, const struct entry *entry)
 {
 	struct data_view *data = context;
 	const struct profile *profile = data->query->profile;
-	uint32_t thing = accesses_thing(&data->accesses, entry),
+	uint32_t data_object = accesses_data_object(&data->accesses, entry),
 		 field = entry_field(profile, entry);
-	if (!thing)
+	if (!data_object)
 		return;
 	const struct location *at = profile_location(
 		profile,
@@ -58,10 +58,12 @@ static void take_access(void *context, const struct entry *entry)
 	uint32_t line = profile_add(data->query->profile, TABLE_LOCATION,
 				    &(struct location){.file = at->file, .line = at->line});
 	add_detail(data,
-		   (struct detail_key){thing, tree_place(&data->contexts, 0, entry->node), line, 0},
+		   (struct detail_key){data_object, tree_place(&data->contexts, 0, entry->node),
+				       line, 0},
 		   entry);
 	if (field)
-		add_detail(data, (struct detail_key){.thing = thing, .field = field}, entry);
+		add_detail(data, (struct detail_key){.data_object = data_object, .field = field},
+			   entry);
 	if (data->infers && entry->access.bits && entry->object && !entry->address)
 		data->inferred += entry->weight;
 }
@@ -70,12 +72,12 @@ static void take_allocation(void *context, const struct entry *entry)
 {
 	struct data_view *data = context;
 	const struct profile *profile = data->query->profile;
-	uint32_t thing = things_of_entry(data->query->things, entry);
+	uint32_t data_object = data_object_of(data->query->data_objects, entry);
 	const char *metric = profile_string(
 		profile,
 		profile_metric(profile, profile_shape(profile, entry->shape)->metric)->name);
-	vec_extend(&data->heap, thing + 1);
-	struct heap_figures *figures = &data->heap.at[thing];
+	vec_extend(&data->heap, data_object + 1);
+	struct heap_figures *figures = &data->heap.at[data_object];
 	figures->allocations += entry->count;
 	*(equal(metric, METRIC_ALLOCATED) ? &figures->bytes : &figures->live) += entry->weight;
 }
@@ -89,29 +91,29 @@ static void gather(struct data_view *data)
 	intern_init(&data->details, sizeof(struct detail), sizeof(struct detail_key));
 	query_visit(query, take_access, data);
 	query_visit_series(query, METRIC_HEAP, take_allocation, data);
-	vec_extend(&data->heap, query->things->table.count);
+	vec_extend(&data->heap, query->data_objects->table.count);
 	for (uint32_t id = 1; id < data->details.count; id++) {
 		const struct detail *detail = intern_row(&data->details, id);
 		vec_push(&data->ranked, {~detail->measures[data->accesses.ranking], detail});
 	}
 	vec_sort_by_key(&data->ranked);
 	vec_each (item, &data->ranked)
-		item->key = map_key(item->detail->key.thing, !item->detail->key.field);
+		item->key = map_key(item->detail->key.data_object, !item->detail->key.field);
 	vec_sort_by_key(&data->ranked);
 }
 
 // An object's fields, or the contexts that touch it.
-static const struct ranked *details_of(const struct data_view *data, uint32_t thing, bool contexts,
-				       size_t *count)
+static const struct ranked *details_of(const struct data_view *data, uint32_t data_object,
+				       bool contexts, size_t *count)
 {
-	size_t first = vec_count_up_to(&data->ranked, map_key(thing, contexts) - 1);
-	*count = vec_count_up_to(&data->ranked, map_key(thing, contexts)) - first;
+	size_t first = vec_count_up_to(&data->ranked, map_key(data_object, contexts) - 1);
+	*count = vec_count_up_to(&data->ranked, map_key(data_object, contexts)) - first;
 	return data->ranked.at + first;
 }
 
 static char *field_name(const struct data_view *data, const struct detail *detail)
 {
-	return concat(thing_name(data->query->things, detail->key.thing),
+	return concat(data_object_name(data->query->data_objects, detail->key.data_object),
 		      profile_string(data->query->profile, detail->key.field), NULL);
 }
 
@@ -123,28 +125,29 @@ static bool is_of_loads(const struct data_view *data)
 	       (accesses->ranking == MEASURE_EVENT && accesses->roles.stores_apart);
 }
 
-static void write_origin(const struct data_view *data, uint32_t thing)
+static void write_origin(const struct data_view *data, uint32_t data_object)
 {
 	const struct view *view = data->view;
-	struct things *things = data->query->things;
-	const struct heap_figures *heap = &data->heap.at[thing];
+	struct data_objects *objects = data->query->data_objects;
+	const struct heap_figures *heap = &data->heap.at[data_object];
 	autovec name_vec context = {0};
-	thing_context(things, thing, &context);
-	fprintf(view->out, "%-10s  %s", thing_kind(things, thing),
+	data_object_context(objects, data_object, &context);
+	fprintf(view->out, "%-10s  %s", data_object_kind(objects, data_object),
 		context.count ? "allocated at " : "");
-	view_put(view, thing == THING_UNKNOWN	   ? "(in no object that is known)"
-		       : thing == THING_UNRESOLVED ? "(the address could not be worked out)"
-						   : thing_name(things, thing));
+	view_put(view, data_object == DATA_OBJECT_UNKNOWN ? "(in no object that is known)"
+		       : data_object == DATA_OBJECT_UNRESOLVED
+			       ? "(the address could not be worked out)"
+			       : data_object_name(objects, data_object));
 	if (context.count > 1 && !equal(context.at[--context.count], "main")) {
 		fputs(", called from ", view->out);
 		view_put_context(view, &context, CONTEXT_ROOM);
 	}
-	autofree char *size =
-		text_from_size(heap->allocations ? heap->bytes : thing_size(things, thing));
+	autofree char *size = text_from_size(
+		heap->allocations ? heap->bytes : data_object_size(objects, data_object));
 	if (heap->allocations)
 		fprintf(view->out, "; %s in %" PRIu64 " allocation%s", size, heap->allocations,
 			heap->allocations == 1 ? "" : "s");
-	else if (thing_size(things, thing))
+	else if (data_object_size(objects, data_object))
 		fprintf(view->out, "; %s", size);
 	fputc('\n', view->out);
 }
@@ -202,10 +205,10 @@ static void write_hardware_figures(const struct data_view *data, const struct ac
 }
 
 // The context that stores most to the object, or NULL.
-static const struct detail *main_writer(const struct data_view *data, uint32_t thing)
+static const struct detail *main_writer(const struct data_view *data, uint32_t data_object)
 {
 	size_t count;
-	const struct ranked *items = details_of(data, thing, true, &count);
+	const struct ranked *items = details_of(data, data_object, true, &count);
 	const struct detail *most = NULL;
 	for (size_t i = 0; i < count; i++)
 		if (items[i].detail->measures[MEASURE_STORES] >
@@ -218,14 +221,14 @@ static void write_object(const struct data_view *data, const struct access_row *
 {
 	const struct accesses *accesses = &data->accesses;
 	enum measure ranking = accesses->ranking;
-	uint32_t thing = row->key - 1;
+	uint32_t data_object = row->key - 1;
 	fprintf(data->view->out, "%6.1f%%  ", accesses_percent(accesses, row->measures, ranking));
-	write_origin(data, thing);
+	write_origin(data, data_object);
 	if ((row->loads || row->stores) && !view_lacks_levels(data->query))
 		write_hardware_figures(data, row);
 	for (int contexts = 0; contexts < 2 && row->measures[ranking]; contexts++) {
 		size_t count;
-		const struct ranked *items = details_of(data, thing, contexts, &count);
+		const struct ranked *items = details_of(data, data_object, contexts, &count);
 		for (size_t i = 0; i < MIN(count, DETAILS_IN_TEXT); i++) {
 			const struct detail *detail = items[i].detail;
 			bool plain_element =
@@ -238,7 +241,7 @@ static void write_object(const struct data_view *data, const struct access_row *
 		}
 	}
 	// Whoever writes an object may be why it is slow to read.
-	const struct detail *writer = main_writer(data, thing);
+	const struct detail *writer = main_writer(data, data_object);
 	if (writer && is_of_loads(data))
 		write_detail(data, writer, MEASURE_STORES);
 }
@@ -302,7 +305,7 @@ static void write_text(const struct data_view *data)
 	size_t shown = 0, most = view_rows(view, accesses->rows.count, LINES_EACH);
 	vec_each (row, &accesses->rows) {
 		// What is not known is always shown.
-		if ((*row)->key - 1 > THING_UNRESOLVED &&
+		if ((*row)->key - 1 > DATA_OBJECT_UNRESOLVED &&
 		    (shown >= most || !reaches(data, (*row)->measures)))
 			continue;
 		write_object(data, *row);
@@ -311,11 +314,11 @@ static void write_text(const struct data_view *data)
 	view_write_omitted(view, shown, accesses->rows.count);
 }
 
-static void write_details(struct table *table, const struct data_view *data, uint32_t thing,
+static void write_details(struct table *table, const struct data_view *data, uint32_t data_object,
 			  bool contexts)
 {
 	size_t count;
-	const struct ranked *items = details_of(data, thing, contexts, &count);
+	const struct ranked *items = details_of(data, data_object, contexts, &count);
 	table_open_list(table, contexts ? "contexts" : "fields");
 	for (size_t i = 0; table->json && i < count; i++) {
 		const struct detail *detail = items[i].detail;
@@ -352,29 +355,29 @@ static void write_details(struct table *table, const struct data_view *data, uin
 static void write_row(struct table *table, const struct data_view *data,
 		      const struct access_row *row)
 {
-	struct things *things = data->query->things;
-	uint32_t thing = row->key - 1;
-	const struct heap_figures *heap = &data->heap.at[thing];
+	struct data_objects *objects = data->query->data_objects;
+	uint32_t data_object = row->key - 1;
+	const struct heap_figures *heap = &data->heap.at[data_object];
 	autovec name_vec context = {0};
-	thing_context(things, thing, &context);
+	data_object_context(objects, data_object, &context);
 	table_open_object(table, NULL);
-	table_text(table, "kind", thing_kind(things, thing));
+	table_text(table, "kind", data_object_kind(objects, data_object));
 	if (context.count)
 		table_texts(table, "object", context.at, context.count);
 	else
-		table_text(table, "object", thing_name(things, thing));
-	table_text(table, "name", thing_name(things, thing));
+		table_text(table, "object", data_object_name(objects, data_object));
+	table_text(table, "name", data_object_name(objects, data_object));
 	table_number(table, "weight", row->weight);
 	access_write_fields(table, &data->accesses, row);
 	// The selection may have left out a block's allocation, and then its size is not known.
 	bool is_counted = context.count && (heap->allocations || heap->live);
-	table_optional(table, "bytes", is_counted || thing_size(things, thing),
-		       is_counted ? heap->bytes : thing_size(things, thing));
+	table_optional(table, "bytes", is_counted || data_object_size(objects, data_object),
+		       is_counted ? heap->bytes : data_object_size(objects, data_object));
 	table_optional(table, "allocations", is_counted, heap->allocations);
 	table_optional(table, "live_bytes", is_counted, heap->live);
 
-	write_details(table, data, thing, false);
-	write_details(table, data, thing, true);
+	write_details(table, data, data_object, false);
+	write_details(table, data, data_object, true);
 	table_close(table);
 }
 

@@ -37,7 +37,7 @@ static const struct {
 };
 
 struct object_row {
-	uint64_t lightness, thing;
+	uint64_t lightness, data_object;
 	uint64_t bytes[SUMS];
 	const struct pair *top_spatial;
 };
@@ -90,15 +90,15 @@ static void take_entry(void *context, const struct entry *entry)
 	if (marks >= VERDICT)
 		return observations_add(&waste->verdicts[__builtin_ctz(marks / VERDICT)],
 					entry->weight);
-	uint32_t thing =
-		entry->object ? things_of_entry(waste->query->things, entry) : THING_UNKNOWN;
-	vec_extend(&waste->objects, thing + 1);
+	uint32_t data_object = entry->object ? data_object_of(waste->query->data_objects, entry)
+					     : DATA_OBJECT_UNKNOWN;
+	vec_extend(&waste->objects, data_object + 1);
 	for (enum sum sum = 0; sum < SUMS; sum++) {
 		if (!(marks >> sum & 1) || !entry->weight)
 			continue;
 		waste->totals[sum] += entry->weight;
 		waste->in_frame_slots[sum] += marks & FRAME_SLOT ? entry->weight : 0;
-		waste->objects.at[thing].bytes[sum] += entry->weight;
+		waste->objects.at[data_object].bytes[sum] += entry->weight;
 		if (sums[sum].kind)
 			pairs_add(&waste->pairs, sum | (marks & FRAME_SLOT), entry);
 		else
@@ -123,12 +123,12 @@ static enum sum sum_of(const struct pair *pair)
 static void rank_objects(struct waste *waste)
 {
 	vec_each (item, &waste->pairs.ranked) {
-		struct object_row *row = &waste->objects.at[item->pair->thing];
+		struct object_row *row = &waste->objects.at[item->pair->data_object];
 		if (sum_of(item->pair) == SPATIAL && !row->top_spatial)
 			row->top_spatial = item->pair;
 	}
 	vec_each (row, &waste->objects) {
-		row->thing = row - waste->objects.at;
+		row->data_object = row - waste->objects.at;
 		row->lightness = UINT64_MAX;
 		for (enum sum sum = 0; sum < SUMS; sum++)
 			row->lightness -= sums[sum].kind ? row->bytes[sum] : 0;
@@ -225,13 +225,13 @@ static void write_totals(const struct waste *waste, enum sum whole)
 	fputs(".\n", out);
 }
 
-static void put_thing(const struct waste *waste, uint32_t thing)
+static void put_data_object(const struct waste *waste, uint32_t data_object)
 {
-	struct things *things = waste->query->things;
-	const char *kind = thing_kind(things, thing);
-	if (thing > THING_UNRESOLVED && !equal(kind, "stack"))
+	struct data_objects *objects = waste->query->data_objects;
+	const char *kind = data_object_kind(objects, data_object);
+	if (data_object > DATA_OBJECT_UNRESOLVED && !equal(kind, "stack"))
 		fprintf(waste->view->out, "%s%s ", kind, equal(kind, "heap") ? " from" : "");
-	view_put(waste->view, thing_name(things, thing));
+	view_put(waste->view, data_object_name(objects, data_object));
 }
 
 static void write_pair(const struct waste *waste, const struct pair *pair)
@@ -259,11 +259,12 @@ static void write_pair(const struct waste *waste, const struct pair *pair)
 			 sum == DEAD ? "killer" : "later",
 			 sums[sum].whole == LOADED ? "none: the first load of zeros"
 						   : "none: the memory came with that value");
-	if (!pair->thing)
+	if (!pair->data_object)
 		return;
 	fprintf(view->out, "%9sdata     ", "");
-	put_thing(waste, pair->thing);
-	fputs(pair->thing_weight * 10 < pair->amount.weight * 9 ? ", among others" : "", view->out);
+	put_data_object(waste, pair->data_object);
+	fputs(pair->data_object_weight * 10 < pair->amount.weight * 9 ? ", among others" : "",
+	      view->out);
 	fputc('\n', view->out);
 }
 
@@ -328,7 +329,7 @@ static void write_objects(const struct waste *waste)
 				fprintf(view->out, "%9.1f%%",
 					share_of(waste, sum, row->bytes[sum]));
 		fputs("  ", view->out);
-		put_thing(waste, row->thing);
+		put_data_object(waste, row->data_object);
 		fputc('\n', view->out);
 	}
 }
@@ -390,7 +391,7 @@ static void table_estimates(const struct waste *waste, struct table *table)
 static void table_pair(const struct waste *waste, struct table *table, const char *name,
 		       const struct pair *pair)
 {
-	struct things *things = waste->query->things;
+	struct data_objects *objects = waste->query->data_objects;
 	autofree char *loop = pair->scope ? frame_place(waste->query, pair->scope) : NULL;
 	table_open_object(table, name);
 	table_text(table, "kind", sums[sum_of(pair)].kind);
@@ -404,8 +405,10 @@ static void table_pair(const struct waste *waste, struct table *table, const cha
 	}
 	pairs_table_end(&waste->pairs, table, "earlier", pair->key.earlier, pair->earlier_frame);
 	pairs_table_end(&waste->pairs, table, "later", pair->key.later, pair->later_frame);
-	table_text(table, "object", pair->thing ? thing_name(things, pair->thing) : NULL);
-	table_text(table, "object_kind", pair->thing ? thing_kind(things, pair->thing) : NULL);
+	table_text(table, "object",
+		   pair->data_object ? data_object_name(objects, pair->data_object) : NULL);
+	table_text(table, "object_kind",
+		   pair->data_object ? data_object_kind(objects, pair->data_object) : NULL);
 	table_text(table, "loop", loop);
 	table_flag(table, "frame_slot", pair->key.kind & FRAME_SLOT);
 	table_close(table);
@@ -441,8 +444,10 @@ static void write_table(const struct waste *waste)
 		if (!row->bytes[LOADED] && !row->bytes[STORED])
 			continue;
 		table_open_object(&table, NULL);
-		table_text(&table, "kind", thing_kind(waste->query->things, row->thing));
-		table_text(&table, "object", thing_name(waste->query->things, row->thing));
+		table_text(&table, "kind",
+			   data_object_kind(waste->query->data_objects, row->data_object));
+		table_text(&table, "object",
+			   data_object_name(waste->query->data_objects, row->data_object));
 		for (enum sum sum = 0; sum < SUMS; sum++)
 			table_optional(&table, sums[sum].field, waste->available[sum],
 				       row->bytes[sum]);

@@ -19,11 +19,12 @@ static const struct location *place_of(const struct sharing *sharing, const stru
 // NULL if it is in no known object.
 static char *object_of(const struct sharing *sharing, const struct sharer *sharer)
 {
-	struct things *things = sharing->query->things;
-	if (sharer->thing <= THING_UNRESOLVED)
+	struct data_objects *objects = sharing->query->data_objects;
+	if (sharer->data_object <= DATA_OBJECT_UNRESOLVED)
 		return NULL;
-	return concat(equal(thing_kind(things, sharer->thing), "heap") ? "block from " : "",
-		      thing_name(things, sharer->thing),
+	return concat(equal(data_object_kind(objects, sharer->data_object), "heap") ? "block from "
+										    : "",
+		      data_object_name(objects, sharer->data_object),
 		      profile_string(sharing->query->profile, sharer->field), NULL);
 }
 

@@ -1,17 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 /*
- * Data objects as reports know them. Many rows of a profile are one thing: the addresses within a
- * variable, or allocation contexts that differ only inside wrappers such as std::allocator.
+ * Data objects as reports know them. Many rows of a profile are one data object: the addresses
+ * within a variable, or allocation contexts that differ only inside wrappers such as
+ * std::allocator.
  */
 #pragma once
 
 #include "libop/base/bytes.h"
 #include "libop/profile/labels.h"
 
-enum { THING_UNKNOWN = 1, THING_UNRESOLVED }; // the ids of no object, and of no address
+enum { DATA_OBJECT_UNKNOWN = 1, DATA_OBJECT_UNRESOLVED }; // the ids of no object, and of no address
 
-struct thing {
-	struct thing_key {
+struct named_object {
+	struct object_key {
 		uint32_t kind; // enum object_kind
 		// A step of a heap context, a variable, a path, or the function that owns a frame.
 		uint32_t id;
@@ -20,7 +21,7 @@ struct thing {
 	char *name; // made on demand
 };
 
-struct things {
+struct data_objects {
 	struct labels *labels;
 	struct intern table;
 	struct intern steps; // heap contexts, call by call: a parent step and a location
@@ -28,20 +29,20 @@ struct things {
 	byte_vec is_foreign; // by image: its accesses are not the program's
 };
 
-void things_init(struct things *things, struct labels *labels);
-void things_deinit(struct things *things);
+void data_objects_init(struct data_objects *objects, struct labels *labels);
+void data_objects_deinit(struct data_objects *objects);
 // 0 if the entry is not about data.
-uint32_t things_of_entry(struct things *things, const struct entry *entry);
+uint32_t data_object_of(struct data_objects *objects, const struct entry *entry);
 // "heap", "static", "stack", "file", "unknown" or "unresolved".
-const char *thing_kind(const struct things *things, uint32_t id);
+const char *data_object_kind(const struct data_objects *objects, uint32_t id);
 // Such as "load_prices (prices.c:31)", "orders", or "frame of main, thread 12".
-const char *thing_name(struct things *things, uint32_t id);
+const char *data_object_name(struct data_objects *objects, uint32_t id);
 // The function that allocated it, or the name of a variable or file; for selection.
-const char *thing_word(struct things *things, uint32_t id);
+const char *data_object_short_name(struct data_objects *objects, uint32_t id);
 // Replaces the names with its allocation's context, outermost first; with none if it is no heap
 // object.
-void thing_context(const struct things *things, uint32_t id, name_vec *names);
+void data_object_context(const struct data_objects *objects, uint32_t id, name_vec *names);
 // The size of a variable, or 0.
-uint64_t thing_size(const struct things *things, uint32_t id);
+uint64_t data_object_size(const struct data_objects *objects, uint32_t id);
 // The string that follows a variable's name to give the entry's field, or 0.
 uint32_t entry_field(const struct profile *profile, const struct entry *entry);
