@@ -46,7 +46,7 @@ uninstall-hook:
 
 unitdir = $(prefix)/lib/systemd/system
 nodist_unit_DATA = oprofiled.service
-oprofiled.service: daemon/oprofiled.service.in Makefile
+oprofiled.service: daemon/service/oprofiled.service.in Makefile
 	$(AM_V_GEN)sed 's|@bindir[@]|$(bindir)|' $< >$@
 
 noinst_PROGRAMS = tests/programs/example tests/tools/generate
@@ -66,7 +66,7 @@ dist_manual_DATA = $(wildcard $(srcdir)/doc/*.md) doc/report.png
 examplesdir = $(manualdir)/examples
 dist_examples_DATA = doc/examples/lines.c doc/examples/lookup.c
 EXTRA_DIST = debian tests/fetch-readers utils/completion.bash daemon/agent daemon/tracer libop/trace/oplens.map \
-	libop/trace/oplens.pc.in bootstrap daemon/oprofiled.service.in doc/man tests/bench tests/programs tests/sessions tests/system tests/tools
+	libop/trace/oplens.pc.in bootstrap daemon/service/oprofiled.service.in doc/man tests/bench tests/programs tests/sessions tests/system tests/tools
 CLEANFILES = $(man1_MANS) $(nodist_agent_DATA) $(nodist_unit_DATA) $(nodist_manual_DATA) \
 	oplens-tracer oplens.pc liboplens.so.0
 

@@ -2,11 +2,11 @@
 /* A live recording, from the kernel's rings to a session. One thread drives it. */
 #pragma once
 
-#include "daemon/drain.h"
-#include "daemon/feed.h"
-#include "daemon/late_cpus.h"
-#include "daemon/multiplexing.h"
-#include "daemon/silence.h"
+#include "daemon/agent/host/feed.h"
+#include "daemon/rings/drain.h"
+#include "daemon/rings/late_cpus.h"
+#include "daemon/rings/multiplexing.h"
+#include "daemon/rings/silence.h"
 
 struct collector_options {
 	struct target target;

@@ -6,8 +6,8 @@
 #include <spawn.h>
 #include <sys/wait.h>
 
-#include "daemon/control.h"
-#include "daemon/service.h"
+#include "daemon/service/control.h"
+#include "daemon/service/service.h"
 #include "libop/base/file.h"
 #include "libop/base/text.h"
 #include "libop/profile/session.h"

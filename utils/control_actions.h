@@ -2,7 +2,7 @@
 /* opcontrol's actions, with the lines that OProfile's printed. */
 #pragma once
 
-#include "daemon/settings.h"
+#include "daemon/service/settings.h"
 
 struct error *action_start(const struct settings *settings, bool sample, bool verbose);
 struct error *action_stop(bool shut_down, bool quiet);

@@ -7,8 +7,8 @@
 #include <sched.h>
 #include <sys/wait.h>
 
-#include "daemon/hotplug.h"
-#include "daemon/late_meters.h"
+#include "daemon/count/late_meters.h"
+#include "daemon/rings/hotplug.h"
 #include "libop/base/clock.h"
 #include "libop/event/access.h"
 #include "libop/privilege/confine.h"

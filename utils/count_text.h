@@ -2,7 +2,7 @@
 /* ocount's results, in OProfile's layouts. */
 #pragma once
 
-#include "daemon/meters.h"
+#include "daemon/count/meters.h"
 
 struct count_text {
 	FILE *out;

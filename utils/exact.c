@@ -3,7 +3,7 @@
 
 #include <inttypes.h>
 
-#include "daemon/tracing.h"
+#include "daemon/tracer/host/tracing.h"
 #include "libop/base/clock.h"
 #include "libop/event/access.h"
 #include "libop/event/machine.h"

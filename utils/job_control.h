@@ -10,7 +10,7 @@
  */
 #pragma once
 
-#include "daemon/workload.h"
+#include "daemon/command/workload.h"
 
 struct job_control {
 	struct workload *workload;

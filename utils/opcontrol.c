@@ -3,7 +3,7 @@
 #include <errno.h>
 #include <inttypes.h>
 
-#include "daemon/service.h"
+#include "daemon/service/service.h"
 #include "libop/base/directory.h"
 #include "libop/base/text.h"
 #include "utils/cli.h"

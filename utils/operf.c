@@ -3,8 +3,8 @@
 #include <inttypes.h>
 #include <time.h>
 
+#include "daemon/agent/host/holder.h"
 #include "daemon/collector.h"
-#include "daemon/holder.h"
 #include "libop/base/file.h"
 #include "libop/privilege/confine.h"
 #include "utils/descriptors.h"

@@ -5,7 +5,7 @@
 #include <signal.h>
 #include <sys/stat.h>
 
-#include "libop/attribute/import.h"
+#include "daemon/perf_data/import.h"
 #include "libop/base/clock.h"
 #include "libop/base/file.h"
 #include "libop/event/access.h"

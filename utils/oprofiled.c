@@ -4,7 +4,7 @@
 #include <fcntl.h>
 #include <sys/wait.h>
 
-#include "daemon/requests.h"
+#include "daemon/service/requests.h"
 #include "utils/cli.h"
 
 struct options {

@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "daemon/workload.h"
+#include "daemon/command/workload.h"
 
 struct supervisor;
 

@@ -3,7 +3,7 @@
  * Input: turns of a program with the agent. Each is a byte for the slot and its process, the
  * position in the lane (4 bytes), a size (2 bytes), and that much of daemon/agent/protocol.h.
  */
-#include "daemon/feed.h"
+#include "daemon/agent/host/feed.h"
 #include "tests/fuzz/fuzz.h"
 
 enum { LANES = 4, FIRST_PID = 4242, CODE_START = 0x400000, RETIRES = 0x80 };

@@ -6,7 +6,7 @@
 #include <sys/socket.h>
 #include <sys/un.h>
 
-#include "daemon/requests.h"
+#include "daemon/service/requests.h"
 #include "libop/base/file.h"
 #include "tests/fuzz/fuzz.h"
 

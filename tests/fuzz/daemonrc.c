@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 /* Input: a daemonrc. One that is accepted must mean the same once it has been saved. */
-#include "daemon/settings.h"
+#include "daemon/service/settings.h"
 #include "tests/fuzz/fuzz.h"
 
 void fuzz_daemonrc(struct cursor input)

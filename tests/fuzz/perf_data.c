@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 /* Input: a perf.data file or stream. If it imports, the session must be sound. */
-#include "libop/attribute/import.h"
+#include "daemon/perf_data/import.h"
 #include "libop/base/file.h"
 #include "tests/fuzz/fuzz.h"
 

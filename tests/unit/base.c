@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-#include "daemon/sizing.h"
+#include "daemon/rings/sizing.h"
 #include "libop/base/intern.h"
 #include "libop/base/map.h"
 #include "libop/base/sort.h"

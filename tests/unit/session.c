@@ -2,7 +2,7 @@
 // Synthetic sessions, written through the sink and read back through a query.
 #include <sys/eventfd.h>
 
-#include "daemon/drain.h"
+#include "daemon/rings/drain.h"
 #include "libop/attribute/sink.h"
 #include "libop/base/file.h"
 #include "libop/report/query.h"

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include <time.h>
 
-#include "daemon/settings.h"
+#include "daemon/service/settings.h"
 #include "libop/base/units.h"
 #include "tests/unit/suites.h"
 

@@ -1,0 +1,372 @@
+// SPDX-License-Identifier: GPL-2.0-or-later
+#include "daemon/agent/host/feed.h"
+
+#include <errno.h>
+#include <linux/futex.h>
+#include <sys/eventfd.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include "daemon/command/installed.h"
+#include "libop/base/file.h"
+#include "libop/base/queue.h"
+
+enum { LOOK_AHEAD = 512 }; // bytes
+enum { REST_US = 1000 };   // between answers to agents, which may call at every allocation
+
+static struct error *find_agent(struct feed *feed, const char *name)
+{
+	feed->agent = installed_file(name);
+	if (!feed->agent)
+		return error_new(PKGLIBDIR "/%s is missing; run 'make install' again", name);
+	// The loader splits its list at spaces and colons, and expands names after a dollar sign.
+	if (!strpbrk(feed->agent, " :$"))
+		return NULL;
+	autofree char *folder = xstrndup(feed->agent, lbasename(feed->agent) - feed->agent);
+	feed->agent_folder = open(folder, O_PATH | O_CLOEXEC);
+	return feed->agent_folder < 0 ? error_os(errno, "open %s", folder) : NULL;
+}
+
+void feed_set_holder(struct feed *feed, pid_t holder)
+{
+	strings_free(&feed->environment);
+	autofree char *descriptors = format_text("/proc/%d/fd", holder);
+	autofree char *path = feed->agent_folder < 0
+				      ? xstrdup(feed->agent)
+				      : format_text("%s/%d/%s", descriptors, feed->agent_folder,
+						    lbasename(feed->agent));
+	// The loader of a 32-bit program comes to an empty library by this name: see agent.am.
+	const char *others = getenv("LD_PRELOAD");
+	strings_add(&feed->environment, "LD_PRELOAD=%s.$PLATFORM%s%s", path, others ? ":" : "",
+		    others ? others : "");
+	// AddressSanitizer would end a program in which it is not the first library.
+	const char *options = getenv("ASAN_OPTIONS");
+	strings_add(&feed->environment, "ASAN_OPTIONS=verify_asan_link_order=0:%s",
+		    options ? options : "");
+	strings_add(&feed->environment, AGENT_VARIABLE "=%u:%s/%d", feed->filters, descriptors,
+		    feed->fd);
+}
+
+static void learn_namespaces(struct agent_header *header)
+{
+	struct stat status;
+	header->pid_namespace = stat("/proc/self/ns/pid", &status) < 0 ? 0 : status.st_ino;
+	header->time_namespace = stat("/proc/self/ns/time", &status) < 0 ? 0 : status.st_ino;
+}
+
+/*
+ * The seccomp filters that the command inherits from us, as in a container. If they end a process
+ * for one of the agent's calls this is 0, and the agent keeps out as it does under the program's
+ * own.
+ */
+static unsigned count_harmless_filters(void)
+{
+	autofree char *count = file_read_field("/proc/self/status", "Seccomp_filters");
+	int status = 0;
+	if (!prctl(PR_GET_SECCOMP))
+		return 0;
+	// Without a signal at its end, it can be waited for even if SIGCHLD is ignored.
+	pid_t child = (pid_t)syscall(SYS_clone, 0L, 0L, 0L, 0L, 0L);
+	if (!child) {
+		prctl(PR_SET_DUMPABLE, 0); // no core file
+		for (size_t i = 0; i < ARRAY_SIZE(agent_calls); i++)
+			if (agent_calls[i] != SYS_rt_sigreturn) // the others refuse these arguments
+				syscall(agent_calls[i], -1L, -1L, -1L, -1L, -1L, -1L);
+		syscall(SYS_exit_group, 0);
+	}
+	if (child < 0 || TEMP_FAILURE_RETRY(waitpid(child, &status, __WALL)) < 0 || status)
+		return 0;
+	return count ? strtoul(count, NULL, 10) : 1;
+}
+
+static struct error *make_memory(struct feed *feed)
+{
+	struct rlimit file_size = {RLIM_INFINITY, RLIM_INFINITY};
+	getrlimit(RLIMIT_FSIZE, &file_size); // it applies to memory files too
+	if (file_size.rlim_cur < 4L * AGENT_SLOT_SIZE)
+		return error_new(
+			"the agent needs 1 MiB of shared memory for each thread, which 'ulimit -f' forbids; raise that limit");
+	feed->slot_count = MIN(file_size.rlim_cur / AGENT_SLOT_SIZE - 1, AGENT_SLOTS);
+	feed->fd = memfd_create(AGENT_MEMORY, MFD_CLOEXEC | MFD_ALLOW_SEALING);
+	if (feed->fd < 0 || ftruncate(feed->fd, (feed->slot_count + 1L) * AGENT_SLOT_SIZE) < 0 ||
+	    fcntl(feed->fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) < 0)
+		return error_os(errno, "make memory to share with the program");
+	void *header = mmap(NULL, AGENT_SLOT_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED, feed->fd, 0);
+	if (header == MAP_FAILED)
+		return error_os(errno, "map memory to share with the program");
+	feed->header = header;
+	feed->header->magic = AGENT_MAGIC;
+	learn_namespaces(feed->header);
+	return NULL;
+}
+
+struct error *feed_create(bool watches, bool whole_heap, struct feed **ret)
+{
+	struct feed *feed = xcalloc(1, sizeof(*feed));
+	feed->fd = feed->agent_folder = feed->holder_socket = -1;
+	struct error *error = find_agent(feed, watches ? AGENT_STEM "-watch.so" : AGENT_STEM ".so");
+	if (!error)
+		error = make_memory(feed);
+	if (error) {
+		feed_destroy(feed);
+		return error;
+	}
+	feed->header->is_sparse = !whole_heap;
+	feed->filters = count_harmless_filters();
+	feed_set_holder(feed, getpid());
+	*ret = feed;
+	return NULL;
+}
+
+void feed_destroy(struct feed *feed)
+{
+	if (!feed)
+		return;
+	if (feed->header) {
+		feed->header->closed = feed->header->bell = 1;
+		syscall(SYS_futex, &feed->header->bell, FUTEX_WAKE, 1);
+		feed->ending = true;
+		if (feed->listening)
+			pthread_join(feed->listener, NULL);
+		watchpoints_destroy(feed->watchpoints);
+		munmap(feed->header, AGENT_SLOT_SIZE);
+	}
+	for (size_t i = 0; i < AGENT_SLOTS; i++)
+		if (feed->slots[i])
+			munmap(feed->slots[i], AGENT_SLOT_SIZE);
+	close_indirect(&feed->fd);
+	close_indirect(&feed->agent_folder);
+	close_indirect(&feed->holder_socket);
+	free(feed->agent);
+	strings_free(&feed->environment);
+	vec_free(&feed->waiting);
+	vec_free(&feed->walk.frames);
+	map_free(&feed->rules_slots);
+	feed_forget_watches(feed);
+	free(feed);
+}
+
+// Agents hold no descriptor, so they call through a futex, which poll cannot wait for.
+static void *listen_for_bell(void *context)
+{
+	struct feed *feed = context;
+	while (!feed->ending) {
+		syscall(SYS_futex, &feed->header->bell, FUTEX_WAIT, 0,
+			&(struct timespec){.tv_nsec = 200 * NS_PER_MS});
+		feed->header->is_stalled = false;
+		if (!feed->header->bell || feed->header->closed)
+			continue;
+		feed->header->answers++;
+		feed->called = true;
+		eventfd_write(feed->ready, 1);
+		usleep(REST_US);
+		feed->header->bell = feed->header->closed;
+	}
+	return NULL;
+}
+
+struct error *feed_listen(struct feed *feed, int ready)
+{
+	feed->ready = ready;
+	TRY(thread_start(&feed->listener, "oplens-bell", listen_for_bell, feed));
+	feed->listening = true;
+	return feed->watchpoints ? watchpoints_start(feed->watchpoints) : NULL;
+}
+
+bool feed_was_called(struct feed *feed)
+{
+	return atomic_exchange(&feed->called, false);
+}
+
+uint8_t *feed_slot(struct feed *feed, uint32_t slot)
+{
+	if (!feed->slots[slot]) {
+		void *bytes = mmap(NULL, AGENT_SLOT_SIZE, PROT_READ | PROT_WRITE, MAP_SHARED,
+				   feed->fd, (slot + 1L) * AGENT_SLOT_SIZE);
+		if (bytes == MAP_FAILED)
+			xmalloc_failed(AGENT_SLOT_SIZE);
+		feed->slots[slot] = bytes;
+	}
+	return feed->slots[slot];
+}
+
+static const struct agent_record *next_record(const struct feed *feed,
+					      const struct waiting_lane *lane)
+{
+	return (const void *)(feed->slots[lane->slot] + lane->tail % AGENT_SLOT_SIZE);
+}
+
+// Steps over padding, and sets the size and time of the next record. False if there is none.
+static bool peek(struct feed *feed, struct waiting_lane *lane)
+{
+	for (; lane->tail < lane->head; lane->tail += lane->size) {
+		const struct agent_record *record = next_record(feed, lane);
+
+		lane->size = *(const volatile uint32_t *)&record->size;
+		bool padding = record->kind == AGENT_PADDING;
+		if (lane->size % 8 ||
+		    lane->size < (padding ? 8 : offsetof(struct agent_record, length)) ||
+		    lane->size > MIN(lane->head - lane->tail,
+				     AGENT_SLOT_SIZE - lane->tail % AGENT_SLOT_SIZE)) {
+			feed->spoilt = true;
+			lane->tail = lane->head;
+			break;
+		}
+		if (!padding) {
+			lane->time_ns = record->time_ns;
+			return true;
+		}
+	}
+	return false;
+}
+
+static void sift_down(struct feed *feed, size_t at)
+{
+	struct waiting_lane *lanes = feed->waiting.at;
+	for (size_t child; (child = 2 * at + 1) < feed->waiting.count; at = child) {
+		child += child + 1 < feed->waiting.count &&
+			 lanes[child + 1].time_ns < lanes[child].time_ns;
+		if (lanes[at].time_ns <= lanes[child].time_ns)
+			break;
+		struct waiting_lane later = lanes[at];
+		lanes[at] = lanes[child];
+		lanes[child] = later;
+	}
+}
+
+uint32_t feed_slots_in_use(const struct feed *feed)
+{
+	uint32_t count = feed->header->slots_in_use;
+	return MIN(count, feed->slot_count);
+}
+
+void feed_refresh(struct feed *feed)
+{
+	feed->waiting.count = 0;
+	for (uint32_t index = 0, count = feed_slots_in_use(feed); index < count; index++) {
+		struct agent_slot *slot = &feed->header->slots[index];
+		if (slot->state != SLOT_LANE)
+			continue;
+		struct waiting_lane lane = {
+			.tail = slot->tail & ~UINT64_C(7), .head = slot->head, .slot = index};
+		if (lane.head - lane.tail - 1 >= AGENT_SLOT_SIZE)
+			continue;
+		feed_slot(feed, index);
+		if (peek(feed, &lane))
+			vec_push(&feed->waiting, lane);
+		slot->tail = lane.tail;
+	}
+	for (size_t at = feed->waiting.count / 2; at--;)
+		sift_down(feed, at);
+}
+
+static void apply(struct feed *feed, struct recorder *recorder, struct memory_map *memory,
+		  const struct waiting_lane *lane)
+{
+	const struct agent_record *record = next_record(feed, lane);
+	struct objects *objects = recorder->objects;
+	enum agent_kind kind = record->kind;
+	if (kind == AGENT_FREE) {
+		feed->freed[lane->slot] = objects_free(objects, memory, record->address);
+	} else if (kind == AGENT_RESTORE) {
+		objects_restore(objects, memory, feed->freed[lane->slot]);
+	} else if (kind == AGENT_UNMAP && lane->size >= offsetof(struct agent_record, context)) {
+		objects_unmap(objects, memory, record->address, record->length);
+	} else if (kind == AGENT_OBSERVATION && lane->size >= sizeof(*record)) {
+		feed_observe(feed, recorder, lane->slot, record, lane->size);
+	} else if (lane->size >= sizeof(*record)) {
+		struct heap_block block = {record->address, record->length,
+					   feed_site(feed, recorder, memory, record, lane->size)};
+		if (kind == AGENT_ALLOCATE)
+			objects_allocate(objects, memory, block);
+		else if (!objects->allocations.sites.at[block.site].within_agent)
+			objects_map(objects, memory, block, kind == AGENT_REMAP);
+	}
+}
+
+static void look_ahead(const struct feed *feed, const struct memory_map *memory,
+		       struct waiting_lane *lane)
+{
+	lane->ahead = MAX(lane->ahead, lane->tail);
+	while (lane->ahead < MIN(lane->head, lane->tail + LOOK_AHEAD) &&
+	       lane->ahead % AGENT_SLOT_SIZE <= AGENT_SLOT_SIZE - sizeof(struct agent_record)) {
+		const struct agent_record *record =
+			(const void *)(feed->slots[lane->slot] + lane->ahead % AGENT_SLOT_SIZE);
+		__builtin_prefetch((const char *)record + 2L * LOOK_AHEAD);
+		map_prefetch(&memory->heap->blocks, record->address);
+		if (record->kind == AGENT_ALLOCATE)
+			map_prefetch(&memory->ledger.known_sites, record->context);
+		lane->ahead += MAX(record->size & ~7U, 8);
+	}
+}
+
+void feed_advance(struct feed *feed, struct recorder *recorder, uint64_t limit_ns)
+{
+	while (feed->waiting.count && feed->waiting.at->time_ns <= limit_ns) {
+		struct waiting_lane *lane = feed->waiting.at;
+		uint64_t until_ns = limit_ns;
+		for (size_t other = 1; other < MIN(feed->waiting.count, 3); other++)
+			until_ns = MIN(until_ns, lane[other].time_ns);
+		struct agent_slot *slot = &feed->header->slots[lane->slot];
+		struct memory_map *memory = objects_process(recorder->objects, slot->pid);
+		bool more;
+		do {
+			look_ahead(feed, memory, lane);
+			apply(feed, recorder, memory, lane);
+			lane->tail += lane->size;
+		} while ((more = peek(feed, lane)) && lane->time_ns <= until_ns);
+		atomic_store_explicit(&slot->tail, lane->tail, memory_order_release);
+		if (!more)
+			*lane = feed->waiting.at[--feed->waiting.count];
+		sift_down(feed, 0);
+	}
+}
+
+static bool is_claimed_by(const struct agent_slot *slot, uint32_t pid, uint64_t time_ns)
+{
+	return slot->state >= SLOT_LANE && slot->pid == pid && slot->claimed_ns <= time_ns;
+}
+
+enum coverage feed_coverage(void *context, uint32_t pid, uint64_t time_ns)
+{
+	const struct feed *feed = context;
+	for (uint32_t index = 0, count = feed_slots_in_use(feed); index < count; index++) {
+		const struct agent_slot *slot = &feed->header->slots[index];
+		if (slot->state != SLOT_RULES || !is_claimed_by(slot, pid, time_ns))
+			continue;
+		uint32_t coverage = slot->coverage;
+		return feed->spoilt || coverage >= COVERAGES ? COVERAGE_UNREAD
+		       : slot->coverage_ns <= time_ns	     ? coverage
+							     : COVERAGE_WHOLE;
+	}
+	return COVERAGE_UNSEEN;
+}
+
+enum coverage feed_retire(void *context, uint32_t pid, uint64_t time_ns)
+{
+	struct feed *feed = context;
+	enum coverage coverage = feed_coverage(feed, pid, time_ns);
+	map_remove(&feed->rules_slots, pid);
+	// At the end of the run, the process may still be writing there.
+	if (time_ns == UINT64_MAX)
+		return coverage;
+	if (feed->watchpoints)
+		watchpoints_retire(feed->watchpoints, pid, time_ns);
+	for (uint32_t index = 0, count = feed_slots_in_use(feed); index < count; index++) {
+		struct agent_slot *slot = &feed->header->slots[index];
+		if (!is_claimed_by(slot, pid, time_ns))
+			continue;
+		fallocate(feed->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
+			  (index + 1L) * AGENT_SLOT_SIZE, AGENT_SLOT_SIZE);
+		slot->head = 0;
+		slot->tail = 0;
+		slot->is_writing = false;
+		slot->coverage = COVERAGE_WHOLE;
+		slot->state = SLOT_FREE;
+	}
+	return coverage;
+}
