@@ -46,6 +46,7 @@ static struct error *run_query(struct report_options *options, struct query *que
 					   : view_catalog[options->kind].query;
 	how.axis = options->axis ? options->axis : how.axis;
 	how.perspective = options->view.inclusive ? TOP_DOWN : how.perspective;
+	how.every_note = options->exporter && !options->exporter->one_event;
 	how.merge_unit_masks = options->merge & MERGE_UNIT_MASK;
 	how.merge_applications = options->merge & MERGE_LIB;
 	const char *merged = profile_fact(&reading->reader.profile, FACT_MERGE);

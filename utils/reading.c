@@ -47,6 +47,20 @@ static bool take_braces(struct reading *reading, const char *word)
 	return true;
 }
 
+// A tag within braces replaces the same tag outside, also in what a report says was selected.
+static void drop_tag(struct selection *selection, const char *word)
+{
+	selection_drop_tag(selection, word);
+	const char *colon = strchr(word, ':');
+	size_t kept = 0;
+	vec_each (old, &selection->words)
+		if (colon ? strncasecmp(*old, word, colon - word + 1) == 0 : !strchr(*old, ':'))
+			free(*old);
+		else
+			selection->words.at[kept++] = *old;
+	selection->words.count = kept;
+}
+
 static error_t parse_option(int key, char *argument, struct argp_state *state)
 {
 	struct reading *reading = state->input;
@@ -72,7 +86,7 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 		if (reading->braces % 4)
 			cli_check(error_new("a brace is missing; " BRACES_USAGE));
 		vec_each (word, &reading->own)
-			selection_drop_tag(&reading->selection, *word);
+			drop_tag(&reading->selection, *word);
 		vec_each (word, &reading->own)
 			cli_check(selection_add(&reading->selection, *word));
 		times->last_us += reading->ends_by_time_of_day && times->last_us < times->first_us

@@ -8,27 +8,42 @@
 // Of a two-sided test at 1%: a report has many rows, and at 5% one in twenty would seem changed.
 #define CRITICAL_Z 2.576
 
-struct change change_between(const struct amount part[SIDES], const struct amount whole[SIDES],
-			     bool exact)
+struct wholes wholes_of(const struct query *before, const struct query *after, size_t position)
 {
-	struct change change = {.before = percent_of(part[BEFORE].weight, whole[BEFORE].weight),
-				.after = percent_of(part[AFTER].weight, whole[AFTER].weight)};
-	double before = (double)MAX(whole[BEFORE].samples, 1),
-	       after = (double)MAX(whole[AFTER].samples, 1);
-	double pooled = (change.before * before + change.after * after) / (before + after) / 100;
-	double spread = 1 / before + 1 / after;
-	// The test of two proportions, with Yates's correction for few samples.
-	change.is_noise =
-		!exact && fabs(change.after - change.before) / 100 - spread / 2 <=
-				  CRITICAL_Z * sqrt(fmax(pooled * (1 - pooled), 0) * spread);
+	const struct series *old = query_shown(before, position),
+			    *new = query_shown(after, position);
+	return (struct wholes){{old->total, new->total},
+			       {series_dispersion(old), series_dispersion(new)}};
+}
+
+// What one sample is of a side's whole: 1 over the effective number of samples, or 0 if measured.
+static double resolution(const struct wholes *wholes, enum side side)
+{
+	uint64_t weight = wholes->total[side].weight;
+	return weight ? wholes->dispersion[side] / (double)weight : wholes->dispersion[!side] > 0;
+}
+
+struct change change_between(const struct amount part[SIDES], const struct wholes *wholes)
+{
+	const struct amount *whole = wholes->total;
 	double old = (double)part[BEFORE].weight, new = (double)part[AFTER].weight;
-	change.growth =
-		100 * (new - old) / (double)MAX(MAX(whole[BEFORE].weight, whole[AFTER].weight), 1);
-	// The test of two Poisson counts, each in units of its own mean period.
-	double periods =
-		(double)whole[BEFORE].weight / before + (double)whole[AFTER].weight / after;
-	change.is_growth_noise = !exact && fabs(new - old) - periods / 2 <=
-						   CRITICAL_Z * sqrt((old + new) / 2 * periods);
+	struct change change = {
+		.before = percent_of(part[BEFORE].weight, whole[BEFORE].weight),
+		.after = percent_of(part[AFTER].weight, whole[AFTER].weight),
+		.growth = 100 * (new - old) /
+			  (double)MAX(MAX(whole[BEFORE].weight, whole[AFTER].weight), 1)};
+	double periods = wholes->dispersion[BEFORE] + wholes->dispersion[AFTER];
+	if (periods == 0)
+		return change;
+	// The test of two proportions, with Yates's correction for few samples.
+	double before = resolution(wholes, BEFORE), after = resolution(wholes, AFTER),
+	       spread = before + after;
+	double pooled = (change.before * after + change.after * before) / spread / 100;
+	change.is_noise = fabs(change.after - change.before) / 100 - spread / 2 <=
+			  CRITICAL_Z * sqrt(fmax(pooled * (1 - pooled), 0) * spread);
+	// The test of two Poisson counts, each in units of its own period.
+	change.is_growth_noise =
+		fabs(new - old) - periods / 2 <= CRITICAL_Z * sqrt((old + new) / 2 * periods);
 	return change;
 }
 
@@ -41,22 +56,16 @@ void describe_ratio(char text[16], const struct amount part[SIDES])
 		strcpy(text, part[AFTER].weight ? "new" : part[BEFORE].weight ? "gone" : "");
 }
 
-bool queries_are_exact(const struct query *before, const struct query *after)
-{
-	return profile_fact(before->profile, FACT_EXACT) &&
-	       profile_fact(after->profile, FACT_EXACT);
-}
-
 void difference_table(struct table *table, const char *prefix, const struct amount part[SIDES],
-		      const struct amount whole[SIDES], bool exact)
+		      const struct wholes *wholes)
 {
 	for (enum side side = 0; side < SIDES; side++) {
 		autofree char *own = concat(prefix, side == BEFORE ? "before_" : "after_", NULL);
-		table_amount(table, own, "", part[side], whole[side].weight);
+		table_amount(table, own, "", part[side], wholes->total[side].weight);
 	}
 	autofree char *share = concat(prefix, "share_within_noise", NULL),
 		      *amount = concat(prefix, "amount_within_noise", NULL);
-	struct change change = change_between(part, whole, exact);
+	struct change change = change_between(part, wholes);
 	table_flag(table, share, change.is_noise);
 	table_flag(table, amount, change.is_growth_noise);
 }
@@ -119,7 +128,9 @@ static uint64_t larger_share(const void *context, uint32_t id)
 void difference_build(struct difference *difference, const struct tree *before,
 		      const struct tree *after)
 {
-	*difference = (struct difference){.exact = queries_are_exact(before->query, after->query),
+	*difference = (struct difference){.wholes = wholes_of(before->query, after->query, 0),
+					  .exact = !query_shown(before->query, 0)->is_sampled &&
+						   !query_shown(after->query, 0)->is_sampled,
 					  .inverted = after->inverted};
 	strtab_init(&difference->names);
 	intern_init(&difference->nodes, sizeof(struct difference_node), 2 * sizeof(uint32_t));

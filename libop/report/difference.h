@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 /*
- * The difference between two profiles, in the first event that each shows. They may be of
- * different builds, so functions are matched by name.
+ * The difference between two profiles. They may be of different builds, so functions are matched
+ * by name. Each row has two changes: of its share of the whole, and of its amount. Where an event
+ * is sampled, a test says whether chance could explain each. A measured event has no such noise.
  */
 #pragma once
 #include "libop/report/table.h"
@@ -16,17 +17,21 @@ struct change {
 	bool is_growth_noise;
 };
 
-// How a part's share of the whole has changed. Counts that are exact have no noise.
-struct change change_between(const struct amount part[SIDES], const struct amount whole[SIDES],
-			     bool exact);
+// What the parts of a comparison are parts of: one event, on each side.
+struct wholes {
+	struct amount total[SIDES];
+	double dispersion[SIDES]; // see series_dispersion
+};
+
+// For the event at that position among those that both queries show.
+struct wholes wholes_of(const struct query *before, const struct query *after, size_t position);
+struct change change_between(const struct amount part[SIDES], const struct wholes *wholes);
 // "0.42x", "new" or "gone".
 void describe_ratio(char text[16], const struct amount part[SIDES]);
-// Whether both counted, and neither sampled.
-bool queries_are_exact(const struct query *before, const struct query *after);
 
 // The samples, weight and percent of each side, and what is within noise, as fields with a prefix.
 void difference_table(struct table *table, const char *prefix, const struct amount part[SIDES],
-		      const struct amount whole[SIDES], bool exact);
+		      const struct wholes *wholes);
 
 struct difference_node {
 	uint32_t parent; // 0 for a root
@@ -38,9 +43,11 @@ struct difference_node {
 
 struct difference {
 	struct strtab names;
-	struct intern nodes; // node 0 is the parent of the roots, and has the totals
-	id_vec order;	     // depth first, heaviest first
-	bool exact, inverted;
+	struct intern nodes;  // node 0 is the parent of the roots, and has the totals
+	id_vec order;	      // depth first, heaviest first
+	struct wholes wholes; // of the first event that each side shows
+	bool exact;	      // neither side is sampled
+	bool inverted;
 };
 
 // Both trees are top-down, or both inverted. If each has one process, those are matched.
@@ -63,5 +70,5 @@ static inline const char *difference_label(const struct difference *difference, 
 static inline struct change difference_change(const struct difference *difference,
 					      const struct amount part[SIDES])
 {
-	return change_between(part, difference_node(difference, 0)->total, difference->exact);
+	return change_between(part, &difference->wholes);
 }

@@ -7,7 +7,7 @@
 
 // What the entries of one shape come to, and which of the shown series they count in.
 struct shape_plan {
-	struct amount sums[1 + ENTRY_VALUES]; // by slot
+	struct amount sums[1 + ENTRY_VALUES], incomplete[1 + ENTRY_VALUES]; // by slot
 	bool planned, is_left_out, is_counter, is_unsampled, is_visited;
 	VEC(struct use { uint32_t series, slot; }) uses;
 };
@@ -159,7 +159,7 @@ static struct shape_plan *plan_of(struct scan *scan, uint32_t id)
 	for (; id; id = profile_shape(profile, id)->rest) {
 		const struct shape *shape = profile_shape(profile, id);
 		uint32_t position = query_shown_position(scan->query, shape->metric);
-		if (scan->every_sample && !plan->is_counter && !plan->is_unsampled &&
+		if (scan->every_sample && !plan->is_counter && (!plan->is_unsampled || position) &&
 		    !plan->uses.count)
 			vec_push(&plan->uses, {0, 0});
 		else if (!scan->every_sample && position)
@@ -222,15 +222,25 @@ static void take_entries(void *context, const struct entry *entries, size_t coun
 			struct amount amount = entry_amount(entry, slot);
 			amounts_add(&plan->sums[slot], &amount, 1);
 		}
+		for (uint32_t slot = 0; scan->node_is_cut.at[entry->node] && slot <= ENTRY_VALUES;
+		     slot++) {
+			struct amount amount = entry_amount(entry, slot);
+			amount.samples = amount.samples ? entry->count : 0;
+			amounts_add(&plan->incomplete[slot], &amount, 1);
+		}
 		if (!plan->uses.count)
 			continue;
 		query->any = true;
-		query->samples += entry->count;
-		query->incomplete += scan->node_is_cut.at[entry->node] ? entry->count : 0;
-		query->times.first_us = MIN(query->times.first_us, entry->time_us);
-		query->times.last_us = MAX(query->times.last_us, entry->time_us);
+		if (!scan->every_sample || !plan->is_unsampled) {
+			query->samples += entry->count;
+			query->times.first_us = MIN(query->times.first_us, entry->time_us);
+			query->times.last_us = MAX(query->times.last_us, entry->time_us);
+		}
 		vec_each (use, &plan->uses) {
 			struct amount amount = entry_amount(entry, use->slot);
+			double square = (double)amount.weight * (double)amount.weight;
+			query->series.at[query->shown.at[use->series]].squares +=
+				entry->count > 1 ? square / (double)entry->count : square;
 			if ((amount.samples || amount.weight) && !query->options.totals_only)
 				add_to_cell(query, entry, use->series, amount);
 		}
@@ -304,11 +314,46 @@ static void sum_series(struct scan *scan)
 		for (uint32_t id = first; plan->planned && id;
 		     id = profile_shape(profile, id)->rest) {
 			const struct shape *shape = profile_shape(profile, id);
-			uint32_t series = scan->metric_series.at[shape->metric];
-			if (series)
-				amounts_add(&scan->query->series.at[series - 1].total,
-					    &plan->sums[shape->slot], 1);
+			uint32_t position = scan->metric_series.at[shape->metric];
+			if (!position)
+				continue;
+			struct series *series = &scan->query->series.at[position - 1];
+			amounts_add(&series->total, &plan->sums[shape->slot], 1);
+			amounts_add(&series->incomplete, &plan->incomplete[shape->slot], 1);
 		}
+	}
+}
+
+/*
+ * The one rule for whether a series is sampled or measured. A metric is worked out from those
+ * before it in a shape, and so is measured if one of those is. Wasted accesses are stored alike
+ * whether all were seen or only some, and the session's facts tell which.
+ */
+static void mark_sampled_series(struct scan *scan)
+{
+	struct query *query = scan->query;
+	const struct profile *profile = query->profile;
+	bool samples_waste =
+		     profile_fact(profile, FACT_WASTE_SOURCE) || profile_fact(profile, FACT_BURSTS),
+	     misses_events =
+		     query_counter(query, COUNTER_LOST) || query_counter(query, COUNTER_THROTTLED);
+	enum { SAMPLED, MEASURED, SAMPLED_WASTE };
+	autofree uint8_t *kinds = xcalloc(profile_count(profile, TABLE_SHAPE), 1);
+	for (uint32_t id = 1; id < profile_count(profile, TABLE_SHAPE); id++) {
+		const struct shape *shape = profile_shape(profile, id);
+		const struct metric *metric = profile_metric(profile, shape->metric);
+		bool counts_each = metric->count == 1 && !(metric->flags & METRIC_NANOSECONDS) &&
+				   !misses_events;
+		if (kinds[shape->rest] != SAMPLED)
+			kinds[id] = kinds[shape->rest];
+		else if (samples_waste &&
+			 equal(profile_string(profile, metric->name), METRIC_WASTE))
+			kinds[id] = SAMPLED_WASTE;
+		else if ((metric->flags & METRIC_UNSAMPLED) || counts_each)
+			kinds[id] = MEASURED;
+		uint32_t position = scan->metric_series.at[shape->metric];
+		if (position)
+			query->series.at[position - 1].is_sampled |= kinds[id] != MEASURED;
 	}
 }
 
@@ -358,15 +403,19 @@ static void assign_event_times(struct scan *scan)
 	struct query *query = scan->query;
 	size_t kept = 0;
 	vec_each (times, &query->event_times) {
-		bool bears = !query->selection->events.count;
+		bool bears = !query->selection->events.count &&
+			     (query->options.every_sample || query_is_sampled(query));
 		vec_each (series, &query->series) {
 			bool is_own = equal(event_times_name(series->name), times->name) &&
 				      (query->options.merge_unit_masks ||
 				       series->metric.unit_mask == times->unit_mask);
-			if (is_own)
+			if (is_own) {
 				event_times_add(&series->times, times);
+				series->is_sampled |= event_times_took_turns(times);
+			}
 			bears |= scan->shown_at.at[series - query->series.at] &&
-				 (is_own || (series->metric.flags & METRIC_AUXILIARY));
+				 (is_own || (series->is_sampled &&
+					     (series->metric.flags & METRIC_AUXILIARY)));
 		}
 		if (bears)
 			query->event_times.at[kept++] = *times;
@@ -460,6 +509,7 @@ struct error *query_run(struct query *query, struct reader *reader, struct label
 		options.totals_only ? NULL : xcalloc(scan->node_is_cut.count, sizeof(uint32_t));
 	reader_scan(reader, take_entries, scan);
 	sum_series(scan);
+	mark_sampled_series(scan);
 	sum_event_times(scan);
 	assign_event_times(scan);
 	inherit_event_times(scan);
@@ -502,6 +552,14 @@ const struct series *query_find(const struct query *query, const char *name)
 		if (equal(series->name, name))
 			return series;
 	return NULL;
+}
+
+bool query_is_sampled(const struct query *query)
+{
+	for (size_t i = 0; i < query->shown.count; i++)
+		if (query_shown(query, i)->is_sampled)
+			return true;
+	return !query->shown.count;
 }
 
 uint64_t query_counter(const struct query *query, const char *name)

@@ -1,7 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 /*
- * The query layer: selected entries, summed by context and column. Views group these cells
- * (group.h, tree.h) and format the result.
+ * The query layer. A query reads a session's entries once, keeps those that the selection allows,
+ * and sums them into cells: one for each calling context and column. A column is a series (one
+ * event, from however many runs), or one thread's, CPU's or rank's part of it. Views group the
+ * cells into rows (group.h) or trees (tree.h). What holds for a whole series is worked out here
+ * and nowhere else: its total, whether it is sampled or measured, and how much of it has
+ * incomplete stacks.
  */
 #pragma once
 
@@ -39,7 +43,26 @@ struct series {
 	bool mixed;		  // they differ in rate or mode
 	struct amount total;	  // of the entries that pass the filter
 	struct event_times times; // of the events behind it, in all tasks and on all CPUs
+	// Otherwise it is measured: every occurrence was counted or timed, and chance has no part.
+	bool is_sampled;
+	double squares; // the sum of the squares of its samples' weights, if it is shown
+	// The part whose stacks do not reach their roots. Its `samples` counts those stacks.
+	struct amount incomplete;
 };
+
+/*
+ * The variance that sampling gives to each unit of a shown series' weight; 0 if it is measured.
+ * With samples of one weight it is that weight. Uneven ones, such as latencies, raise it.
+ */
+static inline double series_dispersion(const struct series *series)
+{
+	return series->is_sampled ? series->squares / (double)MAX(series->total.weight, 1) : 0;
+}
+
+static inline double series_incomplete_percent(const struct series *series)
+{
+	return percent_of(series->incomplete.weight, series->total.weight);
+}
 
 // Events for each sample. Sampled by frequency, that is whatever the kernel made it on average.
 static inline uint64_t series_period(const struct series *series)
@@ -80,7 +103,8 @@ struct query_options {
 	bool merge_kernel; // samples in the kernel belong to no application
 	// Unless the selection names events, those that were asked for are shown; or else:
 	const char *series; // this one
-	bool every_sample;  // or each sample once, in the first column
+	bool every_sample;  // or each sample and each wait once, in the first column
+	bool every_note;    // also those about events that are not shown
 	bool totals_only;   // no cells
 };
 
@@ -98,8 +122,8 @@ struct query {
 	VEC(struct query_column) columns;
 	struct intern cells; // from id 1
 	struct time_range times;
-	bool any;		      // entry passed the filter and counts in what is shown
-	uint64_t samples, incomplete; // of the entries that pass the filter
+	bool any;	  // entry passed the filter and counts in what is shown
+	uint64_t samples; // of the entries that pass the filter
 };
 
 // On failure the caller still calls query_deinit.
@@ -139,6 +163,8 @@ uint32_t query_group_of(const struct query *query, const struct entry *entry);
 bool query_allows_function(const struct query *query, uint32_t function);
 // The series of that name, or NULL.
 const struct series *query_find(const struct query *query, const char *name);
+// False if all that it shows is measured.
+bool query_is_sampled(const struct query *query);
 // The total of a counter, whatever the selection.
 uint64_t query_counter(const struct query *query, const char *name);
 // "NAME:COUNT", "tid:12" and the like.

@@ -38,3 +38,8 @@ void table_flag(struct table *table, const char *name, bool value);
 void table_address(struct table *table, const char *name, uint64_t value); // as text: "0x1f"
 // A JSON array, or in CSV the texts joined by ';'.
 void table_texts(struct table *table, const char *name, const char *const *texts, size_t count);
+
+static inline void table_strings(struct table *table, const char *name, const string_vec *strings)
+{
+	table_texts(table, name, (const char *const *)strings->at, strings->count);
+}

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 
 #include "libop/base/text.h"
+#include "libop/base/units.h"
 
 void view_put(const struct view *view, const char *text)
 {
@@ -112,128 +113,65 @@ void view_write_total(const struct view *view, const struct query *query, size_t
 {
 	const struct series *series = query_shown(query, position);
 	view_put(view, series->name);
-	if (series->metric.flags & METRIC_BYTES)
-		fprintf(view->out, ": %" PRIu64 " bytes", series->total.weight);
-	else
-		fprintf(view->out, ": %" PRIu64 "%s", series->total.samples,
-			profile_fact(query->profile, FACT_EXACT) ? ", counted exactly"
-								 : " samples");
-	if (series->metric.flags & METRIC_NANOSECONDS)
-		fprintf(view->out, ", %.2f s", (double)series->total.weight / 1e9);
+	bool is_time = series->metric.flags & METRIC_NANOSECONDS;
+	if (series->is_sampled)
+		fprintf(view->out, ": %" PRIu64 " samples", series->total.samples);
+	else if (!is_time)
+		fprintf(view->out, ": %" PRIu64 "%s", series->total.weight,
+			series->metric.flags & METRIC_BYTES ? " bytes" : ", counted exactly");
+	if (is_time)
+		fprintf(view->out, series->is_sampled ? ", %.2f s" : ": %.3f s, measured",
+			(double)series->total.weight / 1e9);
 	view_write_mark(view, series);
 	fputs(series->metric.flags & METRIC_USER_ONLY ? ", user mode only\n" : "\n", view->out);
 }
 
-static void note_unreadable_images(const struct query *query, string_vec *notes)
+void view_write_sides(const struct view *view, const struct query *query, size_t position)
 {
-	enum { MOST = 5 };
-	const struct profile *profile = query->profile;
-	size_t count = 0;
-	for (uint32_t id = 1; id < profile_count(profile, TABLE_IMAGE); id++) {
-		const struct image_row *image = profile_image(profile, id);
-		if (image->problem && ++count <= MOST)
-			strings_add(notes, "%s could not be read (%s), so its code has no names.",
-				    profile_string(profile, image->path),
-				    profile_string(profile, image->problem));
+	fputs("before: ", view->out);
+	view_write_total(view, view->baseline, position);
+	fputs("after:  ", view->out);
+	view_write_total(view, query, position);
+}
+
+bool view_write_incomplete(const struct view *view, const struct query *query)
+{
+	bool any = false;
+	for (size_t i = 0; i < query->shown.count; i++) {
+		const struct series *series = query_shown(query, i);
+		uint64_t stacks = series->incomplete.samples;
+		if (!stacks && !series->incomplete.weight)
+			continue;
+		fprintf(view->out, "%s%" PRIu64 " stack%s (%.2f%% of ",
+			any ? ", " : "Incomplete: ", stacks, stacks == 1 ? "" : "s",
+			series_incomplete_percent(series));
+		view_put(view, series->name);
+		fputc(')', view->out);
+		any = true;
 	}
-	if (count > MOST)
-		strings_add(notes, "%zu more images could not be read.", count - MOST);
+	return any;
 }
 
-static void note_missing_ranks(const struct profile *profile, string_vec *notes)
+void view_selection(const struct query *query, string_vec *words)
 {
-	const char *ranks = profile_fact(profile, FACT_RANKS);
-	uint64_t expected = 0, found = 0;
-	for (uint32_t position = 0; ranks && profile_next_fact(profile, FACT_RANK, &position);)
-		found++;
-	if (ranks && text_to_u64(ranks, &expected) && found < expected)
-		strings_add(notes,
-			    "Only %" PRIu64 " of the job's %" PRIu64 " ranks are in this session.",
-			    found, expected);
-}
-
-static void note_pauses(const struct query *query, string_vec *notes)
-{
-	uint64_t paused_ms = query_counter(query, COUNTER_PAUSED),
-		 unstored = query_counter(query, COUNTER_UNSTORED);
-	if (!paused_ms)
-		return;
-	autofree char *length = paused_ms < 100
-					? xstrdup("")
-					: format_text(" for %.1f s", (double)paused_ms / 1e3),
-		      *missing = unstored ? format_text("%" PRIu64 " samples", unstored)
-					  : xstrdup("the samples");
-	strings_add(
-		notes,
-		"Recording was paused%s, because the disk was full or the session could not grow; %s of that time are missing.",
-		length, missing);
-}
-
-static void note_late_cpus(const struct query *query, string_vec *notes)
-{
-	uint64_t late_ms = query_counter(query, COUNTER_LATE_CPU), tenths = (late_ms + 99) / 100;
-	if (late_ms)
-		strings_add(notes, "CPUs that came on line went unsampled for up to %.1f s in all.",
-			    (double)tenths / 10);
-}
-
-void view_notes(const struct query *query, string_vec *notes)
-{
-	uint64_t lost = query_counter(query, COUNTER_LOST),
-		 throttled = query_counter(query, COUNTER_THROTTLED);
-	uint64_t malformed = query_counter(query, COUNTER_MALFORMED);
-	reader_list_losses(query->reader, notes);
-	if (lost)
-		strings_add(
-			notes,
-			"%" PRIu64
-			" records (%.2f%%) were lost, because they came faster than they could be read. A lower rate or a higher 'ulimit -l' helps.",
-			lost, percent_of(lost, lost + query_counter(query, COUNTER_SAMPLES)));
-	note_pauses(query, notes);
-	note_late_cpus(query, notes);
-	event_times_explain(&query->event_times, notes);
-	// Some sessions do not say which events it was.
-	if (throttled && !query_find(query, event_time_names[TIME_THROTTLED]))
-		strings_add(
-			notes,
-			"The kernel throttled sampling %" PRIu64
-			" times, so totals are too low, and busy moments have too few samples. A lower rate helps.",
-			throttled);
-	uint64_t skidded = query_counter(query, COUNTER_SKIDDED);
-	if (skidded)
-		strings_add(
-			notes,
-			"In %.1f%% of samples the program had moved on when its stack was copied. The callers above [skid] are of that later moment.",
-			percent_of(skidded, query_counter(query, COUNTER_SAMPLES)));
-	uint64_t guessed = query_counter(query, COUNTER_GUESSED);
-	if (guessed * 100 > query_counter(query, COUNTER_SAMPLES))
-		strings_add(
-			notes,
-			"%.0f%% of stacks rest on frame pointers, which can pass over a caller.",
-			percent_of(guessed, query_counter(query, COUNTER_SAMPLES)));
-	for (size_t i = 0; i < query->shown.count; i++)
-		if (query_shown(query, i)->mixed)
-			strings_add(
-				notes,
-				"%s was recorded at several rates or in several modes. Shares allow for the rates; counts of samples do not.",
-				query_shown(query, i)->name);
-	uint64_t folded = query_counter(query, COUNTER_FOLDED);
-	if (folded && query->options.perspective != FLAT)
-		strings_add(
-			notes,
-			"There were too many contexts to keep: %.0f%% of instructions are %s. Totals are exact; 'operf --contexts=N' keeps more.",
-			percent_of(folded, query_counter(query, COUNTER_SAMPLES)),
-			query->options.perspective == TOP_DOWN
-				? "summed for their callers, as " FOLDED_LABEL
-				: "known with one caller only");
-	if (malformed)
-		strings_add(notes, "%" PRIu64 " malformed records were left out.", malformed);
-	const char *note;
-	for (uint32_t position = 0;
-	     (note = profile_next_fact(query->profile, FACT_NOTE, &position));)
-		strings_add(notes, "%s", note);
-	note_missing_ranks(query->profile, notes);
-	note_unreadable_images(query, notes);
+	const struct selection *selection = query->selection;
+	vec_each (word, &selection->words)
+		if (strncasecmp(*word, "session:", 8) != 0 &&
+		    strncasecmp(*word, "archive:", 8) != 0)
+			strings_add(words, "%s", *word);
+	vec_each (name, &selection->symbols)
+		strings_add(words, "-i %s", *name);
+	vec_each (name, &selection->excluded_symbols)
+		strings_add(words, "-e %s", *name);
+	if (selection->exclude_dependent)
+		strings_add(words, "-x");
+	struct time_range times = selection->times;
+	autofree char *from = times.first_us ? format_moment(times.first_us) : NULL,
+		      *to = times.last_us != UINT64_MAX ? format_moment(times.last_us + 1) : NULL;
+	if (from)
+		strings_add(words, "--from=%s", from);
+	if (to)
+		strings_add(words, "--to=%s", to);
 }
 
 const char *view_memory_source(const struct query *query)
@@ -256,12 +194,42 @@ void view_write_notes(const struct view *view)
 	}
 }
 
+void view_write_remarks(const struct view *view, const string_vec *remarks)
+{
+	vec_each (remark, remarks) {
+		view_put(view, *remark);
+		fputc('\n', view->out);
+	}
+}
+
 static bool is_estimated(const struct query *query)
 {
 	vec_each (times, &query->event_times)
 		if (event_times_took_turns(times))
 			return true;
 	return false;
+}
+
+// What was selected, and how much of each event that comes to.
+static void table_scope(struct table *table, const struct query *query, const char *selection,
+			const char *totals)
+{
+	autostrings string_vec words = {0};
+	view_selection(query, &words);
+	table_strings(table, selection, &words);
+	table_open_list(table, totals);
+	for (size_t i = 0; table->json && i < query->shown.count; i++) {
+		const struct series *series = query_shown(query, i);
+		table_open_object(table, NULL);
+		table_text(table, "event", series->name);
+		table_number(table, "samples", series->total.samples);
+		table_number(table, "weight", series->total.weight);
+		table_flag(table, "sampled", series->is_sampled);
+		table_number(table, "incomplete", series->incomplete.samples);
+		table_real(table, "incomplete_percent", series_incomplete_percent(series));
+		table_close(table);
+	}
+	table_close(table);
 }
 
 void view_begin_table(const struct view *view, const struct query *query, const char *name,
@@ -271,7 +239,10 @@ void view_begin_table(const struct view *view, const struct query *query, const 
 	table_text(table, "view", name);
 	table_text(table, "event", query->shown.count ? query_shown(query, 0)->name : NULL);
 	table_flag(table, "estimated", is_estimated(query));
-	table_texts(table, "notes", (const char *const *)view->notes.at, view->notes.count);
+	table_strings(table, "notes", &view->notes);
+	table_scope(table, query, "selection", "totals");
+	if (view->baseline)
+		table_scope(table, view->baseline, "before_selection", "before_totals");
 }
 
 void table_amount(struct table *table, const char *prefix, const char *suffix, struct amount amount,

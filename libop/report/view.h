@@ -1,5 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* The views of a query. Each writes text, CSV or JSON; the caller checks the stream for errors. */
+/*
+ * The views of a query. A view first works out its rows and totals, and then draws them as text,
+ * or through table.h as CSV or JSON. The caller checks the stream for errors.
+ *
+ * Two kinds of sentence go with the figures, in text and JSON alike. A note is about the
+ * recording, such as lost records, and holds for any view of the same events. A remark is a
+ * view's own, and says how to read its figures.
+ */
 #pragma once
 
 #include "libop/report/group.h"
@@ -61,7 +68,10 @@ void view_symbol_changes(const struct view *view, const struct query *query);
 void view_tree_changes(const struct view *view, const struct query *query);
 
 // What a reader of any view must know: what was lost, damaged, cut short or left out.
+// Adds those that bear on the query's events, and that the list does not have yet.
 void view_notes(const struct query *query, string_vec *notes);
+// Adds what narrows the samples, such as "tid:12" or "-i main"; nothing if all of them count.
+void view_selection(const struct query *query, string_vec *words);
 
 // For views.
 
@@ -69,6 +79,10 @@ void view_notes(const struct query *query, string_vec *notes);
 void view_write_header(const struct view *view, const struct query *query);
 // An event and how much there was of it, on a line.
 void view_write_total(const struct view *view, const struct query *query, size_t position);
+// The same for both sides of a difference.
+void view_write_sides(const struct view *view, const struct query *query, size_t position);
+// Begins a line with each event's incomplete stacks. False, and writes nothing, if there are none.
+bool view_write_incomplete(const struct view *view, const struct query *query);
 // Adds to a line that a series is estimated or throttled, if it is.
 void view_write_mark(const struct view *view, const struct series *series);
 // Whether memory accesses are from the timer or an exact run, and so have no level or latency.
@@ -76,7 +90,8 @@ bool view_lacks_levels(const struct query *query);
 // "timer", "exact" or "hardware".
 const char *view_memory_source(const struct query *query);
 void view_write_notes(const struct view *view);
-// Begins CSV or JSON output with the view's name, events and notes.
+void view_write_remarks(const struct view *view, const string_vec *remarks);
+// Begins CSV or JSON output with the view's name, its notes, and the selection with its totals.
 void view_begin_table(const struct view *view, const struct query *query, const char *name,
 		      struct table *table);
 // The fields samples, weight and percent, with something before and after each name.

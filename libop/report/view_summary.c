@@ -8,6 +8,15 @@
 
 enum { CAUSES_IN_TEXT = 8 };
 
+// Each may have several values, as after --append.
+static const struct listed_fact {
+	const char *key, *title, *field;
+} facts[] = {
+	{FACT_COMMAND, "Command:", "commands"}, {FACT_HOST, "Host:", "hosts"},
+	{FACT_RANKS, "Ranks:", "job_sizes"},	{FACT_KERNEL, "Kernel:", "kernels"},
+	{FACT_CPU, "CPU:", "cpu_models"},	{FACT_CORES, "Cores:", "core_kinds"},
+};
+
 /*
  * Incomplete stacks by cause and culprit: in a key, `image` is the cause and `function` is the
  * outermost one that was reached.
@@ -63,21 +72,30 @@ static bool is_dated(const struct query *query)
 	return query->samples && query->times.first_us > UINT64_C(1000000000) * 1000000;
 }
 
-static void write_facts(const struct view *view, const struct query *query, const char *key,
-			const char *title)
+static void list_facts(const struct query *query, const char *key, string_vec *values)
+{
+	const char *value;
+	for (uint32_t position = 0; (value = profile_next_fact(query->profile, key, &position));)
+		strings_add(values, "%s", value);
+}
+
+static void write_field(const struct view *view, const char *title, const char *value)
+{
+	fprintf(view->out, "%-12s", title);
+	view_put(view, value);
+	fputc('\n', view->out);
+}
+
+static void write_facts(const struct view *view, const struct query *query,
+			const struct listed_fact *fact)
 {
 	enum { MOST = 4 };
-	const char *value;
-	size_t count = 0;
-	for (uint32_t position = 0; (value = profile_next_fact(query->profile, key, &position));) {
-		if (++count > MOST)
-			continue;
-		fprintf(view->out, "%-12s", title);
-		view_put(view, value);
-		fputc('\n', view->out);
-	}
-	if (count > MOST)
-		fprintf(view->out, "%-12sand %zu more\n", title, count - MOST);
+	autostrings string_vec values = {0};
+	list_facts(query, fact->key, &values);
+	for (size_t i = 0; i < MIN(values.count, MOST); i++)
+		write_field(view, fact->title, values.at[i]);
+	if (values.count > MOST)
+		fprintf(view->out, "%-12sand %zu more\n", fact->title, values.count - MOST);
 }
 
 static void write_event(const struct view *view, const struct series *series)
@@ -88,7 +106,8 @@ static void write_event(const struct view *view, const struct series *series)
 	else
 		fprintf(view->out, "%12" PRIu64 "  ", series->total.samples);
 	view_put(view, series->name);
-	if (metric->flags & METRIC_BYTES)
+	// Sampled bytes give shares, but no amounts.
+	if ((metric->flags & METRIC_BYTES) && !series->is_sampled)
 		fprintf(view->out, ", %" PRIu64 " bytes", series->total.weight);
 	if (!(metric->flags & (METRIC_PRIMARY | METRIC_NANOSECONDS))) {
 		fputc('\n', view->out);
@@ -110,20 +129,21 @@ static void write_event(const struct view *view, const struct series *series)
 static void write_text(const struct view *view, const struct query *query, const row_vec *causes)
 {
 	FILE *out = view->out;
-	write_facts(view, query, FACT_COMMAND, "Command:");
-	write_facts(view, query, FACT_HOST, "Host:");
-	write_facts(view, query, FACT_RANKS, "Ranks:");
-	write_facts(view, query, FACT_KERNEL, "Kernel:");
-	write_facts(view, query, FACT_CPU, "CPU:");
-	write_facts(view, query, FACT_CORES, "Cores:");
+	for (size_t i = 0; i < ARRAY_SIZE(facts); i++)
+		write_facts(view, query, &facts[i]);
 	if (query->samples && !is_dated(query)) {
 		fprintf(out, "Time:       %.2f s\n", duration_s(query));
 	} else if (query->samples) {
 		autofree char *text = format_moment(query->times.first_us);
 		fprintf(out, "Time:       %.2f s from %s\n", duration_s(query), text);
 	}
+	autostrings string_vec words = {0};
+	view_selection(query, &words);
+	autofree char *selection = strings_join(&words, " ");
+	if (words.count)
+		write_field(view, "Selected:", selection);
 	fprintf(out, "Samples:    %" PRIu64 "%s\n", query_counter(query, COUNTER_SAMPLES),
-		query->selection->words.count ? " recorded, selected or not" : "");
+		words.count ? " recorded, selected or not" : "");
 	fprintf(out, "Lost:       %" PRIu64 "\n", lost_count(query));
 	fprintf(out, "Throttled:  %" PRIu64 " times\n", query_counter(query, COUNTER_THROTTLED));
 	if (query_counter(query, COUNTER_INVALID))
@@ -135,8 +155,7 @@ static void write_text(const struct view *view, const struct query *query, const
 			"Estimated:  %" PRIu64
 			" stacks rest on frame pointers, and not on unwind information\n",
 			query_counter(query, COUNTER_GUESSED));
-	fprintf(out, "Incomplete: %" PRIu64 " stacks (%.2f%%)\n", query->incomplete,
-		percent_of(query->incomplete, query->samples));
+	fputs(view_write_incomplete(view, query) ? "\n" : "Incomplete: 0 stacks\n", out);
 	for (size_t i = 0; i < MIN(causes->count, CAUSES_IN_TEXT); i++) {
 		autofree char *line =
 			format_text("%12" PRIu64 "  %s, at %s", causes->at[i]->amounts->samples,
@@ -184,6 +203,7 @@ static void write_event_rows(struct table *table, const struct query *query, boo
 		table_real(table, "running_percent", event_times_running_percent(&series->times));
 		table_number(table, "unscaled_ns", series->times.ns[TIME_UNSCALED]);
 		table_number(table, "throttled_ns", series->times.ns[TIME_THROTTLED]);
+		table_flag(table, "sampled", series->is_sampled);
 		table_close(table);
 	}
 	table_close(table);
@@ -197,9 +217,12 @@ void view_summary(const struct view *view, const struct query *query)
 		return write_text(view, query, &causes.rows);
 	struct table table;
 	view_begin_table(view, query, "summary", &table);
-	static const char *const facts[] = {FACT_COMMAND, FACT_HOST, FACT_KERNEL, FACT_CPU};
-	for (size_t i = 0; i < ARRAY_SIZE(facts); i++)
-		table_text(&table, facts[i], profile_fact(query->profile, facts[i]));
+	for (size_t i = 0; i < ARRAY_SIZE(facts); i++) {
+		autostrings string_vec values = {0};
+		list_facts(query, facts[i].key, &values);
+		table_text(&table, facts[i].key, values.count ? values.at[0] : NULL);
+		table_strings(&table, facts[i].field, &values);
+	}
 	const char *copy = profile_fact(query->profile, FACT_STACK_COPY);
 	if (copy)
 		table_number(&table, "stack_copy", strtoull(copy, NULL, 10));
@@ -214,7 +237,10 @@ void view_summary(const struct view *view, const struct query *query)
 	table_number(&table, "skidded", query_counter(query, COUNTER_SKIDDED));
 	table_number(&table, "invalid_address", query_counter(query, COUNTER_INVALID));
 	table_number(&table, "malformed", query_counter(query, COUNTER_MALFORMED));
-	table_number(&table, "incomplete", query->incomplete);
+	uint64_t incomplete = 0;
+	vec_each (row, &causes.rows)
+		incomplete += (*row)->amounts->samples;
+	table_number(&table, "incomplete", incomplete);
 	table_open_list(&table, "incomplete_causes");
 	vec_each (row, &causes.rows) {
 		table_open_object(&table, NULL);

@@ -15,7 +15,6 @@ struct pairing {
 		uint32_t row;
 	}) by_name;
 	size_t columns;
-	bool exact;
 };
 
 static void pairing_deinit(struct pairing *pairing)
@@ -76,24 +75,24 @@ struct symbol {
 };
 
 struct sides {
-	struct amount part[SIDES], whole[SIDES];
+	struct amount part[SIDES];
+	struct wholes wholes;
 };
 
 static struct sides sides_of(const struct pairing *pairing, struct symbol symbol, size_t column)
 {
-	struct sides sides;
-	for (enum side side = 0; side < SIDES; side++) {
+	struct sides sides = {
+		.wholes = wholes_of(pairing->queries[BEFORE], pairing->queries[AFTER], column)};
+	for (enum side side = 0; side < SIDES; side++)
 		sides.part[side] =
 			symbol.row->amounts[column + (side == symbol.side ? 0 : pairing->columns)];
-		sides.whole[side] = pairing->queries[side]->columns.at[column].total;
-	}
 	return sides;
 }
 
 static struct change change_of(const struct pairing *pairing, struct symbol symbol, size_t column)
 {
 	struct sides sides = sides_of(pairing, symbol, column);
-	return change_between(sides.part, sides.whole, pairing->exact);
+	return change_between(sides.part, &sides.wholes);
 }
 
 static bool reaches(const struct pairing *pairing, struct symbol symbol, double percent)
@@ -135,6 +134,33 @@ static void list_symbols(const struct view *view, struct pairing *pairing, symbo
 	}
 }
 
+/*
+ * OProfile's columns show only how shares changed. This says when that is noise, and gives the
+ * change of an amount that the shares may hide. NULL if there is nothing to add.
+ */
+static char *describe_change(const struct pairing *pairing, struct symbol symbol)
+{
+	bool is_noise = true, is_measured = false;
+	char ratio[16] = "";
+	for (size_t i = 0; i < pairing->columns; i++) {
+		struct sides sides = sides_of(pairing, symbol, i);
+		if (!sides.part[BEFORE].weight && !sides.part[AFTER].weight)
+			continue;
+		struct change change = change_between(sides.part, &sides.wholes);
+		is_noise &= change.is_noise;
+		if (*ratio || change.is_growth_noise)
+			continue;
+		describe_ratio(ratio, sides.part);
+		is_measured = !query_shown(pairing->queries[AFTER], i)->is_sampled;
+	}
+	if (is_noise)
+		return *ratio ? format_text(" (share within noise; amount %s)", ratio)
+			      : xstrdup(" (within noise)");
+	return is_measured && ends_with(ratio, "x") && !equal(ratio, "1.00x")
+		       ? format_text(" (amount %s)", ratio)
+		       : NULL;
+}
+
 static void write_text(const struct view *view, const struct pairing *pairing,
 		       const symbol_vec *symbols)
 {
@@ -144,25 +170,16 @@ static void write_text(const struct view *view, const struct pairing *pairing,
 	gone.show_image = layout.show_image |= gone.show_image;
 	gone.show_application = layout.show_application |= gone.show_application;
 	gone.wide_addresses = layout.wide_addresses |= gone.wide_addresses;
-	for (enum side side = 0; side < SIDES && !view->no_header; side++) {
-		fputs(side == BEFORE ? "before: " : "after:  ", stderr);
-		view_write_total(&(struct view){.out = stderr}, pairing->queries[side], 0);
-	}
+	for (size_t i = 0; i < pairing->columns && !view->no_header; i++)
+		view_write_sides(&(struct view){.out = stderr, .baseline = view->baseline},
+				 pairing->queries[AFTER], i);
 	layout_write_titles(&layout);
 	autofree struct amount *running = xcalloc(pairing->columns, sizeof(*running));
 	autofree struct change *changes = xcalloc(pairing->columns, sizeof(*changes));
 	vec_each (symbol, symbols) {
-		bool is_noise = true, is_growth_noise = true;
-		for (size_t i = 0; i < pairing->columns; i++) {
+		for (size_t i = 0; i < pairing->columns; i++)
 			changes[i] = change_of(pairing, *symbol, i);
-			is_noise &= changes[i].is_noise;
-			is_growth_noise &= changes[i].is_growth_noise;
-		}
-		char ratio[16];
-		describe_ratio(ratio, sides_of(pairing, *symbol, 0).part);
-		autofree char *mark =
-			is_growth_noise ? xstrdup(" (within noise)")
-					: format_text(" (share within noise; amount %s)", ratio);
+		autofree char *mark = describe_change(pairing, *symbol);
 		const struct symbol_layout *own = symbol->side == AFTER ? &layout : &gone;
 		layout_write_line(
 			own, (struct layout_line){.key = symbol->row->key,
@@ -170,7 +187,7 @@ static void write_text(const struct view *view, const struct pairing *pairing,
 						  .whole = own->totals,
 						  .running = symbol->side == AFTER ? running : NULL,
 						  .changes = changes,
-						  .suffix = is_noise ? mark : NULL});
+						  .suffix = mark});
 	}
 }
 
@@ -187,7 +204,7 @@ static void write_table(const struct view *view, const struct pairing *pairing,
 			autofree char *prefix =
 				i ? concat(query_shown(pairing->queries[AFTER], i)->name, ":", NULL)
 				  : xstrdup("");
-			difference_table(&table, prefix, sides.part, sides.whole, pairing->exact);
+			difference_table(&table, prefix, sides.part, &sides.wholes);
 		}
 		layout_table_names(&table, pairing->queries[symbol->side], symbol->row->key, "");
 		table_close(&table);
@@ -197,10 +214,8 @@ static void write_table(const struct view *view, const struct pairing *pairing,
 
 void view_symbol_changes(const struct view *view, const struct query *query)
 {
-	cleanup(pairing_deinit) struct pairing pairing = {
-		.queries = {view->baseline, query},
-		.columns = query->columns.count,
-		.exact = queries_are_exact(view->baseline, query)};
+	cleanup(pairing_deinit) struct pairing pairing = {.queries = {view->baseline, query},
+							  .columns = query->columns.count};
 	strtab_init(&pairing.names);
 	bool alone = has_one_application(query) && has_one_application(view->baseline);
 	add_side(&pairing, AFTER, alone);

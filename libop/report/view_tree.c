@@ -70,9 +70,8 @@ static void write_text(const struct view *view, const struct tree *tree)
 		fprintf(view->out, "Contexts below %g%%%s are hidden; -t PERCENT shows more.\n",
 			pruning.percent,
 			pruning.compact && tree->inverted ? ", and far callers," : "");
-	if (tree->query->incomplete)
-		fprintf(view->out, "%.1f%% of stacks are incomplete; --summary says why.\n",
-			percent_of(tree->query->incomplete, tree->query->samples));
+	if (view_write_incomplete(view, tree->query))
+		fputs("; --summary says why.\n", view->out);
 }
 
 static void write_amounts(struct table *table, const struct tree *tree, uint32_t id, size_t series,

@@ -53,10 +53,7 @@ static char *marks(const struct view *view, const void *tree, uint32_t id)
 
 static void write_heading(const struct view *view, const struct comparison *comparison)
 {
-	for (enum side side = 0; side < SIDES; side++) {
-		fputs(side == BEFORE ? "before: " : "after:  ", view->out);
-		view_write_total(view, comparison->trees[side].query, 0);
-	}
+	view_write_sides(view, comparison->trees[AFTER].query, 0);
 	view_write_notes(view);
 	fprintf(view->out, "\n before  after change   amount  function, and below it %s\n",
 		comparison->trees->inverted ? "its callers" : "what it calls");
@@ -101,7 +98,8 @@ static void write_text(const struct view *view, const struct comparison *compari
 		return;
 	fprintf(view->out,
 		"\nThe change is of the share, in points. The amount is the cost after, over the cost before.\n%s",
-		difference->exact ? "" : "~ marks what is within sampling noise.\n");
+		difference->exact ? "Both are measured, and so have no sampling noise.\n"
+				  : "~ marks what is within sampling noise.\n");
 	if (pruning.lines < difference->order.count && pruning.percent)
 		fprintf(view->out,
 			"Changes below %g%% of the whole are hidden; -t PERCENT shows more.\n",
@@ -111,7 +109,6 @@ static void write_text(const struct view *view, const struct comparison *compari
 static void write_table(const struct view *view, const struct comparison *comparison)
 {
 	const struct difference *difference = &comparison->difference;
-	const struct amount *whole = difference_node(difference, 0)->total;
 	bool inverted = comparison->trees->inverted;
 	autovec VEC(struct { uint64_t smallness, id; }) rows = {0};
 	vec_each (id, &difference->order) {
@@ -131,9 +128,8 @@ static void write_table(const struct view *view, const struct comparison *compar
 		enum side side = node->source[AFTER] ? AFTER : BEFORE;
 		tree_context(&comparison->trees[side], node->source[side], &context);
 		table_open_object(&table, NULL);
-		difference_table(&table, "", amounts_of(comparison, row->id), whole,
-				 difference->exact);
-		difference_table(&table, "self_", node->self, whole, difference->exact);
+		difference_table(&table, "", amounts_of(comparison, row->id), &difference->wholes);
+		difference_table(&table, "self_", node->self, &difference->wholes);
 		table_text(&table, "symbol", difference_label(difference, row->id));
 		table_texts(&table, "context", context.at, context.count);
 		table_close(&table);
