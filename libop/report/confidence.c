@@ -5,7 +5,7 @@
 
 enum { RESERVOIRS = 3 };
 
-double observations_worth(const struct observations *all, double whole)
+double observations_effective(const struct observations *all, double whole)
 {
 	double open = fmax(whole - all->weight, 0), sum = all->weight + open;
 	return all->count ? sum * sum / (all->squares + open * open / RESERVOIRS) : 0;

@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* How far an estimate from weighted observations can be trusted. */
+/*
+ * How far a share that is estimated from weighted observations can be trusted. If a few of them
+ * have most of the weight, the rest add little, so an interval goes by their effective number.
+ */
 #pragma once
 
 #include "libop/base/alloc.h"
@@ -23,7 +26,10 @@ struct interval {
 // Below this many of equal weight, an interval is wider than 20 points.
 enum { ENOUGH_OBSERVATIONS = 100 };
 
-// How many of equal weight they are worth. `whole` includes what was watched to the end in vain.
-double observations_worth(const struct observations *all, double whole);
+/*
+ * Kish's effective sample size: how many observations of equal weight would be as precise. `whole`
+ * also has the weight of the watchpoints that never trapped.
+ */
+double observations_effective(const struct observations *all, double whole);
 // Wilson's interval of 95%.
 struct interval interval_around(double percent, double observations);

@@ -49,6 +49,13 @@ void table_end(struct table *table)
 		fputc('\n', table->out);
 }
 
+void table_end_rows(struct table *table, size_t count)
+{
+	table_close(table);
+	table_number(table, "omitted_rows", count - table->rows);
+	table_end(table);
+}
+
 void table_open_list(struct table *table, const char *name)
 {
 	open_level(table, name, "[]");
@@ -58,10 +65,12 @@ void table_open_rows(struct table *table, const char *name)
 {
 	table_open_list(table, name);
 	table->rows_depth = table->depth;
+	table->rows = 0;
 }
 
 void table_open_object(struct table *table, const char *name)
 {
+	table->rows += table->depth == table->rows_depth;
 	open_level(table, name, "{}");
 	if (!table->json && table->rows_depth && !table->past_header && !table->held)
 		table->held = open_memstream(&table->held_text, &table->held_size);
@@ -126,6 +135,14 @@ void table_real(struct table *table, const char *name, double value)
 	FILE *out = begin_field(table, name);
 	if (out)
 		fprintf(out, "%.4f", value);
+}
+
+void table_optional_real(struct table *table, const char *name, bool present, double value)
+{
+	if (present)
+		table_real(table, name, value);
+	else
+		table_text(table, name, NULL);
 }
 
 void table_flag(struct table *table, const char *name, bool value)

@@ -134,22 +134,18 @@ void view_write_sides(const struct view *view, const struct query *query, size_t
 	view_write_total(view, query, position);
 }
 
-bool view_write_incomplete(const struct view *view, const struct query *query)
+char *view_incomplete(const struct query *query)
 {
-	bool any = false;
+	autostrings string_vec parts = {0};
 	for (size_t i = 0; i < query->shown.count; i++) {
 		const struct series *series = query_shown(query, i);
 		uint64_t stacks = series->incomplete.samples;
-		if (!stacks && !series->incomplete.weight)
-			continue;
-		fprintf(view->out, "%s%" PRIu64 " stack%s (%.2f%% of ",
-			any ? ", " : "Incomplete: ", stacks, stacks == 1 ? "" : "s",
-			series_incomplete_percent(series));
-		view_put(view, series->name);
-		fputc(')', view->out);
-		any = true;
+		if (stacks || series->incomplete.weight)
+			strings_add(&parts, "%" PRIu64 " stack%s (%.2f%% of %s)", stacks,
+				    stacks == 1 ? "" : "s", series_incomplete_percent(series),
+				    series->name);
 	}
-	return any;
+	return parts.count ? strings_join(&parts, ", ") : NULL;
 }
 
 void view_selection(const struct query *query, string_vec *words)

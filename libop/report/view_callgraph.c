@@ -120,7 +120,10 @@ void view_callgraph(const struct view *view, const struct query *query)
 	table_open_rows(&table, "rows");
 	vec_each (row, &arcs.arcs.rows) {
 		struct row_key key = (*row)->key;
-		if (!row_reaches(*row, query, view->threshold))
+		// As in the text, an arc is shown with a selected symbol at either end.
+		if (!row_reaches(*row, query, view->threshold) ||
+		    (!query_allows_function(query, key.function) &&
+		     !query_allows_function(query, key.frame)))
 			continue;
 		table_open_object(&table, NULL);
 		view_table_amounts(&table, query, (*row)->amounts);

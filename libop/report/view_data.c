@@ -34,6 +34,7 @@ struct data_view {
 	VEC(struct heap_figures) heap; // by data object
 	bool infers;
 	uint64_t inferred;
+	string_vec remarks;
 };
 
 static void add_detail(struct data_view *data, struct detail_key key, const struct entry *entry)
@@ -256,39 +257,41 @@ static const char *whole_name(const struct data_view *data)
 					   : NULL;
 }
 
-static void write_heading(const struct data_view *data)
+static void list_remarks(struct data_view *data)
 {
-	FILE *out = data->view->out;
+	string_vec *remarks = &data->remarks;
 	const struct accesses *accesses = &data->accesses;
 	const struct access_row *total = &accesses->total;
+	if (!data->query->shown.count)
+		return;
 	const struct series *series = query_shown(data->query, 0);
-	if (series->metric.flags & METRIC_BYTES)
-		fprintf(out, "Shares of %" PRIu64 " %s.\n", total->weight, series->name);
+	if ((series->metric.flags & METRIC_BYTES) && !series->is_sampled)
+		strings_add(remarks, "Shares of %" PRIu64 " %s.", total->weight, series->name);
 	else if (!equal(series->name, METRIC_ACCESSES) && accesses->ranking == MEASURE_EVENT)
-		fprintf(out, "Shares of %s, from %" PRIu64 " samples with a data object.\n",
-			series->name, total->samples);
+		strings_add(remarks, "Shares of %s, from %" PRIu64 " samples with a data object.",
+			    series->name, total->samples);
 	else if (equal(view_memory_source(data->query), "exact"))
-		fprintf(out, "Shares of all %" PRIu64 " loads and stores.\n", total->samples);
+		strings_add(remarks, "Shares of all %" PRIu64 " loads and stores.", total->samples);
 	else if (view_lacks_levels(data->query))
-		fprintf(out,
+		strings_add(
+			remarks,
 			"Shares of the time spent at memory accesses, by the timer, from %" PRIu64
-			" samples in user mode.\n",
+			" samples in user mode.",
 			total->samples);
 	else
-		fprintf(out,
-			"Shares of %s, from %" PRIu64 " loads and %" PRIu64
-			" stores sampled in user mode.\n",
-			accesses->ranking == MEASURE_LATENCY ? "the cycles that loads waited"
-			: !total->loads			     ? "the stores"
-			: accesses->roles.stores_apart	     ? "the loads"
-							     : "the memory accesses",
-			total->loads, total->stores);
+		strings_add(remarks,
+			    "Shares of %s, from %" PRIu64 " loads and %" PRIu64
+			    " stores sampled in user mode.",
+			    accesses->ranking == MEASURE_LATENCY ? "the cycles that loads waited"
+			    : !total->loads			 ? "the stores"
+			    : accesses->roles.stores_apart	 ? "the loads"
+								 : "the memory accesses",
+			    total->loads, total->stores);
 	if (percent_of(data->inferred, total->weight) >= 1)
-		fprintf(out,
-			"For %.0f%% the address was overwritten, and the object is inferred from its array or the next node.\n",
+		strings_add(
+			remarks,
+			"For %.0f%% the address was overwritten, and the object is inferred from its array or the next node.",
 			percent_of(data->inferred, total->weight));
-	view_write_notes(data->view);
-	fputc('\n', out);
 }
 
 static bool reaches(const struct data_view *data, const uint64_t measures[MEASURES])
@@ -300,8 +303,11 @@ static void write_text(const struct data_view *data)
 {
 	const struct view *view = data->view;
 	const struct accesses *accesses = &data->accesses;
-	if (!view->no_header)
-		write_heading(data);
+	if (!view->no_header) {
+		view_write_remarks(view, &data->remarks);
+		view_write_notes(view);
+		fputc('\n', view->out);
+	}
 	size_t shown = 0, most = view_rows(view, accesses->rows.count, LINES_EACH);
 	vec_each (row, &accesses->rows) {
 		// What is not known is always shown.
@@ -386,11 +392,13 @@ void view_data(const struct view *view, const struct query *query)
 	struct data_view data = {
 		.view = view, .query = query, .infers = equal(view_memory_source(query), "timer")};
 	gather(&data);
+	list_remarks(&data);
 	if (view->format == FORMAT_TEXT) {
 		write_text(&data);
 	} else {
 		struct table table;
 		view_begin_table(view, query, "data", &table);
+		table_strings(&table, "remarks", &data.remarks);
 		table_text(&table, "source", view_memory_source(query));
 		table_text(&table, "percent_of", whole_name(&data));
 		table_number(&table, "samples", data.accesses.total.samples);
@@ -400,11 +408,12 @@ void view_data(const struct view *view, const struct query *query)
 		vec_each (row, &data.accesses.rows)
 			if (reaches(&data, (*row)->measures))
 				write_row(&table, &data, *row);
-		table_end(&table);
+		table_end_rows(&table, data.accesses.rows.count);
 	}
 	accesses_deinit(&data.accesses);
 	tree_deinit(&data.contexts);
 	intern_deinit(&data.details);
 	vec_free(&data.ranked);
 	vec_free(&data.heap);
+	strings_free(&data.remarks);
 }

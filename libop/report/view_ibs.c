@@ -98,13 +98,13 @@ static void write_row(struct table *table, const struct ratio *ratio, struct res
 {
 	table_open_object(table, NULL);
 	table_text(table, "name", ratio->name);
-	if (result.available && result.whole.samples)
-		table_real(table, "value", result.value);
-	else
-		table_text(table, "value", NULL);
+	table_optional_real(table, "value", result.available && result.whole.samples, result.value);
 	table_text(table, "unit", result.in_cycles ? "cycles" : "percent");
 	table_flag(table, "available", result.available);
 	table_text(table, "description", ratio->text);
+	table_optional(table, "samples", result.available && !result.in_cycles,
+		       result.part.samples);
+	table_optional(table, "of_samples", result.available, result.whole.samples);
 	table_close(table);
 }
 
@@ -116,6 +116,7 @@ void view_ibs(const struct view *view, const struct query *query)
 		view_write_notes(view);
 	if (!text) {
 		view_begin_table(view, query, "ibs", &table);
+		table_texts(&table, "remarks", NULL, 0);
 		table_open_rows(&table, "rows");
 	}
 	for (const struct ratio *ratio = ratios; ratio < ratios + ARRAY_SIZE(ratios); ratio++) {

@@ -154,6 +154,7 @@ static void write_table(const struct view *view, const struct imbalance *imbalan
 	const struct query *query = imbalance->query;
 	struct table table;
 	view_begin_table(view, query, "imbalance", &table);
+	table_flag(&table, "with_callees", view->inclusive);
 	table_number(&table, "groups", imbalance->groups);
 	table_spread(&table, imbalance, imbalance->functions);
 	table_open_rows(&table, "rows");

@@ -14,6 +14,12 @@ static uint64_t tlb_known(const uint64_t tlb[TLB_RESULTS])
 	return known;
 }
 
+// Of the accesses for which the hardware says what the TLB did.
+static double tlb_percent(const uint64_t tlb[TLB_RESULTS], enum memory_tlb result)
+{
+	return percent_of(tlb[result], tlb_known(tlb));
+}
+
 double access_mean_latency(const struct access_row *row)
 {
 	return percent_of(row->measures[MEASURE_LATENCY], row->timed_weight) / 100;
@@ -56,7 +62,7 @@ static void write_figures(const struct view *view, const struct accesses *access
 	else
 		fprintf(out, " %10s %6s %6s %5s %5s %5s", "-", "-", "-", "-", "-", "-");
 	if (tlb_known(row->tlb))
-		fprintf(out, " %7.1f%%  ", percent_of(row->tlb[TLB_MISS], tlb_known(row->tlb)));
+		fprintf(out, " %7.1f%%  ", tlb_percent(row->tlb, TLB_MISS));
 	else
 		fprintf(out, " %8s  ", "-");
 }
@@ -117,54 +123,59 @@ static int nearer_first(const void *left, const void *right, void *unused)
 			   (*(struct access_row *const *)right)->key - 2);
 }
 
-static void write_tlb(const struct view *view, const char *title, const uint64_t tlb[TLB_RESULTS])
+static void remark_on_tlb(string_vec *remarks, const char *title, const uint64_t tlb[TLB_RESULTS])
 {
 	static const char *const results[TLB_RESULTS] = {[TLB_L1] = "first level",
 							 [TLB_L2] = "second level",
 							 [TLB_HIT] = "either level",
 							 [TLB_MISS] = "missed"};
-	const char *separator = title;
-	for (enum memory_tlb result = TLB_L1; result < TLB_RESULTS; result++) {
-		if (!tlb[result])
-			continue;
-		fprintf(view->out, "%s%.1f%% %s", separator,
-			percent_of(tlb[result], tlb_known(tlb)), results[result]);
-		separator = ", ";
-	}
-	fputs(tlb_known(tlb) ? ".\n" : "", view->out);
+	autostrings string_vec parts = {0};
+	for (enum memory_tlb result = TLB_L1; result < TLB_RESULTS; result++)
+		if (tlb[result])
+			strings_add(&parts, "%.1f%% %s", tlb_percent(tlb, result), results[result]);
+	autofree char *list = strings_join(&parts, ", ");
+	if (parts.count)
+		strings_add(remarks, "%s: %s.", title, list);
 }
 
-static void write_totals(const struct view *view, const struct accesses *accesses)
+// The first says what was counted. Any others are about the hardware's figures.
+static void list_remarks(const struct accesses *accesses, string_vec *remarks)
 {
 	const struct access_row *total = &accesses->total;
-	bool apart = accesses->roles.stores_apart;
-	fprintf(view->out, "\nLatency is in cycles, of the %s for which the hardware gives one.\n",
-		accesses->times_stores ? "stores" : "loads");
+	bool apart = accesses->roles.stores_apart,
+	     lacks_levels = view_lacks_levels(accesses->query);
+	strings_add(
+		remarks, "%" PRIu64 " %s", total->samples,
+		equal(view_memory_source(accesses->query), "exact")
+			? "loads and stores, each one counted. The tracer knows no levels or latencies."
+		: lacks_levels
+			? "timer samples at memory accesses. The timer knows their time, but no levels or latencies."
+			: "sampled memory accesses");
+	if (lacks_levels)
+		return;
+	strings_add(remarks, "Latency is in cycles, of the %s for which the hardware gives one.",
+		    accesses->times_stores ? "stores" : "loads");
 	if (total->timed_store_weight && !accesses->times_stores)
-		fprintf(view->out, "Stores took a mean of %.1f cycles.\n",
-			mean_store_latency(total));
-	write_tlb(view, apart ? "TLB, of loads, as in the table: " : "TLB: ", total->tlb);
+		strings_add(remarks, "Stores took a mean of %.1f cycles.",
+			    mean_store_latency(total));
+	remark_on_tlb(remarks, apart ? "TLB, of loads, as in the table" : "TLB", total->tlb);
 	if (apart)
-		write_tlb(view, "TLB, of stores: ", total->store_tlb);
+		remark_on_tlb(remarks, "TLB, of stores", total->store_tlb);
 	if (total->locked || total->modified)
-		fprintf(view->out,
-			"%" PRIu64 "%s were atomic; %" PRIu64
-			" found the line modified in a cache (see --sharing).\n",
-			total->locked, apart ? " loads" : "", total->modified);
+		strings_add(remarks,
+			    "%" PRIu64 "%s were atomic; %" PRIu64
+			    " found the line modified in a cache (see --sharing).",
+			    total->locked, apart ? " loads" : "", total->modified);
 }
 
-static void write_text(const struct view *view, struct accesses *accesses)
+static void write_text(const struct view *view, struct accesses *accesses,
+		       const string_vec *remarks)
 {
 	static const char *const titles[] = {"level", "function", "line", "context"};
 	bool by_timer = view_lacks_levels(accesses->query),
 	     is_exact = equal(view_memory_source(accesses->query), "exact");
 	if (!view->no_header) {
-		fprintf(view->out, "%" PRIu64 " %s\n", accesses->total.samples,
-			is_exact
-				? "loads and stores, each one counted. The tracer knows no levels or latencies."
-			: by_timer
-				? "timer samples at memory accesses. The timer knows their time, but no levels or latencies."
-				: "sampled memory accesses");
+		fprintf(view->out, "%s\n", remarks->at[0]);
 		view_write_notes(view);
 		fprintf(view->out, "\n   loads  share   stores  share    %s  %s\n",
 			is_exact   ? "both"
@@ -188,8 +199,8 @@ static void write_text(const struct view *view, struct accesses *accesses)
 	write_figures(view, accesses, &accesses->total);
 	fputs("all\n", view->out);
 	view_write_omitted(view, shown, accesses->rows.count);
-	if (!by_timer)
-		write_totals(view, accesses);
+	for (size_t i = 1; i < remarks->count; i++)
+		fprintf(view->out, "%s%s\n", i == 1 ? "\n" : "", remarks->at[i]);
 }
 
 static void write_name_fields(struct table *table, const struct accesses *accesses,
@@ -217,14 +228,6 @@ static void write_name_fields(struct table *table, const struct accesses *access
 	}
 }
 
-static void write_real(struct table *table, const char *name, bool is_known, double value)
-{
-	if (is_known)
-		table_real(table, name, value);
-	else
-		table_text(table, name, NULL);
-}
-
 void access_write_fields(struct table *table, const struct accesses *accesses,
 			 const struct access_row *row)
 {
@@ -246,7 +249,7 @@ void access_write_fields(struct table *table, const struct accesses *accesses,
 		return;
 	table_number(table, "latency", row->latency);
 	table_number(table, "timed", row->timed);
-	write_real(table, "mean", row->timed, access_mean_latency(row));
+	table_optional_real(table, "mean", row->timed, access_mean_latency(row));
 	for (size_t i = 0; i < PERCENTILES; i++) {
 		autofree char *name = format_text("p%u", access_percentiles[i]);
 		table_optional(table, name, row->timed, row->percentiles[i]);
@@ -257,15 +260,17 @@ void access_write_fields(struct table *table, const struct accesses *accesses,
 	table_number(table, "hitm", row->modified);
 	for (enum memory_tlb result = 0; result < TLB_RESULTS; result++)
 		table_real(table, tlb_fields[result], percent_of(row->tlb[result], row->weight));
-	write_real(table, "store_mean", row->timed_store_weight, mean_store_latency(row));
-	write_real(table, "store_tlb_miss_percent", tlb_known(row->store_tlb),
-		   percent_of(row->store_tlb[TLB_MISS], tlb_known(row->store_tlb)));
+	table_optional_real(table, "store_mean", row->timed_store_weight, mean_store_latency(row));
+	table_optional_real(table, "store_tlb_miss_percent", tlb_known(row->store_tlb),
+			    tlb_percent(row->store_tlb, TLB_MISS));
 	for (enum memory_level level = 0; accesses->grouping != GROUP_LEVEL && level < LEVELS;
 	     level++) {
 		autofree char *name = concat("percent:", label_level(level), NULL);
 		if (accesses->total.levels[0][level] || accesses->total.levels[1][level])
 			table_real(table, name, level_percent(row, level));
 	}
+	table_optional_real(table, "tlb_miss_of_known_percent", tlb_known(row->tlb),
+			    tlb_percent(row->tlb, TLB_MISS));
 }
 
 // By row, with the total first: the weight of the latencies in each bin of reuse_bin.
@@ -302,10 +307,13 @@ void view_memory(const struct view *view, const struct query *query)
 	accesses_sum(&accesses, query,
 		     view->grouping == GROUP_LEVEL && view_lacks_levels(query) ? GROUP_FUNCTION
 									       : view->grouping);
+	autostrings string_vec remarks = {0};
+	list_remarks(&accesses, &remarks);
 	if (view->format == FORMAT_TEXT)
-		return write_text(view, &accesses);
+		return write_text(view, &accesses, &remarks);
 	struct table table;
 	view_begin_table(view, query, "memory", &table);
+	table_strings(&table, "remarks", &remarks);
 	table_text(&table, "source", view_memory_source(query));
 	table_flag(&table, "stores_apart", accesses.roles.stores_apart);
 	autovec latency_vec latencies = {0};
@@ -325,5 +333,5 @@ void view_memory(const struct view *view, const struct query *query)
 		write_histogram(&table, &accesses, &latencies, *row);
 		table_close(&table);
 	}
-	table_end(&table);
+	table_end_rows(&table, accesses.rows.count);
 }

@@ -36,6 +36,14 @@ static const struct {
 	{METRIC_DEAD, "dead_bytes", "dead", "dead", STORED, 2},
 };
 
+static const char *const section_titles[SECTIONS] = {
+	"Redundant loads, as shares of the bytes loaded",
+	"Silent stores, as shares of the bytes stored",
+	"Dead stores, as shares of the bytes stored"};
+
+#define FRAME_SLOTS "in frame slots: saved and spilled registers, and unoptimised locals"
+#define LEAST_SHARE 0.05 // percent
+
 struct object_row {
 	uint64_t lightness, data_object;
 	uint64_t bytes[SUMS];
@@ -52,6 +60,7 @@ struct waste {
 	struct pairs pairs;
 	struct map at_end[2]; // the bytes loaded, and stored, at the end of a pair
 	VEC(struct object_row) objects;
+	string_vec remarks;
 	// Of a sampled run.
 	const char *source;
 	struct observations verdicts[SECTIONS];
@@ -141,15 +150,15 @@ static double share_of(const struct waste *waste, enum sum sum, uint64_t bytes)
 	return MIN(100, percent_of(bytes, waste->totals[sums[sum].whole]));
 }
 
-static double worth_of(const struct waste *waste, enum sum sum)
+static double effective_count(const struct waste *waste, enum sum sum)
 {
-	return observations_worth(&waste->verdicts[MAX(sums[sum].section, 0)],
-				  (double)waste->totals[sums[sum].whole]);
+	return observations_effective(&waste->verdicts[MAX(sums[sum].section, 0)],
+				      (double)waste->totals[sums[sum].whole]);
 }
 
 static struct interval interval_of(const struct waste *waste, enum sum sum, uint64_t bytes)
 {
-	return interval_around(share_of(waste, sum, bytes), worth_of(waste, sum));
+	return interval_around(share_of(waste, sum, bytes), effective_count(waste, sum));
 }
 
 static struct pair_end wasted_end(const struct pair *pair)
@@ -179,50 +188,91 @@ static void rank_by_time(struct waste *waste)
 	vec_sort_by_key(&waste->pairs.ranked);
 }
 
-static void write_estimates(const struct waste *waste, enum sum whole)
+static char *describe_observations(const struct waste *waste, enum sum sum)
 {
-	FILE *out = waste->view->out;
-	if (!waste->totals[whole] && waste->time_samples >= BUSY_SAMPLES) {
-		fprintf(out,
-			"No %s was observed in %.1f s of CPU time: the code makes next to none, or it could not be watched. Use --exact.\n",
+	uint64_t count = waste->verdicts[sums[sum].section].count;
+	double effective = effective_count(waste, sum);
+	autofree char *uneven =
+		effective < 0.9 * (double)count
+			? format_text(
+				  "; as their weights vary, they are only as precise as a sample of %.0f",
+				  effective)
+			: NULL;
+	return format_text(", from %" PRIu64 " observation%s%s", count, count == 1 ? "" : "s",
+			   uneven ? uneven : "");
+}
+
+static void remark_on_estimates(struct waste *waste, enum sum whole)
+{
+	if (!waste->totals[whole] && waste->time_samples >= BUSY_SAMPLES)
+		return strings_add(
+			&waste->remarks,
+			"No %s was observed in %.1f s of CPU time: the code makes next to none, or it could not be watched. Use --exact.",
 			whole == LOADED ? "load" : "store", (double)waste->time / 1e9);
-		return;
-	}
 	for (enum sum sum = whole + 1; sum < SUMS && sums[sum].whole == whole; sum++) {
 		if (!waste->available[sum])
 			continue;
+		// The sums of one section rest on the same observations.
+		bool is_first = sums[sum].section != sums[sum - 1].section;
+		autofree char *basis = is_first ? describe_observations(waste, sum) : NULL;
 		struct interval interval = interval_of(waste, sum, waste->totals[sum]);
-		fprintf(out, "%5.1f%% (%.1f to %.1f) of bytes %s are %s",
-			share_of(waste, sum, waste->totals[sum]), interval.low, interval.high,
-			whole == LOADED ? "loaded" : "stored", sums[sum].words);
-		if (sums[sum].section != sums[sum - 1].section)
-			fprintf(out, ", by %" PRIu64 " observations worth %.0f even ones%s",
-				waste->verdicts[sums[sum].section].count, worth_of(waste, sum),
-				worth_of(waste, sum) < ENOUGH_OBSERVATIONS
-					? ".\nThat is too few to conclude; run for longer, raise the rate with -F, or use --exact"
-					: "");
-		fputs(".\n", out);
+		strings_add(&waste->remarks, "%.1f%% (%.1f to %.1f) of bytes %s are %s%s.",
+			    share_of(waste, sum, waste->totals[sum]), interval.low, interval.high,
+			    whole == LOADED ? "loaded" : "stored", sums[sum].words,
+			    basis ? basis : "");
+		if (is_first && effective_count(waste, sum) < ENOUGH_OBSERVATIONS)
+			strings_add(
+				&waste->remarks,
+				"That is too few to conclude; run for longer, raise the rate with -F, or use --exact.");
 	}
 }
 
-static void write_totals(const struct waste *waste, enum sum whole)
+static void remark_on_totals(struct waste *waste, enum sum whole)
 {
-	FILE *out = waste->view->out;
-	autofree char *size = text_from_size(waste->totals[whole]);
 	if (!waste->available[whole])
 		return;
 	if (waste->source)
-		return write_estimates(waste, whole);
-	fprintf(out, "%s %s", whole == LOADED ? "Loaded" : "Stored", size);
-	const char *separator = ": ";
-	for (enum sum sum = whole + 1; sum < SUMS && sums[sum].whole == whole; sum++) {
-		if (!waste->available[sum])
-			continue;
-		fprintf(out, "%s%.1f%% %s", separator, share_of(waste, sum, waste->totals[sum]),
-			sums[sum].words);
-		separator = ", ";
-	}
-	fputs(".\n", out);
+		return remark_on_estimates(waste, whole);
+	autostrings string_vec parts = {0};
+	for (enum sum sum = whole + 1; sum < SUMS && sums[sum].whole == whole; sum++)
+		if (waste->available[sum])
+			strings_add(&parts, "%.1f%% %s", share_of(waste, sum, waste->totals[sum]),
+				    sums[sum].words);
+	autofree char *size = text_from_size(waste->totals[whole]),
+		      *list = strings_join(&parts, ", ");
+	strings_add(&waste->remarks, "%s %s: %s.", whole == LOADED ? "Loaded" : "Stored", size,
+		    list);
+}
+
+static void list_remarks(struct waste *waste)
+{
+	const char *bursts = profile_fact(waste->query->profile, FACT_BURSTS),
+		   *tolerance = profile_fact(waste->query->profile, FACT_TOLERANCE);
+	vec_push(
+		&waste->remarks,
+		concat(bursts		? "Estimated from bursts of "
+		       : !waste->source ? "Every access counted"
+		       : equal(waste->source, "timer")
+			       ? "Estimated by watchpoints on a timer, so code that stalls counts for more than its share"
+			       : "Estimated by watchpoints on a count of instructions",
+		       bursts ? bursts : "", "; floating point agrees within ", tolerance, "%.",
+		       NULL));
+	remark_on_totals(waste, LOADED);
+	remark_on_totals(waste, STORED);
+	if (waste->source && waste->available[DEAD])
+		strings_add(
+			&waste->remarks,
+			"Watchpoints miss reads by other threads and most system calls; check data that seems dead with --exact.");
+}
+
+// The share of a section's whole that is wasted in frame slots.
+static double frame_slot_share(const struct waste *waste, int section)
+{
+	double share = 0;
+	for (enum sum sum = 0; sum < SUMS; sum++)
+		if (sums[sum].section == section)
+			share += share_of(waste, sum, waste->in_frame_slots[sum]);
+	return share;
 }
 
 static void put_data_object(const struct waste *waste, uint32_t data_object)
@@ -270,19 +320,10 @@ static void write_pair(const struct waste *waste, const struct pair *pair)
 
 static void write_section(const struct waste *waste, int section, size_t sections)
 {
-	static const char *const titles[] = {"Redundant loads, as shares of the bytes loaded",
-					     "Silent stores, as shares of the bytes stored",
-					     "Dead stores, as shares of the bytes stored"};
 	const struct view *view = waste->view;
-	double in_frame_slots = 0;
-	for (enum sum sum = 0; sum < SUMS; sum++)
-		if (sums[sum].section == section)
-			in_frame_slots += share_of(waste, sum, waste->in_frame_slots[sum]);
+	double in_frame_slots = frame_slot_share(waste, section);
 	if (!view->no_header)
-		fprintf(view->out, "\n%s:\n", titles[section]);
-	if (!view->no_header && waste->source && section == sums[DEAD].section)
-		fputs("Watchpoints miss reads by other threads and most system calls; check such data with --exact.\n",
-		      view->out);
+		fprintf(view->out, "\n%s:\n", section_titles[section]);
 	size_t shown = 0, count = 0,
 	       most = view_rows(view, waste->pairs.ranked.count, LINES_EACH * MIN(sections, 2));
 	vec_each (item, &waste->pairs.ranked) {
@@ -291,17 +332,15 @@ static void write_section(const struct waste *waste, int section, size_t section
 		    ((pair->key.kind & FRAME_SLOT) && !view->threshold_given))
 			continue;
 		count++;
-		double least =
-			view->threshold_given || !shown || view->by_time ? view->threshold : 0.05;
+		double least = view->threshold_given || !shown || view->by_time ? view->threshold
+										: LEAST_SHARE;
 		if (shown < most && share_of(waste, sum_of(pair), pair->amount.weight) >= least) {
 			write_pair(waste, pair);
 			shown++;
 		}
 	}
-	if (!view->threshold_given && in_frame_slots >= 0.05)
-		fprintf(view->out,
-			"%6.1f%%  in frame slots: saved and spilled registers, and unoptimised locals\n",
-			in_frame_slots);
+	if (!view->threshold_given && in_frame_slots >= LEAST_SHARE)
+		fprintf(view->out, "%6.1f%%  " FRAME_SLOTS "\n", in_frame_slots);
 	view_write_omitted(view, shown, count);
 }
 
@@ -337,23 +376,9 @@ static void write_objects(const struct waste *waste)
 static void write_text(const struct waste *waste)
 {
 	const struct view *view = waste->view;
-	const struct profile *profile = waste->query->profile;
 	if (!view->no_header) {
-		const char *bursts = profile_fact(profile, FACT_BURSTS),
-			   *tolerance = profile_fact(profile, FACT_TOLERANCE);
-		autofree char *line = concat(
-			bursts		 ? "Estimated from bursts of "
-			: !waste->source ? "Every access counted"
-			: equal(waste->source, "timer")
-				? "Estimated by watchpoints on a timer, so code that stalls counts for more than its share"
-				: "Estimated by watchpoints on a count of instructions",
-			bursts ? bursts : "", "; floating point agrees within ", tolerance, "%.",
-			NULL);
-		view_put(view, line);
-		fputc('\n', view->out);
+		view_write_remarks(view, &waste->remarks);
 		view_write_notes(view);
-		write_totals(waste, LOADED);
-		write_totals(waste, STORED);
 	}
 	const bool has[] = {waste->available[REDUNDANT], waste->available[SILENT],
 			    waste->available[DEAD]};
@@ -382,7 +407,8 @@ static void table_estimates(const struct waste *waste, struct table *table)
 		table_real(table, "percent", share_of(waste, sum, waste->totals[sum]));
 		table_interval(waste, table, sum, waste->totals[sum],
 			       waste->verdicts[sums[sum].section].count);
-		table_flag(table, "enough", worth_of(waste, sum) >= ENOUGH_OBSERVATIONS);
+		table_real(table, "effective_observations", effective_count(waste, sum));
+		table_flag(table, "enough", effective_count(waste, sum) >= ENOUGH_OBSERVATIONS);
 		table_close(table);
 	}
 	table_close(table);
@@ -414,17 +440,37 @@ static void table_pair(const struct waste *waste, struct table *table, const cha
 	table_close(table);
 }
 
-static void write_table(const struct waste *waste)
+static void table_sums(const struct waste *waste, struct table *table, const uint64_t bytes[SUMS])
+{
+	for (enum sum sum = 0; sum < SUMS; sum++)
+		table_optional(table, sums[sum].field, waste->available[sum], bytes[sum]);
+	table_open_object(table, "percents");
+	for (enum sum sum = 0; sum < SUMS; sum++)
+		if (waste->available[sum])
+			table_real(table,
+				   sums[sum].kind
+					   ?: sum == LOADED ? "loaded"
+							    : "stored",
+				   share_of(waste, sum, bytes[sum]));
+	table_close(table);
+}
+
+static void write_table(struct waste *waste)
 {
 	const struct view *view = waste->view;
 	struct table table;
 	view_begin_table(view, waste->query, "redundancy", &table);
+	// The text has these among the rows of their sections.
+	for (int section = 0; section < SECTIONS; section++)
+		if (frame_slot_share(waste, section) >= LEAST_SHARE)
+			strings_add(&waste->remarks, "%s: %.1f%% " FRAME_SLOTS ".",
+				    section_titles[section], frame_slot_share(waste, section));
+	table_strings(&table, "remarks", &waste->remarks);
 	table_text(&table, "source", waste->source ? waste->source : "exact");
 	if (waste->source && table.json)
 		table_estimates(waste, &table);
 	table_text(&table, "bursts", profile_fact(waste->query->profile, FACT_BURSTS));
-	for (enum sum sum = 0; sum < SUMS; sum++)
-		table_optional(&table, sums[sum].field, waste->available[sum], waste->totals[sum]);
+	table_sums(waste, &table, waste->totals);
 	size_t shown = 0, most = view->threshold_given ? SIZE_MAX : MOST_PAIRS, omitted = 0;
 	table_open_rows(&table, "rows");
 	vec_each (item, &waste->pairs.ranked) {
@@ -448,9 +494,7 @@ static void write_table(const struct waste *waste)
 			   data_object_kind(waste->query->data_objects, row->data_object));
 		table_text(&table, "object",
 			   data_object_name(waste->query->data_objects, row->data_object));
-		for (enum sum sum = 0; sum < SUMS; sum++)
-			table_optional(&table, sums[sum].field, waste->available[sum],
-				       row->bytes[sum]);
+		table_sums(waste, &table, row->bytes);
 		if (row->top_spatial)
 			table_pair(waste, &table, "top_spatial_pair", row->top_spatial);
 		table_close(&table);
@@ -475,7 +519,12 @@ void view_redundancy(const struct view *view, const struct query *query)
 	if (view->by_time)
 		rank_by_time(&waste);
 	rank_objects(&waste);
-	(view->format == FORMAT_TEXT ? write_text : write_table)(&waste);
+	list_remarks(&waste);
+	if (view->format == FORMAT_TEXT)
+		write_text(&waste);
+	else
+		write_table(&waste);
+	strings_free(&waste.remarks);
 	pairs_deinit(&waste.pairs);
 	vec_free(&waste.marks);
 	vec_free(&waste.objects);

@@ -119,16 +119,22 @@ static bool shows(const struct view *view, const struct histograms *histograms,
 	return (*shown)++ < (view->format == FORMAT_TEXT ? PAIRS_IN_TEXT : PAIRS_IN_TABLE);
 }
 
-static void write_misses(const struct view *view, const struct histograms *histograms,
-			 enum cache cache)
+static char *describe_misses(const struct histograms *histograms, enum cache cache)
 {
 	const struct histogram *all = &histograms_shard(histograms, 0)->of[REUSE_INSTRUCTION];
 	uint64_t misses = histograms->miss_counts[cache];
-	fprintf(view->out,
-		"%s of %" PRIu64 " %s: %" PRIu64 " misses, or %.2f in 1000 instructions\n",
-		cache_titles[cache], histograms_capacity(histograms, cache),
-		cache == CACHE_ITLB ? "pages" : "instructions", misses,
-		10 * percent_of(misses, all->reuses + all->first_uses));
+	return format_text("%s of %" PRIu64 " %s: %" PRIu64 " misses, or %.2f in 1000 instructions",
+			   cache_titles[cache], histograms_capacity(histograms, cache),
+			   cache == CACHE_ITLB ? "pages" : "instructions", misses,
+			   10 * percent_of(misses, all->reuses + all->first_uses));
+}
+
+static void write_misses(const struct view *view, const struct histograms *histograms,
+			 enum cache cache)
+{
+	uint64_t misses = histograms->miss_counts[cache];
+	autofree char *title = describe_misses(histograms, cache);
+	fprintf(view->out, "%s\n", title);
 	size_t shown = 0;
 	vec_each (item, &histograms->misses.ranked) {
 		if (item->pair->key.kind != cache || !shows(view, histograms, item->pair, &shown))
@@ -218,6 +224,10 @@ static void table_unified(struct table *table, const struct histograms *histogra
 
 static void table_figures(struct table *table, const struct histograms *histograms)
 {
+	autostrings string_vec remarks = {0};
+	for (enum cache cache = 0; cache < CACHES; cache++)
+		vec_push(&remarks, describe_misses(histograms, cache));
+	table_strings(table, "remarks", &remarks);
 	table_histograms(table, histograms, 0);
 	table_unified(table, histograms);
 	table_open_list(table, "shards");
@@ -268,5 +278,5 @@ void view_reuse(const struct view *view, const struct query *query)
 				pair->later_frame);
 		table_close(&table);
 	}
-	table_end(&table);
+	table_end_rows(&table, histograms.misses.ranked.count);
 }

@@ -35,6 +35,7 @@ struct sums {
 	bool available[STATISTICS];
 	struct intern table;
 	VEC(const struct schedule_row *) rows;
+	string_vec remarks;
 };
 
 static void find_statistics(struct sums *sums)
@@ -133,12 +134,11 @@ static void write_text(const struct view *view, const struct sums *sums)
 		fputs(i && i == cpus ? "\n" : "", view->out);
 		write_line(view, sums, sums->rows.at[i]);
 	}
-	view_write_omitted(view, shown, sums->rows.count);
-	if (!view->no_header && sums->available[0])
-		fprintf(view->out, "\nWaiting is for a CPU, after being preempted.%s\n",
-			sums->available[STATISTICS - 1]
-				? ""
-				: " Switches to and from idle need --system-wide.");
+	view_write_omitted(view, shown, sums->table.count - 1);
+	if (view->no_header || !sums->remarks.count)
+		return;
+	fputc('\n', view->out);
+	view_write_remarks(view, &sums->remarks);
 }
 
 static void write_row(struct table *table, const struct sums *sums, const struct schedule_row *row)
@@ -180,17 +180,24 @@ void view_schedule(const struct view *view, const struct query *query)
 			vec_push(&sums.rows, row);
 	}
 	vec_sort(&sums.rows, compare_rows, NULL);
+	if (sums.available[0])
+		strings_add(&sums.remarks, "Waiting is for a CPU, after being preempted.%s",
+			    sums.available[STATISTICS - 1]
+				    ? ""
+				    : " Switches to and from idle need --system-wide.");
 	if (view->format == FORMAT_TEXT) {
 		write_text(view, &sums);
 	} else {
 		struct table table;
 		view_begin_table(view, query, "schedule", &table);
+		table_strings(&table, "remarks", &sums.remarks);
 		table_open_rows(&table, "rows");
 		vec_each (row, &sums.rows)
 			write_row(&table, &sums, *row);
-		table_end(&table);
+		table_end_rows(&table, sums.table.count - 1);
 	}
 	vec_free(&sums.rows);
+	strings_free(&sums.remarks);
 	vec_free(&sums.statistic_of);
 	intern_deinit(&sums.table);
 }

@@ -176,35 +176,34 @@ void view_sharing(const struct view *view, const struct query *query)
 {
 	cleanup(sharing_deinit) struct sharing sharing;
 	sharing_find(&sharing, query);
-	bool text = view->format == FORMAT_TEXT;
-	struct table table;
-	if (!text) {
-		view_begin_table(view, query, "sharing", &table);
-		table_flag(&table, "stores_apart", sharing.roles.stores_apart);
-		table_open_rows(&table, "rows");
-	} else if (!view->no_header) {
-		fprintf(view->out, "%zu contended cache lines, of %zu sampled. %s.\n",
-			sharing.lines.count, sharing.candidates.count - 1,
-			view_lacks_levels(query)
-				? "They are found by the timer, from threads and addresses"
-				: "HITM counts loads that found the line modified in another cache");
-		view_write_notes(view);
-	}
-	size_t shown = 0;
+	autostrings string_vec remarks = {0};
+	strings_add(&remarks, "%zu contended cache lines, of %zu sampled. %s.", sharing.lines.count,
+		    sharing.candidates.count - 1,
+		    view_lacks_levels(query)
+			    ? "They are found by the timer, from threads and addresses"
+			    : "HITM counts loads that found the line modified in another cache");
+	autovec VEC(const struct shared_line *) rows = {0};
 	for (size_t i = 0; i < view_rows(view, sharing.lines.count, LINES_EACH); i++) {
-		const struct shared_line *line = &sharing.lines.at[i];
-		struct shares shares = shares_of(&sharing, line);
-		if (MAX(shares.accesses, sharing.roles.stores_apart ? shares.stores : 0) <
+		struct shares shares = shares_of(&sharing, &sharing.lines.at[i]);
+		if (MAX(shares.accesses, sharing.roles.stores_apart ? shares.stores : 0) >=
 		    view->threshold)
-			continue;
-		if (text)
-			write_line(view, &sharing, line);
-		else
-			write_rows(&table, &sharing, line);
-		shown++;
+			vec_push(&rows, &sharing.lines.at[i]);
 	}
-	if (text)
-		view_write_omitted(view, shown, sharing.lines.count);
-	else
-		table_end(&table);
+	if (view->format == FORMAT_TEXT) {
+		if (!view->no_header) {
+			view_write_remarks(view, &remarks);
+			view_write_notes(view);
+		}
+		vec_each (row, &rows)
+			write_line(view, &sharing, *row);
+		return view_write_omitted(view, rows.count, sharing.lines.count);
+	}
+	struct table table;
+	view_begin_table(view, query, "sharing", &table);
+	table_strings(&table, "remarks", &remarks);
+	table_flag(&table, "stores_apart", sharing.roles.stores_apart);
+	table_open_rows(&table, "rows");
+	vec_each (row, &rows)
+		write_rows(&table, &sharing, *row);
+	table_end_rows(&table, sharing.lines.count);
 }

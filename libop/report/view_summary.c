@@ -6,16 +6,20 @@
 #include "libop/base/units.h"
 #include "libop/report/view.h"
 
-enum { CAUSES_IN_TEXT = 8 };
+enum { CAUSES_IN_TEXT = 8, VALUES_IN_TEXT = 4 };
 
-// Each may have several values, as after --append.
-static const struct listed_fact {
-	const char *key, *title, *field;
-} facts[] = {
-	{FACT_COMMAND, "Command:", "commands"}, {FACT_HOST, "Host:", "hosts"},
-	{FACT_RANKS, "Ranks:", "job_sizes"},	{FACT_KERNEL, "Kernel:", "kernels"},
-	{FACT_CPU, "CPU:", "cpu_models"},	{FACT_CORES, "Cores:", "core_kinds"},
-};
+// The lines that open the summary.
+typedef VEC(struct field {
+	const char *title;
+	char *value;
+}) field_vec;
+
+static void fields_free(field_vec *fields)
+{
+	vec_each (field, fields)
+		free(field->value);
+	vec_free(fields);
+}
 
 /*
  * Incomplete stacks by cause and culprit: in a key, `image` is the cause and `function` is the
@@ -72,30 +76,64 @@ static bool is_dated(const struct query *query)
 	return query->samples && query->times.first_us > UINT64_C(1000000000) * 1000000;
 }
 
-static void list_facts(const struct query *query, const char *key, string_vec *values)
+static void list_fields(const struct query *query, field_vec *fields)
 {
+	static const char *const facts[][2] = {{FACT_COMMAND, "Command"}, {FACT_HOST, "Host"},
+					       {FACT_RANKS, "Ranks"},	  {FACT_KERNEL, "Kernel"},
+					       {FACT_CPU, "CPU"},	  {FACT_CORES, "Cores"}};
 	const char *value;
-	for (uint32_t position = 0; (value = profile_next_fact(query->profile, key, &position));)
-		strings_add(values, "%s", value);
+	for (size_t i = 0; i < ARRAY_SIZE(facts); i++)
+		for (uint32_t at = 0;
+		     (value = profile_next_fact(query->profile, facts[i][0], &at));)
+			vec_push(fields, {facts[i][1], xstrdup(value)});
+	autofree char *start = is_dated(query) ? format_moment(query->times.first_us) : NULL;
+	if (query->samples)
+		vec_push(fields, {"Time", format_text("%.2f s%s%s", duration_s(query),
+						      start ? " from " : "", start ? start : "")});
+	autostrings string_vec words = {0};
+	view_selection(query, &words);
+	if (words.count)
+		vec_push(fields, {"Selected", strings_join(&words, " ")});
+	uint64_t invalid = query_counter(query, COUNTER_INVALID),
+		 guessed = query_counter(query, COUNTER_GUESSED);
+	vec_push(fields,
+		 {"Samples", format_text("%" PRIu64 "%s", query_counter(query, COUNTER_SAMPLES),
+					 words.count ? " recorded, selected or not" : "")});
+	vec_push(fields, {"Lost", format_text("%" PRIu64, lost_count(query))});
+	vec_push(fields, {"Throttled", format_text("%" PRIu64 " times",
+						   query_counter(query, COUNTER_THROTTLED))});
+	if (invalid)
+		vec_push(fields,
+			 {"Dropped",
+			  format_text("%" PRIu64 " IBS samples without a valid instruction address",
+				      invalid)});
+	if (guessed)
+		vec_push(fields,
+			 {"Estimated",
+			  format_text(
+				  "%" PRIu64
+				  " stacks rest on frame pointers, and not on unwind information",
+				  guessed)});
+	vec_push(fields, {"Incomplete", view_incomplete(query) ?: xstrdup("0 stacks")});
 }
 
-static void write_field(const struct view *view, const char *title, const char *value)
+// A title may have many values, as after --append.
+static void write_fields(const struct view *view, const field_vec *fields)
 {
-	fprintf(view->out, "%-12s", title);
-	view_put(view, value);
-	fputc('\n', view->out);
-}
-
-static void write_facts(const struct view *view, const struct query *query,
-			const struct listed_fact *fact)
-{
-	enum { MOST = 4 };
-	autostrings string_vec values = {0};
-	list_facts(query, fact->key, &values);
-	for (size_t i = 0; i < MIN(values.count, MOST); i++)
-		write_field(view, fact->title, values.at[i]);
-	if (values.count > MOST)
-		fprintf(view->out, "%-12sand %zu more\n", fact->title, values.count - MOST);
+	size_t run = 0;
+	vec_each (field, fields) {
+		bool is_last = field + 1 == fields->at + fields->count ||
+			       !equal(field[1].title, field->title);
+		autofree char *title = concat(field->title, ":", NULL);
+		if (++run <= VALUES_IN_TEXT) {
+			fprintf(view->out, "%-12s", title);
+			view_put(view, field->value);
+			fputc('\n', view->out);
+		} else if (is_last) {
+			fprintf(view->out, "%-12sand %zu more\n", title, run - VALUES_IN_TEXT);
+		}
+		run = is_last ? 0 : run;
+	}
 }
 
 static void write_event(const struct view *view, const struct series *series)
@@ -126,36 +164,11 @@ static void write_event(const struct view *view, const struct series *series)
 	      view->out);
 }
 
-static void write_text(const struct view *view, const struct query *query, const row_vec *causes)
+static void write_text(const struct view *view, const struct query *query, const field_vec *fields,
+		       const row_vec *causes)
 {
 	FILE *out = view->out;
-	for (size_t i = 0; i < ARRAY_SIZE(facts); i++)
-		write_facts(view, query, &facts[i]);
-	if (query->samples && !is_dated(query)) {
-		fprintf(out, "Time:       %.2f s\n", duration_s(query));
-	} else if (query->samples) {
-		autofree char *text = format_moment(query->times.first_us);
-		fprintf(out, "Time:       %.2f s from %s\n", duration_s(query), text);
-	}
-	autostrings string_vec words = {0};
-	view_selection(query, &words);
-	autofree char *selection = strings_join(&words, " ");
-	if (words.count)
-		write_field(view, "Selected:", selection);
-	fprintf(out, "Samples:    %" PRIu64 "%s\n", query_counter(query, COUNTER_SAMPLES),
-		words.count ? " recorded, selected or not" : "");
-	fprintf(out, "Lost:       %" PRIu64 "\n", lost_count(query));
-	fprintf(out, "Throttled:  %" PRIu64 " times\n", query_counter(query, COUNTER_THROTTLED));
-	if (query_counter(query, COUNTER_INVALID))
-		fprintf(out,
-			"Dropped:    %" PRIu64 " IBS samples without a valid instruction address\n",
-			query_counter(query, COUNTER_INVALID));
-	if (query_counter(query, COUNTER_GUESSED))
-		fprintf(out,
-			"Estimated:  %" PRIu64
-			" stacks rest on frame pointers, and not on unwind information\n",
-			query_counter(query, COUNTER_GUESSED));
-	fputs(view_write_incomplete(view, query) ? "\n" : "Incomplete: 0 stacks\n", out);
+	write_fields(view, fields);
 	for (size_t i = 0; i < MIN(causes->count, CAUSES_IN_TEXT); i++) {
 		autofree char *line =
 			format_text("%12" PRIu64 "  %s, at %s", causes->at[i]->amounts->samples,
@@ -213,16 +226,23 @@ void view_summary(const struct view *view, const struct query *query)
 {
 	cleanup(group_deinit) struct group causes;
 	group_causes(&causes, query);
+	cleanup(fields_free) field_vec fields = {0};
+	list_fields(query, &fields);
 	if (view->format == FORMAT_TEXT)
-		return write_text(view, query, &causes.rows);
+		return write_text(view, query, &fields, &causes.rows);
 	struct table table;
 	view_begin_table(view, query, "summary", &table);
-	for (size_t i = 0; i < ARRAY_SIZE(facts); i++) {
-		autostrings string_vec values = {0};
-		list_facts(query, facts[i].key, &values);
-		table_text(&table, facts[i].key, values.count ? values.at[0] : NULL);
-		table_strings(&table, facts[i].field, &values);
+	table_open_list(&table, "facts");
+	vec_each (field, &fields) {
+		table_open_object(&table, NULL);
+		table_text(&table, "title", field->title);
+		table_text(&table, "value", field->value);
+		table_close(&table);
 	}
+	table_close(&table);
+	static const char *const facts[] = {FACT_COMMAND, FACT_HOST, FACT_KERNEL, FACT_CPU};
+	for (size_t i = 0; i < ARRAY_SIZE(facts); i++)
+		table_text(&table, facts[i], profile_fact(query->profile, facts[i]));
 	const char *copy = profile_fact(query->profile, FACT_STACK_COPY);
 	if (copy)
 		table_number(&table, "stack_copy", strtoull(copy, NULL, 10));

@@ -70,8 +70,12 @@ static void write_text(const struct view *view, const struct tree *tree)
 		fprintf(view->out, "Contexts below %g%%%s are hidden; -t PERCENT shows more.\n",
 			pruning.percent,
 			pruning.compact && tree->inverted ? ", and far callers," : "");
-	if (view_write_incomplete(view, tree->query))
-		fputs("; --summary says why.\n", view->out);
+	autofree char *incomplete = view_incomplete(tree->query);
+	if (!incomplete)
+		return;
+	fputs("Incomplete: ", view->out);
+	view_put(view, incomplete);
+	fputs("; --summary says why.\n", view->out);
 }
 
 static void write_amounts(struct table *table, const struct tree *tree, uint32_t id, size_t series,
