@@ -355,6 +355,10 @@ static void mark_sampled_series(struct scan *scan)
 		if (position)
 			query->series.at[position - 1].is_sampled |= kinds[id] != MEASURED;
 	}
+	// An event that never occurred may be in no shape.
+	vec_each (series, &query->series)
+		series->is_sampled |= !series->total.weight && series->metric.count != 1 &&
+				      !(series->metric.flags & METRIC_UNSAMPLED);
 }
 
 static enum event_time time_kind_of(const struct profile *profile, const struct metric *metric)

@@ -140,10 +140,11 @@ char *view_incomplete(const struct query *query)
 	for (size_t i = 0; i < query->shown.count; i++) {
 		const struct series *series = query_shown(query, i);
 		uint64_t stacks = series->incomplete.samples;
+		autofree char *count =
+			format_text(" (%" PRIu64 " stack%s)", stacks, stacks == 1 ? "" : "s");
 		if (stacks || series->incomplete.weight)
-			strings_add(&parts, "%" PRIu64 " stack%s (%.2f%% of %s)", stacks,
-				    stacks == 1 ? "" : "s", series_incomplete_percent(series),
-				    series->name);
+			strings_add(&parts, "%.2f%% of %s%s", series_incomplete_percent(series),
+				    series->name, stacks ? count : "");
 	}
 	return parts.count ? strings_join(&parts, ", ") : NULL;
 }
@@ -216,6 +217,8 @@ static void table_scope(struct table *table, const struct query *query, const ch
 	table_open_list(table, totals);
 	for (size_t i = 0; table->json && i < query->shown.count; i++) {
 		const struct series *series = query_shown(query, i);
+		if (series->metric.flags & METRIC_HIDDEN)
+			continue;
 		table_open_object(table, NULL);
 		table_text(table, "event", series->name);
 		table_number(table, "samples", series->total.samples);

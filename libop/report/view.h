@@ -81,7 +81,7 @@ void view_write_header(const struct view *view, const struct query *query);
 void view_write_total(const struct view *view, const struct query *query, size_t position);
 // The same for both sides of a difference.
 void view_write_sides(const struct view *view, const struct query *query, size_t position);
-// "3 stacks (1.20% of cpu-clock)", for each event that has incomplete ones; or NULL.
+// "1.20% of cpu-clock (3 stacks)", for each event that has incomplete ones; or NULL.
 char *view_incomplete(const struct query *query);
 // Adds to a line that a series is estimated or throttled, if it is.
 void view_write_mark(const struct view *view, const struct series *series);

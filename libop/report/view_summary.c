@@ -44,10 +44,14 @@ static void group_causes(struct group *causes, const struct query *query)
 				->image;
 		if (profile_image(profile, cause)->kind != IMAGE_CUT)
 			continue;
+		// Markers, such as those for the threads of waits without stacks, share a row.
+		uint32_t function = profile_frame_function(profile, culprit->frame);
+		bool is_marker =
+			profile_image(profile, profile_function(profile, function)->image)->kind ==
+			IMAGE_MARKER;
 		uint32_t row =
 			group_add(causes, (struct row_key){.image = cause,
-							   .function = profile_frame_function(
-								   profile, culprit->frame)});
+							   .function = is_marker ? 0 : function});
 		amounts_add(((struct row *)intern_row(&causes->table, row))->amounts, &cell->amount,
 			    1);
 	}
@@ -58,6 +62,11 @@ static void group_causes(struct group *causes, const struct query *query)
 static const char *cause_text(const struct query *query, const struct row *row)
 {
 	return profile_string(query->profile, profile_image(query->profile, row->key.image)->path);
+}
+
+static const char *culprit_text(const struct query *query, const struct row *row)
+{
+	return row->key.function ? label_plain(query->labels, row->key.function) : "";
 }
 
 static uint64_t lost_count(const struct query *query)
@@ -114,7 +123,7 @@ static void list_fields(const struct query *query, field_vec *fields)
 				  "%" PRIu64
 				  " stacks rest on frame pointers, and not on unwind information",
 				  guessed)});
-	vec_push(fields, {"Incomplete", view_incomplete(query) ?: xstrdup("0 stacks")});
+	vec_push(fields, {"Incomplete", view_incomplete(query) ?: xstrdup("none")});
 }
 
 // A title may have many values, as after --append.
@@ -170,10 +179,11 @@ static void write_text(const struct view *view, const struct query *query, const
 	FILE *out = view->out;
 	write_fields(view, fields);
 	for (size_t i = 0; i < MIN(causes->count, CAUSES_IN_TEXT); i++) {
+		const struct row *row = causes->at[i];
 		autofree char *line =
-			format_text("%12" PRIu64 "  %s, at %s", causes->at[i]->amounts->samples,
-				    cause_text(query, causes->at[i]),
-				    label_plain(query->labels, causes->at[i]->key.function));
+			concat(cause_text(query, row), row->key.function ? ", at " : NULL,
+			       culprit_text(query, row), NULL);
+		fprintf(out, "%12.0" PRIu64 "  ", row->amounts->samples);
 		view_put(view, line);
 		fputc('\n', out);
 	}
@@ -263,10 +273,13 @@ void view_summary(const struct view *view, const struct query *query)
 	table_number(&table, "incomplete", incomplete);
 	table_open_list(&table, "incomplete_causes");
 	vec_each (row, &causes.rows) {
+		if (!(*row)->amounts
+			     ->samples) // such as a new thread's wait to run, which is not counted
+			continue;
 		table_open_object(&table, NULL);
 		table_number(&table, "samples", (*row)->amounts->samples);
 		table_text(&table, "cause", cause_text(query, *row));
-		table_text(&table, "symbol", label_plain(query->labels, (*row)->key.function));
+		table_text(&table, "symbol", culprit_text(query, *row));
 		table_close(&table);
 	}
 	table_close(&table);
