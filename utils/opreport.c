@@ -142,6 +142,7 @@ static struct error *prepare_baseline(struct report_options *options, struct rep
 	if (error)
 		return error_append(error, " (in the first profile)");
 	options->view.baseline = baseline;
+	labels_pair(baseline->labels, query->labels);
 	return check_events(options, baseline, query);
 }
 

@@ -22,6 +22,7 @@ struct line {
 		uint32_t frame, location; // 0 in a process
 		uint32_t callee;	  // 0 for its own cost
 	} key;
+	uint64_t calls; // 0 if they were not counted
 	uint64_t weights[];
 };
 
@@ -60,15 +61,15 @@ static uint32_t add_string(struct graph *graph, uint32_t string)
 static uint32_t routine_at(struct graph *graph, uint32_t location)
 {
 	const struct query *query = graph->query;
-	uint32_t id = profile_location(query->profile, location)->function;
+	uint32_t id = labels_canonical(query->labels,
+				       profile_location(query->profile, location)->function);
 	if (graph->routine_of.at[id])
 		return graph->routine_of.at[id];
 	const struct function *function = profile_function(query->profile, id);
 	const struct image_row *image = profile_image(query->profile, function->image);
-	struct routine routine = {
-		add_string(graph, image->kind == IMAGE_CUT ? 0 : image->path),
-		add_string(graph, function->file),
-		add_text(graph, (function->name ? label_symbol : label_plain)(query->labels, id))};
+	struct routine routine = {add_string(graph, image->kind == IMAGE_CUT ? 0 : image->path),
+				  add_string(graph, function->file),
+				  add_text(graph, label_function(query->labels, id, LABEL_GLOBAL))};
 	return graph->routine_of.at[id] = intern_add(&graph->routines, &routine);
 }
 
@@ -83,10 +84,9 @@ static uint32_t process_routine(struct graph *graph, struct cell_key key)
 			  &(struct routine){unknown, unknown, add_text(graph, name)});
 }
 
-static uint64_t *line_weights(struct graph *graph, struct line_key key)
+static struct line *line_at(struct graph *graph, struct line_key key)
 {
-	struct line *line = intern_row(&graph->lines, intern_add(&graph->lines, &key));
-	return line->weights;
+	return intern_row(&graph->lines, intern_add(&graph->lines, &key));
 }
 
 static void weights_add(uint64_t *to, const uint64_t *from, size_t count)
@@ -128,8 +128,8 @@ static void add_cells(struct graph *graph, uint64_t *weights)
 			.callee = routine_at(
 				graph,
 				outermost_location(profile, first_frames.at[cell->key.node]))};
-		line_weights(graph, own)[series] += cell->amount.weight;
-		line_weights(graph, start)[series] += cell->amount.weight;
+		line_at(graph, own)->weights[series] += cell->amount.weight;
+		line_at(graph, start)->weights[series] += cell->amount.weight;
 		weights[cell->key.node * graph->width + series] += cell->amount.weight;
 	}
 }
@@ -169,7 +169,7 @@ static void enter(struct graph *graph, struct stack *stack, uint32_t id, const u
 		if (stack->steps.count) {
 			struct line_key call = stack->steps.at[stack->steps.count - 1].at;
 			call.callee = routine;
-			weights_add(line_weights(graph, call), weights,
+			weights_add(line_at(graph, call)->weights, weights,
 				    recursive ? 0 : graph->width);
 		}
 		vec_push(&stack->steps, {id, {routine, node->frame, location, 0}});
@@ -208,6 +208,21 @@ static void add_lines(struct graph *graph)
 		vec_push(&pending, links[id].next);
 		vec_push(&pending, links[id].first_child);
 	}
+}
+
+// An exact run has an entry for the arrivals at a function in each context.
+static void count_calls(void *context, const struct entry *entry)
+{
+	struct graph *graph = context;
+	const struct profile *profile = graph->query->profile;
+	const struct node *node = profile_node(profile, entry->node);
+	if (!node->parent)
+		return;
+	uint32_t frame = profile_node(profile, node->parent)->frame,
+		 location = profile_frame_location(profile, frame);
+	struct line_key call = {routine_at(graph, location), frame, location,
+				routine_at(graph, outermost_location(profile, node->frame))};
+	line_at(graph, call)->calls += entry->weight;
 }
 
 // Every name goes by a number, so one that begins with a number in brackets is read as it is.
@@ -251,7 +266,8 @@ static void write_line(struct graph *graph, FILE *out, const struct line *line, 
 		if (callee->file != *file)
 			write_name(graph, out, "cfi", NAME_FILE, callee->file);
 		write_name(graph, out, "cfn", NAME_FUNCTION, callee->name);
-		fputs("calls=1 0 0\n", out);
+		// After a count of 0, readers would take the call's cost for the caller's own.
+		fprintf(out, "calls=%" PRIu64 " 0 0\n", MAX(line->calls, 1));
 	}
 	fprintf(out, "0x%" PRIx64 " %u", address, location->line);
 	for (size_t i = 0; i < graph->width; i++)
@@ -296,8 +312,11 @@ static void write_header(const struct view *view, const struct query *query)
 {
 	fputs("# callgrind format\nversion: 1\ncreator: " EXPORT_CREATOR "\n", view->out);
 	write_field(view, "cmd: ", export_title(query));
-	write_field(view,
-		    "desc: Note: ", "Calls were not counted; each place of call is given as one.");
+	write_field(
+		view, "desc: Note: ",
+		profile_fact(query->profile, FACT_EXACT)
+			? "Calls were counted, other than those of inlined functions; each place of those is given as one."
+			: "Calls were not counted; each place of call is given as one.");
 	vec_each (note, &view->notes)
 		write_field(view, "desc: Note: ", *note);
 	fputs("positions: instr line\n", view->out);
@@ -325,6 +344,8 @@ static struct error *write_callgrind(const struct view *view, const struct query
 		    sizeof(struct line_key));
 	vec_extend(&graph.routine_of, profile_count(query->profile, TABLE_FUNCTION));
 	add_lines(&graph);
+	if (profile_fact(query->profile, FACT_EXACT))
+		query_visit_series(query, "calls", count_calls, &graph);
 	write_header(view, query);
 	write_lines(&graph, view->out);
 	return NULL;

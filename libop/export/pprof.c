@@ -37,11 +37,18 @@ struct encoder {
 	struct strtab texts;
 	struct intern owners;
 	struct numbering images, frames, functions;
+	VEC(struct written_frame {
+		uint32_t part; // its symbol, if that was split off a function
+		bool is_empty;
+	}) written;
 };
+
+typedef VEC(uint64_t) frame_list;
 
 static void encoder_deinit(struct encoder *encoder)
 {
 	vec_free(&encoder->bytes);
+	vec_free(&encoder->written);
 	strtab_deinit(&encoder->texts);
 	intern_deinit(&encoder->owners);
 	vec_free(&encoder->images.ids);
@@ -112,54 +119,67 @@ static uint32_t add_image(struct encoder *encoder, uint32_t id)
 }
 
 // pprof keeps a file for each function and not for each line, so it is told only of lines there.
-static uint32_t file_of(const struct profile *profile, const struct location *location)
+static uint32_t file_of(struct labels *labels, const struct location *location)
 {
-	uint32_t declared = profile_function(profile, location->function)->file;
+	uint32_t declared =
+		profile_function(labels->profile, labels_canonical(labels, location->function))
+			->file;
 	return declared ? declared : location->file;
 }
 
 static uint32_t add_function(struct encoder *encoder, const struct location *location)
 {
 	const struct profile *profile = encoder->query->profile;
-	uint32_t id = location->function;
+	uint32_t id = labels_canonical(encoder->query->labels, location->function);
 	if (number(&encoder->functions, id)) {
 		const struct function *row = profile_function(profile, id);
-		const char *name = label_plain(encoder->query->labels, id);
+		const char *name = label_function(encoder->query->labels, id, LABEL_GLOBAL);
 		Pprof__Function function = PPROF__FUNCTION__INIT;
 		function.id = encoder->functions.count;
 		function.name_text = add_text(encoder, name);
 		// pprof would shorten a name that is the same as this one.
 		if (!equal(name, profile_string(profile, row->name)))
 			function.mangled_text = add_string(encoder, row->name);
-		function.file_text = add_string(encoder, file_of(profile, location));
+		function.file_text = add_string(encoder, file_of(encoder->query->labels, location));
 		function.line = row->line;
 		PUT_ONE(encoder, functions, function);
 	}
 	return encoder->functions.ids.at[id];
 }
 
-static void put_frame(struct encoder *encoder, uint32_t id)
+// With `skip` 1, it lacks its innermost location, in whose place the callee stands.
+static void put_frame(struct encoder *encoder, uint32_t id, uint32_t skip)
 {
 	const struct profile *profile = encoder->query->profile;
 	autovec VEC(Pprof__Place) places = {0};
 	autovec VEC(Pprof__Place *) pointers = {0};
-	for (uint32_t at = profile_frame_location(profile, id); at;
-	     at = profile_location(profile, at)->caller) {
+	for (uint32_t at = profile_frame_location(profile, id), inner = 0; at;
+	     inner = at, at = profile_location(profile, at)->caller) {
 		const struct location *location = profile_location(profile, at);
+		if (inner ? labels_continues(encoder->query->labels, location->function,
+					     profile_location(profile, inner)->function)
+			  : skip)
+			continue;
 		Pprof__Place place = PPROF__PLACE__INIT;
 		place.function = add_function(encoder, location);
-		place.line = location->file == file_of(profile, location) ? location->line : 0;
+		place.line = location->file == file_of(encoder->query->labels, location)
+				     ? location->line
+				     : 0;
 		vec_push(&places, place);
 	}
 	vec_each (place, &places)
 		vec_push(&pointers, place);
 	Pprof__Frame frame = PPROF__FRAME__INIT;
-	frame.id = encoder->frames.ids.at[id];
+	frame.id = encoder->frames.ids.at[2 * id + skip];
 	frame.image = add_image(encoder, profile_frame(profile, id)->image);
 	frame.address = profile_frame(profile, id)->address;
 	frame.n_places = pointers.count;
 	frame.places = pointers.at;
 	PUT_ONE(encoder, frames, frame);
+	uint32_t symbol = profile_frame_function(profile, id);
+	vec_push(&encoder->written,
+		 {labels_identity(encoder->query->labels, symbol)->is_part ? symbol : 0,
+		  !places.count});
 }
 
 static void add_tag(struct encoder *encoder, struct owner *owner, const char *key,
@@ -211,21 +231,36 @@ static struct cost_key key_of(void *context, const struct entry *entry)
 	return (struct cost_key){.owner = owner, .node = entry->node};
 }
 
-static void put_stacks(struct encoder *encoder)
+static void list_frames(struct encoder *encoder, uint32_t node, frame_list *frames)
 {
 	const struct profile *profile = encoder->query->profile;
+	struct labels *labels = encoder->query->labels;
+	frames->count = 0;
+	for (uint32_t part = 0; node; node = profile_node(profile, node)->parent) {
+		uint32_t frame = profile_node(profile, node)->frame,
+			 innermost = profile_frame_location(profile, frame);
+		uint32_t skip =
+			part &&
+			labels_continues(labels, profile_location(profile, innermost)->function,
+					 part);
+		if (number(&encoder->frames, 2 * frame + skip))
+			put_frame(encoder, frame, skip);
+		const struct written_frame *written =
+			&encoder->written.at[encoder->frames.ids.at[2 * frame + skip] - 1];
+		if (!written->is_empty)
+			vec_push(frames, encoder->frames.ids.at[2 * frame + skip]);
+		part = written->part;
+	}
+}
+
+static void put_stacks(struct encoder *encoder)
+{
 	cleanup(intern_deinit) struct intern costs;
 	costs_gather(&costs, encoder->query, key_of, encoder);
-	autovec VEC(uint64_t) frames = {0};
+	autovec frame_list frames = {0};
 	for (uint32_t id = 1; id < costs.count; id++) {
 		struct cost *cost = intern_row(&costs, id);
-		frames.count = 0;
-		for (uint32_t at = cost->key.node; at; at = profile_node(profile, at)->parent) {
-			uint32_t frame = profile_node(profile, at)->frame;
-			if (number(&encoder->frames, frame))
-				put_frame(encoder, frame);
-			vec_push(&frames, encoder->frames.ids.at[frame]);
-		}
+		list_frames(encoder, cost->key.node, &frames);
 		struct owner *owner = intern_row(&encoder->owners, cost->key.owner);
 		Pprof__Tag *tags[MOST_TAGS];
 		for (size_t i = 0; i < owner->tag_count; i++)
@@ -304,7 +339,7 @@ void pprof_encode(const struct query *query, struct time_range times, const stri
 	strtab_init(&encoder.texts);
 	intern_init(&encoder.owners, sizeof(struct owner), sizeof(struct owner_key));
 	vec_extend(&encoder.images.ids, profile_count(query->profile, TABLE_IMAGE));
-	vec_extend(&encoder.frames.ids, profile_count(query->profile, TABLE_FRAME));
+	vec_extend(&encoder.frames.ids, 2 * profile_count(query->profile, TABLE_FRAME));
 	vec_extend(&encoder.functions.ids, profile_count(query->profile, TABLE_FUNCTION));
 	put_measures(&encoder);
 	put_stacks(&encoder);

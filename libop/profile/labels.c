@@ -1,49 +1,124 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include "libop/profile/labels.h"
 
+#include <inttypes.h>
+
 void labels_deinit(struct labels *labels)
 {
-	strings_free(&labels->symbols);
-	strings_free(&labels->plain);
+	for (enum label_form form = 0; form < LABEL_FORMS; form++)
+		strings_free(&labels->made[form]);
+	identities_deinit(&labels->identities);
 }
 
-static char *make_label(const struct labels *labels, uint32_t id, bool plain)
+void labels_pair(struct labels *before, struct labels *after)
 {
-	const struct profile *profile = labels->profile;
-	const struct function *function = profile_function(profile, id);
-	if (function->name)
-		return demangle(profile_string(profile, function->name),
-				plain && labels->style != DEMANGLE_NONE ? DEMANGLE_PLAIN
-									: labels->style);
-	const struct image_row *image = profile_image(profile, function->image);
+	labels_deinit(before);
+	labels_deinit(after);
+	before->peer = after->profile;
+	after->peer = before->profile;
+}
+
+const struct identity *labels_identity(struct labels *labels, uint32_t function)
+{
+	if (function >= labels->identities.copies.count) {
+		identities_deinit(&labels->identities);
+		identities_init(&labels->identities, labels->profile, labels->peer);
+	}
+	return &labels->identities.copies.at[function];
+}
+
+bool labels_continues(struct labels *labels, uint32_t caller, uint32_t callee)
+{
+	return labels_canonical(labels, caller) == labels_canonical(labels, callee) &&
+	       labels_identity(labels,
+			       profile_function(labels->profile, callee)->inlined ? caller : callee)
+		       ->is_part;
+}
+
+// The last part of an image's path, unless that of another ends in the same.
+static const char *brief_path(const struct profile *profile, const struct image_row *image)
+{
 	const char *path = profile_string(profile, image->path);
+	if (*path != '[' && (image->kind == IMAGE_ANONYMOUS || image->kind == IMAGE_KERNEL))
+		return image->kind == IMAGE_ANONYMOUS  ? "anon"
+		       : equal(path, "/proc/kallsyms") ? "kernel"
+						       : lbasename(path);
+	for (uint32_t id = 1; id < profile_count(profile, TABLE_IMAGE); id++) {
+		const char *other = profile_string(profile, profile_image(profile, id)->path);
+		if (other != path && equal(lbasename(other), lbasename(path)))
+			return path;
+	}
+	return lbasename(path);
+}
+
+static char *label_unnamed(const struct labels *labels, const struct image_row *image,
+			   enum label_form form)
+{
+	const char *path = profile_string(labels->profile, image->path);
 	if (image->kind == IMAGE_CUT)
 		return xstrdup(INCOMPLETE_LABEL);
-	if (!plain || *path == '[')
+	if (form == LABEL_SYMBOL || *path == '[')
 		return xstrdup(path);
-	if (image->kind == IMAGE_ANONYMOUS)
-		return xstrdup("[anon]");
-	return image->kind == IMAGE_KERNEL ? xstrdup("[kernel]")
-					   : format_text("[%s]", lbasename(path));
+	return format_text("[%s]", image->kind == IMAGE_KERNEL ? "kernel"
+				   : labels->peer && image->kind == IMAGE_FILE
+					   ? lbasename(path)
+					   : brief_path(labels->profile, image));
 }
 
-static const char *cached_label(const struct labels *labels, string_vec *cache, uint32_t function)
+// Appends such as " [util.c:12]" or " [0x1139, libm.so.6]".
+static char *qualify(char *name, const struct labels *labels, uint32_t id, uint32_t qualifiers)
 {
-	if (function >= cache->count)
-		vec_extend(cache, profile_count(labels->profile, TABLE_FUNCTION));
-	if (!cache->at[function])
-		cache->at[function] = make_label(labels, function, cache == &labels->plain);
-	return cache->at[function];
+	const struct identity *copy = &labels->identities.copies.at[id];
+	const struct profile *profile = labels->profile;
+	const char *path = strtab_get(&labels->identities.texts, copy->file),
+		   *file = qualifiers & QUALIFY_DIRECTORY ? path : lbasename(path);
+	autostrings string_vec parts = {0};
+	if (copy->file && qualifiers & QUALIFY_LINE)
+		strings_add(&parts, "%s:%u", file, copy->line);
+	else if (copy->file && qualifiers & (QUALIFY_FILE | QUALIFY_DIRECTORY))
+		strings_add(&parts, "%s", file);
+	if (copy->address && qualifiers & QUALIFY_ADDRESS)
+		strings_add(&parts, "0x%" PRIx64, copy->address);
+	if (qualifiers & (QUALIFY_IMAGE | QUALIFY_PROGRAM)) {
+		const char *image = brief_path(
+			profile, profile_image(profile, profile_function(profile, id)->image));
+		image += *image == '[';
+		strings_add(&parts, "%.*s", (int)strlen(image) - ends_with(image, "]"), image);
+	}
+	autofree char *joined = strings_join(&parts, ", ");
+	return parts.count ? reconcat(name, name, " [", joined, "]", NULL) : name;
 }
 
-const char *label_symbol(struct labels *labels, uint32_t function)
+static char *make_label(struct labels *labels, uint32_t id, enum label_form form)
 {
-	return cached_label(labels, &labels->symbols, function);
+	const struct function *row = profile_function(labels->profile, id);
+	if (!row->name)
+		return label_unnamed(labels, profile_image(labels->profile, row->image), form);
+	const struct identity *copy = labels_identity(labels, id);
+	// Tables of symbols have a column for the image.
+	if (form == LABEL_SYMBOL)
+		return qualify(demangle(profile_string(labels->profile, row->name), labels->style),
+			       labels, id, copy->qualifiers & ~(QUALIFY_IMAGE | QUALIFY_PROGRAM));
+	id = copy->function;
+	copy = labels_identity(labels, id);
+	uint32_t qualifiers = form == LABEL_BARE    ? 0
+			      : form == LABEL_PLAIN ? copy->qualifiers & ~QUALIFY_PROGRAM
+						    : copy->qualifiers;
+	uint32_t name = labels->style == DEMANGLE_NONE	  ? copy->stem
+			: qualifiers & QUALIFY_PARAMETERS ? copy->signature
+							  : copy->name;
+	return qualify(xstrdup(strtab_get(&labels->identities.texts, name)), labels, id,
+		       qualifiers);
 }
 
-const char *label_plain(struct labels *labels, uint32_t function)
+const char *label_function(struct labels *labels, uint32_t function, enum label_form form)
 {
-	return cached_label(labels, &labels->plain, function);
+	string_vec *made = &labels->made[form];
+	if (function >= made->count)
+		vec_extend(made, profile_count(labels->profile, TABLE_FUNCTION));
+	if (!made->at[function])
+		made->at[function] = make_label(labels, function, form);
+	return made->at[function];
 }
 
 char *label_across_builds(const char *label)

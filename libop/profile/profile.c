@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include "libop/profile/profile.h"
 
+#include "libop/base/map.h"
 #include "libop/profile/schema.h"
 
 const char *const reuse_names[REUSE_KINDS] = {"instruction", "line",	"page",	       "huge_page",
@@ -26,8 +27,50 @@ void profile_deinit(struct profile *profile)
 	vec_free(&profile->frame_locations);
 }
 
+/*
+ * An inlined function may have no place of declaration: GCC gives none to a lambda's operator(),
+ * so they would all be one row. Each inlined call gets the row for the first line that it shares,
+ * directly or through other calls, with calls of the same name.
+ */
+static void place_undeclared_functions(struct profile *profile)
+{
+	struct intern *locations = &profile->tables[TABLE_LOCATION];
+	autovec id_vec undeclared = {0};
+	for (uint32_t id = 1; id < locations->count; id++) {
+		const struct location *at = profile_location(profile, id);
+		const struct function *function = profile_function(profile, at->function);
+		if (function->inlined && !function->file && at->file && at->line)
+			vec_push(&undeclared, id);
+	}
+	// Each has the first place that is known for it yet, as a file and a line.
+	cleanup(map_free) struct map calls = {0}, lines = {0};
+	for (bool changed = true; changed;) {
+		changed = false;
+		vec_each (id, &undeclared) {
+			const struct location *at = profile_location(profile, *id);
+			uint64_t call = map_key(at->caller, at->function),
+				 line = hash_bytes(&at->function, 3 * sizeof(uint32_t)),
+				 own = map_key(at->file, at->line),
+				 first = MIN(map_get(&calls, call) ?: own,
+					     map_get(&lines, line) ?: own);
+			first = MIN(first, own);
+			changed |= map_put(&calls, call, first) != first;
+			changed |= map_put(&lines, line, first) != first;
+		}
+	}
+	vec_each (id, &undeclared) {
+		struct location *at = intern_row(locations, *id);
+		struct function function = *profile_function(profile, at->function);
+		uint64_t first = map_get(&calls, map_key(at->caller, at->function));
+		function.file = first >> 32;
+		function.line = first;
+		at->function = profile_add(profile, TABLE_FUNCTION, &function);
+	}
+}
+
 void profile_index(struct profile *profile)
 {
+	place_undeclared_functions(profile);
 	id_vec *locations = &profile->frame_locations;
 	vec_extend(locations, profile_count(profile, TABLE_FRAME));
 	for (uint32_t id = 1; id < profile_count(profile, TABLE_NAMING); id++) {

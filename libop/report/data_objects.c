@@ -89,7 +89,7 @@ static bool is_wrapper(struct labels *labels, uint32_t id)
 	static const char *const endings[] = {"malloc", "calloc",  "realloc",	    "reallocarray",
 					      "strdup", "strndup", "aligned_alloc", "memalign"};
 	const struct function *function = profile_function(labels->profile, id);
-	const char *name = label_plain(labels, id),
+	const char *name = label_function(labels, id, LABEL_BARE),
 		   *image = lbasename(profile_string(
 			   labels->profile, profile_image(labels->profile, function->image)->path));
 	bool wraps = strstr(profile_string(labels->profile, function->file), "/include/c++/") ||
@@ -152,26 +152,31 @@ const char *data_object_kind(const struct data_objects *objects, uint32_t id)
 	return kinds[data_object_at(objects, id)->key.kind];
 }
 
-const char *data_object_short_name(struct data_objects *objects, uint32_t id)
+static const char *label_object(struct data_objects *objects, uint32_t id, enum label_form form)
 {
 	struct object_key key = data_object_at(objects, id)->key;
 	if (key.kind == OBJECT_FILE)
 		return profile_string(objects->labels->profile, key.id);
-	return key.id ? label_plain(objects->labels, key.kind == OBJECT_HEAP
-							     ? step_at(objects, key.id)->function
-							     : key.id)
+	uint32_t function = key.kind == OBJECT_HEAP ? step_at(objects, key.id)->function : key.id;
+	return key.id ? label_function(objects->labels, function, form)
 		      : data_object_kind(objects, id);
+}
+
+const char *data_object_short_name(struct data_objects *objects, uint32_t id)
+{
+	return label_object(objects, id, LABEL_BARE);
 }
 
 static char *make_name(struct data_objects *objects, uint32_t id)
 {
 	struct object_key key = data_object_at(objects, id)->key;
-	const char *word = data_object_short_name(objects, id);
+	const struct step *step = step_at(objects, key.kind == OBJECT_HEAP ? key.id : 0);
+	autofree char *line = label_line(objects->labels, step->file, step->line);
+	// The line tells the function from its namesakes.
+	const char *word = label_object(objects, id, line ? LABEL_BARE : LABEL_PLAIN);
 	if (key.kind == OBJECT_STACK)
 		return key.id ? format_text("frame of %s, thread %u", word, key.tid)
 			      : format_text("stack of thread %u", key.tid);
-	const struct step *step = step_at(objects, key.kind == OBJECT_HEAP ? key.id : 0);
-	autofree char *line = label_line(objects->labels, step->file, step->line);
 	return line ? format_text("%s (%s)", word, line) : xstrdup(word);
 }
 

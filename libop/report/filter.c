@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include "libop/report/filter.h"
 
+#include <fnmatch.h>
+
 #include "libop/base/text.h"
 
 enum image_match {
@@ -59,15 +61,69 @@ static bool match_task(const struct selection *selection, const struct profile *
 	       allows_cgroup(&selection->cgroups, profile_string(profile, task->cgroup));
 }
 
-// A function answers to its mangled, demangled and plain names.
+/*
+ * Names are full of a glob's special characters, which must stand for themselves: "f(char*)" is
+ * not to select "f(char**)", nor "[kernel]" a function `k`.
+ */
+static char *quote_glob(const char *name)
+{
+	char *glob = xcalloc(2 * strlen(name) + 1, 1), *end = glob;
+	int depth = 0;
+	for (const char *at = name; *at; *end++ = *at++) {
+		depth += (*at == '(' || *at == '<') - (depth && (*at == ')' || *at == '>'));
+		char before = at > name ? at[-1] : ' ';
+		bool is_whole_list = strchr("(<", before) && strchr(")>", at[1]);
+		if (strchr("*[", *at) &&
+		    ((depth && !is_whole_list) || ends_with(glob, "operator") ||
+		     (*at == '[' && before == ' ')))
+			*end++ = '\\';
+	}
+	return glob;
+}
+
+static bool is_among(const string_vec *names, const char *text)
+{
+	vec_each (name, names) {
+		autofree char *glob = strpbrk(*name, "*?[") ? quote_glob(*name) : NULL;
+		if (equal(*name, text) || (glob && fnmatch(glob, text, 0) == 0))
+			return true;
+	}
+	return false;
+}
+
+// Such as "geo::vec::norm" for "geo::vec<float, 3>::norm[abi:v2]<true>", or for Go's "f[int]".
+static char *without_arguments(const char *name)
+{
+	char *brief = xstrdup(name), *end = brief;
+	for (size_t depth = 0, length; *name; name += length) {
+		// An operator's own brackets are part of its name.
+		length = starts_with(name, "operator[]") ? 10
+			 : starts_with(name, "operator") ? 8 + strspn(name + 8, "<>=-")
+							 : 1;
+		depth += *name == '<' || *name == '[';
+		if (!depth)
+			end = mempcpy(end, name, length);
+		depth -= depth && (*name == '>' || *name == ']');
+	}
+	*end = 0;
+	text_trim(brief);
+	return brief;
+}
+
+// A function answers to its symbol, to each of its labels, and to the name of its template.
 static bool is_listed(struct labels *labels, const string_vec *names, uint32_t function)
 {
-	return names->count &&
-	       (strings_contain(
-			names, profile_string(labels->profile,
-					      profile_function(labels->profile, function)->name)) ||
-		strings_contain(names, label_symbol(labels, function)) ||
-		strings_contain(names, label_plain(labels, function)));
+	const struct function *row = profile_function(labels->profile, function);
+	if (!names->count)
+		return false;
+	if (row->name && is_among(names, profile_string(labels->profile, row->name)))
+		return true;
+	for (enum label_form form = 0; form < LABEL_FORMS; form++)
+		if (is_among(names, label_function(labels, function, form)))
+			return true;
+	uint32_t name = labels_identity(labels, function)->name;
+	autofree char *brief = without_arguments(strtab_get(&labels->identities.texts, name));
+	return *brief && is_among(names, brief);
 }
 
 static enum verdict verdict_on(struct filter *filter, uint32_t function)

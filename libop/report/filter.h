@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* A selection, worked out once for each task, image and function of a profile. */
+/*
+ * A filter applies a selection to one profile. It matches names once for each task, image,
+ * function and data object, so that testing an entry takes only a few look-ups by id.
+ */
 #pragma once
 
 #include "libop/base/bytes.h"

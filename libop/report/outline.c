@@ -91,9 +91,9 @@ char *outline_marks(const struct view *view, const struct tree *tree, uint32_t i
 	autofree char *place =
 		view->debug_info ? label_line(tree->query->labels, function->file, function->line)
 				 : NULL;
-	bool is_kernel =
-		profile_image(profile, function->image)->kind == IMAGE_KERNEL && function->name;
-	return concat(function->inlined ? " (inlined)" : "",
+	bool is_kernel = profile_image(profile, function->image)->kind == IMAGE_KERNEL &&
+			 !ends_with(tree_label(tree, id), "[kernel]");
+	return concat(tree_is_inlined(tree, id) ? " (inlined)" : "",
 		      tree_node(tree, id)->recursive ? " (recursive)" : "",
 		      is_kernel ? " (kernel)" : "", place ? "  " : "", place, NULL);
 }

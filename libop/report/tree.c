@@ -49,7 +49,7 @@ static uint32_t tree_child(struct tree *tree, uint32_t parent, uint32_t label)
 	return id;
 }
 
-// Stacks that were cut for different causes have one root, as do functions without a name.
+// The function whose nodes a copy goes in. Without inlined frames, each symbol has its own.
 static uint32_t canonical_function(struct tree_builder *builder, uint32_t id)
 {
 	uint32_t *canonical = &builder->canonical.at[id];
@@ -57,31 +57,19 @@ static uint32_t canonical_function(struct tree_builder *builder, uint32_t id)
 		return *canonical;
 	const struct query *query = builder->tree->query;
 	const struct function *function = profile_function(query->profile, id);
-	if (!builder->options.by_name &&
+	if (!builder->options.inlined &&
 	    profile_image(query->profile, function->image)->kind != IMAGE_CUT)
 		return *canonical = id;
+	if (!builder->options.by_name)
+		return *canonical = labels_canonical(query->labels, id);
 	uint32_t name = strtab_add(&builder->names, label_plain(query->labels, id));
 	vec_extend(&builder->named, name + 1);
 	if (!builder->named.at[name])
-		builder->named.at[name] = id;
+		builder->named.at[name] = labels_canonical(query->labels, id);
 	return *canonical = builder->named.at[name];
 }
 
-// The same function, though one may be a copy that was inlined, or a piece such as `name.part.0`.
-static bool same_function(const struct profile *profile, uint32_t a, uint32_t b)
-{
-	const struct function *first = profile_function(profile, a),
-			      *second = profile_function(profile, b);
-	if (a == b || first->image != second->image || !first->file ||
-	    first->file != second->file || first->line != second->line)
-		return a == b;
-	const char *one = profile_string(profile, first->name),
-		   *other = profile_string(profile, second->name);
-	size_t length = strcspn(one, ".");
-	return length == strcspn(other, ".") && memcmp(one, other, length) == 0;
-}
-
-// A frame's functions, outermost first and ending in 0.
+// The copies of functions that a frame is in, outermost first and ending in 0.
 static const uint32_t *functions_of(struct tree_builder *builder, uint32_t frame)
 {
 	const struct profile *profile = builder->tree->query->profile;
@@ -93,9 +81,7 @@ static const uint32_t *functions_of(struct tree_builder *builder, uint32_t frame
 	for (uint32_t id = profile_frame_location(profile, frame); id;
 	     id = profile_location(profile, id)->caller)
 		if (builder->options.inlined || !profile_location(profile, id)->caller)
-			vec_push(functions,
-				 canonical_function(builder,
-						    profile_location(profile, id)->function));
+			vec_push(functions, profile_location(profile, id)->function);
 	for (size_t low = *start - 1, high = functions->count; low + 1 < high; low++, high--) {
 		uint32_t inner = functions->at[low];
 		functions->at[low] = functions->at[high - 1];
@@ -105,24 +91,31 @@ static const uint32_t *functions_of(struct tree_builder *builder, uint32_t frame
 	return functions->at + *start - 1;
 }
 
-static uint32_t add_frame(struct tree_builder *builder, uint32_t parent, uint32_t frame)
+// `caller` is the copy that this one is inlined in, if any.
+static uint32_t add_call(struct tree_builder *builder, uint32_t parent, uint32_t caller,
+			 uint32_t copy)
 {
 	struct tree *tree = builder->tree;
-	const struct profile *profile = tree->query->profile;
-	for (const uint32_t *next = functions_of(builder, frame); *next; next++) {
-		uint32_t function = *next;
-		// Compilers split a function and inline one half in the other; that is no
-		// recursion.
-		const struct function *row = profile_function(profile, function);
-		if (builder->options.fold_recursion &&
-		    same_function(profile, tree_function(tree, parent), function))
-			tree_node(tree, parent)->recursive |=
-				row->name && !row->inlined &&
-				(row->name ==
-				 profile_function(profile, tree_function(tree, parent))->name);
-		else
-			parent = tree_child(tree, parent, function);
+	const struct function *row = profile_function(tree->query->profile, copy);
+	uint32_t function = canonical_function(builder, copy);
+	if (builder->options.inlined && function == tree_function(tree, parent)) {
+		if (labels_continues(tree->query->labels, caller ?: function, copy))
+			return parent;
+		if (builder->options.fold_recursion) {
+			tree_node(tree, parent)->recursive |= row->name && !row->inlined;
+			return parent;
+		}
 	}
+	uint32_t id = tree_child(tree, parent, function);
+	tree_node(tree, id)->called |= !row->inlined;
+	return id;
+}
+
+static uint32_t add_frame(struct tree_builder *builder, uint32_t parent, uint32_t frame)
+{
+	uint32_t caller = 0;
+	for (const uint32_t *copy = functions_of(builder, frame); *copy; caller = *copy++)
+		parent = add_call(builder, parent, caller, *copy);
 	return parent;
 }
 
@@ -254,7 +247,7 @@ uint32_t tree_place_alone(struct tree *tree, uint32_t frame)
 			? profile_location(profile, profile_frame_location(profile, frame))
 				  ->function
 			: profile_frame_function(profile, frame);
-	return tree_child(tree, tree_place(tree, 0, 0), function);
+	return add_call(tree->builder, tree_place(tree, 0, 0), 0, function);
 }
 
 uint32_t tree_place(struct tree *tree, uint32_t process_name, uint32_t node)
@@ -321,6 +314,7 @@ static void add_inverted_roots(struct tree *tree, const struct tree *from)
 		       &outermost);
 	vec_each (id, &outermost) {
 		struct tree_node *root = tree_node(tree, tree_child(tree, 0, functions[*id]));
+		root->called |= tree_node(from, *id)->called;
 		amounts_add(root->amounts, tree_node(from, *id)->amounts, tree->width);
 	}
 	amounts_add(tree_node(tree, 0)->amounts, tree_node(from, 0)->amounts, tree->width);
@@ -347,6 +341,7 @@ void tree_invert(struct tree *tree, const struct tree *from, double least_percen
 			climber->from = source->parent;
 			struct tree_node *node = tree_node(tree, climber->to);
 			node->recursive |= source->recursive;
+			node->called |= source->called;
 			amounts_add(tree_self(tree, climber->to), tree_self(from, climber->sampled),
 				    tree->width);
 			if (node->parent)
@@ -366,6 +361,7 @@ void tree_invert(struct tree *tree, const struct tree *from, double least_percen
 const char *tree_label(const struct tree *tree, uint32_t id)
 {
 	uint32_t function = tree_function(tree, id);
-	return function ? label_plain(tree->query->labels, function)
+	return function ? label_function(tree->query->labels, function,
+					 tree->inverted ? LABEL_GLOBAL : LABEL_PLAIN)
 			: profile_string(tree->query->profile, tree_node(tree, id)->label - 1);
 }

@@ -1,14 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* A query's cells as a tree of functions, with inclusive sums. */
+/*
+ * A query's cells as a calling-context tree of functions, with inclusive sums. The profile's own
+ * tree has a node for each address; here all the addresses and copies of a function under one
+ * caller are one node (see identity.h). A top-down tree has a root for each process.
+ */
 #pragma once
 
 #include "libop/report/query.h"
 
 struct tree_options {
-	bool inlined;	     // inlined functions have nodes
+	bool inlined;	     // inlined functions have nodes; otherwise each symbol has its own
 	bool fold_recursion; // a function that calls itself has one node
 
-	bool by_name;	     // functions of one plain name share nodes
+	bool by_name;	     // namesakes in different programs share nodes, as they do labels
 	bool by_application; // roots are applications and amounts go by column; else processes and
 			     // series
 };
@@ -17,7 +21,8 @@ struct tree_node {
 	uint32_t parent; // 0 for a root
 	uint32_t label;	 // a function; in a root of a top-down tree, a string or an image, plus 1
 	uint32_t first_child;
-	uint32_t depth : 31, recursive : 1;
+	uint32_t depth : 30, recursive : 1;
+	uint32_t called : 1;	 // some of it was a real call, and not inlined
 	struct amount amounts[]; // inclusive, and then its own: `width` of each
 };
 
@@ -72,7 +77,12 @@ static inline uint32_t tree_function(const struct tree *tree, uint32_t id)
 	return tree->inverted || tree_node(tree, id)->parent ? tree_node(tree, id)->label : 0;
 }
 
-// The plain name of a node's function, or the name of its process.
+static inline bool tree_is_inlined(const struct tree *tree, uint32_t id)
+{
+	return tree_function(tree, id) && !tree_node(tree, id)->called;
+}
+
+// The label of a node's function, or the name of its process.
 const char *tree_label(const struct tree *tree, uint32_t id);
 // What nodes are ranked by: their inclusive share, or in an inverted tree their own; of whichever
 // series they have most of.

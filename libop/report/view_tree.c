@@ -106,7 +106,7 @@ static void write_row(struct table *table, const struct tree *tree, uint32_t id)
 		table_text(table, "process", tree_label(tree, at));
 	table_text(table, "symbol", tree_label(tree, id));
 	table_text(table, "image", label_image(query->labels, function->image));
-	table_flag(table, "inlined", function->inlined);
+	table_flag(table, "inlined", tree_is_inlined(tree, id));
 	table_flag(table, "recursive", tree_node(tree, id)->recursive);
 	table_texts(table, "context", context.at, context.count);
 	table_close(table);

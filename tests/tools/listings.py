@@ -62,7 +62,7 @@ def callgrind_costs(text: str) -> tuple[int, Counter[str]]:
     rows = [(int(n.replace(",", "")), s) for n, s in re.findall(r"^ *([\d,]+) +(.*)", text, re.M)]
     assert rows[0][1] == "PROGRAM TOTALS"
     for cost, place in rows[1:]:
-        name = re.sub(r" \[(/.*|\[.*\]|\S*|anon.*)\]$", "", place.split(":", 1)[1])
+        name = re.sub(r" \[(/.*|\[.*\]|\?\?\?|anon.*)\]$", "", place.split(":", 1)[1])
         costs[fold([name])] += cost
     return rows[0][0], +costs
 
