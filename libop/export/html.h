@@ -38,10 +38,12 @@ static inline void html_column_add(struct html_column *column, uint64_t value)
 void html_column_write(struct html_column *column, struct table *table, const char *name);
 
 /*
- * The least share that a node of a tree needs to be in the page: `threshold`, or more if too many
- * nodes have that. Shares are percentages, and none exceeds its parent's.
+ * The least share that a node of a tree needs to be in the page: what -t says, or else as little as
+ * a browser can bear. Shares are percentages, and none exceeds its parent's.
  */
-double html_least_share(const double *shares, size_t count, double threshold);
+double html_least_share(const struct view *view, const double *shares, size_t count);
+// Writes the field that tells the page of that.
+void html_write_pruning(struct table *table, bool is_pruned, double least_share);
 
 // "nanoseconds", "bytes", "events", or "relative" if only shares of its weights mean anything.
 const char *html_unit(const struct profile *profile, const struct series *series);

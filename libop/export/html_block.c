@@ -5,7 +5,7 @@
 
 #include "libop/export/html.h"
 
-enum { MOST_NODES = 150000, COMPRESSION_LEVEL = 1 };
+enum { MOST_NODES = 2000000, COMPRESSION_LEVEL = 1 };
 
 void html_block_begin(struct html_block *block)
 {
@@ -59,13 +59,15 @@ void html_column_write(struct html_column *column, struct table *table, const ch
 	column->last = 0;
 }
 
-double html_least_share(const double *shares, size_t count, double threshold)
+double html_least_share(const struct view *view, const double *shares, size_t count)
 {
+	if (view->threshold_given || count <= MOST_NODES)
+		return view->threshold;
 	// Bin k has the shares from 2^(k-1-ONE) to below 2^(k-ONE).
 	enum { BINS = 96, ONE = 64 };
 	size_t bins[BINS] = {0}, left = 0;
 	for (size_t i = 0; i < count; i++) {
-		if (shares[i] < threshold || shares[i] <= 0)
+		if (shares[i] <= 0)
 			continue;
 		bins[MAX(MIN(ilogb(shares[i]) + 1 + ONE, BINS - 1), 0)]++;
 		left++;
@@ -73,5 +75,11 @@ double html_least_share(const double *shares, size_t count, double threshold)
 	int bin = 0;
 	while (left > MOST_NODES)
 		left -= bins[bin++];
-	return bin ? ldexp(1, bin - 1 - ONE) : threshold;
+	return bin ? ldexp(1, bin - 1 - ONE) : 0;
+}
+
+void html_write_pruning(struct table *table, bool is_pruned, double least_share)
+{
+	autofree char *text = format_text("%.3g", least_share);
+	table_text(table, "pruned_below_percent", is_pruned ? text : NULL);
 }

@@ -53,7 +53,7 @@ static void write_functions(struct table *table, const struct difference *differ
 	table_close(table);
 }
 
-static void write_nodes(struct table *table, const struct difference *difference, double threshold)
+static void write_nodes(struct table *table, const struct difference *difference, const struct view *view)
 {
 	size_t count = difference->nodes.count;
 	autofree double *shares = xcalloc(count, sizeof(*shares));
@@ -62,7 +62,7 @@ static void write_nodes(struct table *table, const struct difference *difference
 			difference_change(difference, difference_node(difference, id)->total);
 		shares[id] = MAX(change.before, change.after);
 	}
-	double least = html_least_share(shares, count, threshold);
+	double least = html_least_share(view, shares, count);
 	autofree uint32_t *copies = xcalloc(count, sizeof(*copies));
 	struct html_column parents = {0}, labels = {0}, noise = {0}, weights[SIDES] = {0};
 	uint32_t kept = 0;
@@ -82,8 +82,7 @@ static void write_nodes(struct table *table, const struct difference *difference
 	html_column_write(&noise, table, "node_noise");
 	html_column_write(&weights[BEFORE], table, "node_before");
 	html_column_write(&weights[AFTER], table, "node_after");
-	autofree char *text = format_text("%.2g", least);
-	table_text(table, "pruned_below_percent", kept < count ? text : NULL);
+	html_write_pruning(table, kept < count, least);
 }
 
 static void write_side(struct table *table, const char *name, const struct query *query)
@@ -127,7 +126,7 @@ struct error *html_write_difference(const struct view *view, const struct query 
 	table_flag(&table, "exact", difference.exact);
 	table_texts(&table, "names", (const char *const *)difference.names.strings.at,
 		    difference.names.strings.count);
-	write_nodes(&table, &difference, view->threshold);
+	write_nodes(&table, &difference, view);
 	write_functions(&table, &difference);
 	table_end(&table);
 	html_block_end(&block, "difference", view->out);

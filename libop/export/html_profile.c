@@ -3,66 +3,29 @@
 #include "libop/export/html.h"
 #include "libop/export/html_samples.h"
 
-// Stands for the calls between a node that is kept and a sampled function that is too light.
-#define PRUNED_LABEL "[light calls]"
+// Stands for the calls between a node that is kept and a sampled function in a pruned context.
+#define PRUNED_LABEL "[pruned]"
 
-// What a node of the page's tree is called.
-enum label_kind { LABEL_FUNCTION = 1, LABEL_PROCESS, LABEL_PRUNED };
-
+// What nodes of the page's tree are called: after a function, or else by a text.
 struct label {
-	uint32_t kind, id; // a function of the profile, or a root of the tree
+	uint32_t function;
+	const char *text;
 };
 
-struct page_node {
-	uint32_t parent, label;
-	uint32_t recursive;
-};
+enum { LABEL_ALL, LABEL_PRUNED };
 
 struct writer {
-	const struct samples *samples;
+	struct samples *samples;
 	const struct profile *profile;
 	struct table table;
-	struct intern labels, nodes;
-	id_vec locations;   // those of the profile that the page has, from 1
-	id_vec location_at; // the reverse
-	double least_share;
-	bool is_pruned;
+	VEC(struct label) labels;
+	id_vec label_at; // by function of the profile
+	struct html_column parents, node_labels, recursive;
+	uint32_t node_count;
+	struct map stand_ins; // by parent and label: the nodes that stand for pruned contexts
+	id_vec locations;     // those of the profile that the page has, from 1
+	id_vec location_at;   // the reverse
 };
-
-static uint32_t label_add(struct writer *writer, enum label_kind kind, uint32_t id)
-{
-	return intern_add(&writer->labels, &(struct label){kind, id});
-}
-
-static uint32_t node_add(struct writer *writer, uint32_t parent, uint32_t label)
-{
-	return intern_add(&writer->nodes, (uint32_t[]){parent, label});
-}
-
-static uint32_t node_copy(struct writer *writer, uint32_t parent, uint32_t id)
-{
-	const struct tree *tree = &writer->samples->tree;
-	uint32_t function = tree_function(tree, id);
-	uint32_t copy = node_add(writer, parent,
-				 function ? label_add(writer, LABEL_FUNCTION, function)
-					  : label_add(writer, LABEL_PROCESS, id));
-	((struct page_node *)intern_row(&writer->nodes, copy))->recursive |=
-		tree_node(tree, id)->recursive;
-	return copy;
-}
-
-static double *inclusive_shares(const struct samples *samples)
-{
-	const struct tree *tree = &samples->tree;
-	double *shares = xcalloc(tree->nodes.count, sizeof(*shares));
-	for (uint32_t id = 1; id < samples->places.count; id++) {
-		const struct sample_place *place = intern_row(&samples->places, id);
-		shares[place->node] += MAX(place->share, 0);
-	}
-	for (uint32_t id = tree->nodes.count - 1; id; id--)
-		shares[tree_node(tree, id)->parent] += shares[id];
-	return shares;
-}
 
 // Callers come before the locations that are inlined in them.
 static uint32_t location_add(struct writer *writer, uint32_t id)
@@ -79,54 +42,114 @@ static uint32_t location_add(struct writer *writer, uint32_t id)
 	return writer->location_at.at[id];
 }
 
-// A light context keeps its sampled function and line, so that their own amounts stay whole.
-static void write_places(struct writer *writer, double threshold)
+// The calls on sampled stacks have no weight, but they let the page open a caller's source.
+static void add_call_sites(struct writer *writer)
+{
+	const struct profile *profile = writer->profile;
+	autofree bool *is_caller = xcalloc(profile_count(profile, TABLE_NODE), sizeof(*is_caller));
+	for (uint32_t id = profile_count(profile, TABLE_NODE) - 1; id; id--) {
+		const struct node *node = profile_node(profile, id);
+		if (!is_caller[id] && !writer->samples->placed[id].place)
+			continue;
+		is_caller[node->parent] = true;
+		uint32_t location = profile_frame_location(profile, node->frame);
+		if (!writer->location_at.at[location] && profile_location(profile, location)->file)
+			location_add(writer, location);
+	}
+}
+
+static uint32_t function_label(struct writer *writer, uint32_t function)
+{
+	if (!writer->label_at.at[function]) {
+		writer->label_at.at[function] = writer->labels.count;
+		vec_push(&writer->labels, {.function = function});
+	}
+	return writer->label_at.at[function];
+}
+
+static uint32_t node_add(struct writer *writer, uint32_t parent, uint32_t label, bool recursive)
+{
+	html_column_add(&writer->parents, parent);
+	html_column_add(&writer->node_labels, label);
+	html_column_add(&writer->recursive, recursive);
+	return writer->node_count++;
+}
+
+static uint32_t stand_in(struct writer *writer, uint32_t parent, uint32_t label)
+{
+	uint64_t key = map_key(parent, label);
+	if (!map_get(&writer->stand_ins, key))
+		map_put(&writer->stand_ins, key, node_add(writer, parent, label, false));
+	return map_get(&writer->stand_ins, key);
+}
+
+static double *inclusive_shares(const struct samples *samples)
+{
+	const struct tree *tree = &samples->tree;
+	double *shares = xcalloc(tree->nodes.count, sizeof(*shares));
+	for (uint32_t id = 1; id < samples->places.count; id++) {
+		const struct sample_place *place = intern_row(&samples->places, id);
+		shares[place->node] += MAX(place->share, 0);
+	}
+	for (uint32_t id = tree->nodes.count - 1; id; id--)
+		shares[tree_node(tree, id)->parent] += shares[id];
+	return shares;
+}
+
+/*
+ * Writes the tree, and the node and line of each place. A pruned context becomes what is kept of
+ * it, then PRUNED_LABEL, then its sampled function. So every node that is kept has its true
+ * amounts, and every function and line its true self amount.
+ */
+static void write_tree(struct writer *writer, const struct view *view)
 {
 	const struct samples *samples = writer->samples;
 	const struct tree *tree = &samples->tree;
 	autofree double *shares = inclusive_shares(samples);
-	writer->least_share = html_least_share(shares, tree->nodes.count, threshold);
-	// By node of the tree: the nearest one that is kept, and that one's copy.
-	autofree uint32_t *kept = xcalloc(tree->nodes.count, sizeof(*kept)),
-			  *copies = xcalloc(tree->nodes.count, sizeof(*copies));
+	double least = html_least_share(view, shares, tree->nodes.count);
+	// By node of the tree: its copy, or if it is pruned that of its nearest kept ancestor.
+	autofree uint32_t *copies = xcalloc(tree->nodes.count, sizeof(*copies));
+	node_add(writer, 0, LABEL_ALL, false);
 	for (uint32_t id = 1; id < tree->nodes.count; id++) {
-		uint32_t parent = tree_node(tree, id)->parent;
-		kept[id] = !parent || shares[id] >= writer->least_share ? id : kept[parent];
-		copies[id] =
-			kept[id] == id ? node_copy(writer, copies[parent], id) : copies[parent];
+		const struct tree_node *node = tree_node(tree, id);
+		if (!node->parent)
+			vec_push(&writer->labels, {.text = tree_label(tree, id)});
+		uint32_t label = node->parent ? function_label(writer, tree_function(tree, id))
+					      : writer->labels.count - 1;
+		copies[id] = copies[node->parent];
+		if (!node->parent || shares[id] >= least)
+			copies[id] = node_add(writer, copies[id], label, node->recursive);
 	}
 	struct html_column nodes = {0}, locations = {0};
 	for (uint32_t id = 1; id < samples->places.count; id++) {
 		const struct sample_place *place = intern_row(&samples->places, id);
 		uint32_t node = copies[place->node];
-		if (kept[place->node] != place->node) {
-			if (kept[place->node] != tree_node(tree, place->node)->parent) {
-				node = node_add(writer, node, label_add(writer, LABEL_PRUNED, 0));
-				writer->is_pruned = true;
-			}
-			node = node_copy(writer, node, place->node);
-		}
+		if (node == copies[tree_node(tree, place->node)->parent])
+			node = stand_in(writer, stand_in(writer, node, LABEL_PRUNED),
+					function_label(writer, tree_function(tree, place->node)));
 		html_column_add(&nodes, node);
 		html_column_add(&locations, location_add(writer, place->location));
 	}
 	html_column_write(&nodes, &writer->table, "place_node");
 	html_column_write(&locations, &writer->table, "place_location");
+	html_column_write(&writer->parents, &writer->table, "node_parent");
+	html_column_write(&writer->node_labels, &writer->table, "node_label");
+	html_column_write(&writer->recursive, &writer->table, "node_recursive");
+	html_write_pruning(&writer->table, writer->stand_ins.count, least);
 }
 
-static void write_nodes(struct writer *writer)
+// The page cannot sum a function's total from a pruned tree, so it is given each metric's totals.
+static void write_totals(struct writer *writer)
 {
-	struct html_column parents = {0}, labels = {0}, recursive = {0};
-	for (uint32_t id = 0; id < writer->nodes.count; id++) {
-		const struct page_node *node = intern_row(&writer->nodes, id);
-		html_column_add(&parents, node->parent);
-		html_column_add(&labels, node->label);
-		html_column_add(&recursive, node->recursive);
+	table_open_list(&writer->table, "label_totals");
+	for (uint32_t i = 0; writer->stand_ins.count && i < writer->samples->query->shown.count; i++) {
+		autofree int64_t *totals = samples_function_totals(writer->samples, i);
+		struct html_column column = {0};
+		vec_each (label, &writer->labels)
+			html_column_add(&column, totals[label->function]);
+		html_column_write(&column, &writer->table, NULL);
 	}
-	html_column_write(&parents, &writer->table, "node_parent");
-	html_column_write(&labels, &writer->table, "node_label");
-	html_column_write(&recursive, &writer->table, "node_recursive");
-	autofree char *least = format_text("%.2g", writer->least_share);
-	table_text(&writer->table, "pruned_below_percent", writer->is_pruned ? least : NULL);
+	table_close(&writer->table);
 }
 
 static void write_locations(struct writer *writer)
@@ -136,8 +159,7 @@ static void write_locations(struct writer *writer)
 		const struct location *location =
 			profile_location(writer->profile, i ? writer->locations.at[i - 1] : 0);
 		html_column_add(&callers, writer->location_at.at[location->caller]);
-		html_column_add(&labels,
-				i ? label_add(writer, LABEL_FUNCTION, location->function) : 0);
+		html_column_add(&labels, i ? function_label(writer, location->function) : 0);
 		html_column_add(&files, location->file);
 		html_column_add(&lines, location->line);
 	}
@@ -169,17 +191,13 @@ static void write_labels(struct writer *writer)
 {
 	struct table *table = &writer->table;
 	table_open_rows(table, "labels");
-	for (uint32_t id = 0; id < writer->labels.count; id++) {
-		const struct label *label = intern_row(&writer->labels, id);
+	vec_each (label, &writer->labels) {
 		table_open_object(table, NULL);
-		if (label->kind == LABEL_FUNCTION) {
-			write_function(writer, label->id);
+		if (label->text) {
+			table_text(table, "name", label->text);
+			table_text(table, "kind", "root");
 		} else {
-			table_text(table, "name",
-				   label->kind == LABEL_PRUNED ? PRUNED_LABEL
-				   : id ? tree_label(&writer->samples->tree, label->id)
-					: "all");
-			table_text(table, "kind", label->kind == LABEL_PRUNED ? "marker" : "root");
+			write_function(writer, label->function);
 		}
 		table_close(table);
 	}
@@ -260,6 +278,9 @@ static void write_metrics(struct writer *writer)
 		table_flag(table, "primary", flags & METRIC_PRIMARY);
 		table_flag(table, "sampled", !(flags & METRIC_UNSAMPLED));
 		table_number(table, "weight", series->total.weight);
+		autofree char *caveat = event_times_mark(&series->times);
+		table_text(table, "caveat", caveat);
+		table_flag(table, "user_only", flags & METRIC_USER_ONLY);
 		write_uses(writer, i);
 		table_close(table);
 	}
@@ -286,29 +307,44 @@ static void write_threads(struct writer *writer)
 	table_close(table);
 }
 
+// Those of both trees, for every metric that the page offers. The page drops repeats.
+static void write_notes(struct writer *writer)
+{
+	autostrings string_vec notes = {0};
+	struct query query = *writer->samples->query;
+	view_notes(&query, &notes);
+	query.options.perspective = BOTTOM_UP;
+	view_notes(&query, &notes);
+	table_texts(&writer->table, "notes", (const char *const *)notes.at, notes.count);
+}
+
 struct error *html_write_profile(const struct view *view, const struct query *query)
 {
 	cleanup(samples_deinit) struct samples samples;
 	TRY(samples_gather(&samples, query));
 	struct writer writer = {.samples = &samples, .profile = query->profile};
-	intern_init(&writer.labels, sizeof(struct label), sizeof(struct label));
-	intern_init(&writer.nodes, sizeof(struct page_node), offsetof(struct page_node, recursive));
+	vec_push(&writer.labels, {.text = "all"});
+	vec_push(&writer.labels, {.text = PRUNED_LABEL});
+	vec_extend(&writer.label_at, profile_count(query->profile, TABLE_FUNCTION));
 	vec_extend(&writer.location_at, profile_count(query->profile, TABLE_LOCATION));
 	struct html_block block;
 	html_block_begin(&block);
 	table_begin(&writer.table, block.out, true);
+	write_notes(&writer);
 	write_metrics(&writer);
 	write_threads(&writer);
 	write_rows(&writer);
-	write_places(&writer, view->threshold);
-	write_nodes(&writer);
+	write_tree(&writer, view);
+	add_call_sites(&writer);
 	write_locations(&writer);
 	write_labels(&writer);
+	write_totals(&writer);
 	html_write_sources(view, query->profile, &writer.locations, &writer.table);
 	table_end(&writer.table);
 	html_block_end(&block, "profile", view->out);
-	intern_deinit(&writer.labels);
-	intern_deinit(&writer.nodes);
+	vec_free(&writer.labels);
+	vec_free(&writer.label_at);
+	map_free(&writer.stand_ins);
 	vec_free(&writer.locations);
 	vec_free(&writer.location_at);
 	return NULL;

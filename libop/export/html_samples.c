@@ -61,8 +61,7 @@ static struct error *widen_query(struct samples *samples, const struct query *qu
 			 query->options);
 }
 
-// The position of a metric's series among those shown plus 1, or 0.
-
+// `positions` has query_shown_position of each metric.
 static void find_kind(struct samples *samples, uint32_t id, const uint32_t *positions)
 {
 	const struct query *query = samples->query;
@@ -278,6 +277,59 @@ struct error *samples_gather(struct samples *samples, const struct query *query)
 	return take_perspective(samples, FLAT);
 }
 
+static uint64_t any_order(const void *unused, uint32_t id)
+{
+	(void)unused, (void)id;
+	return 0;
+}
+
+static void find_outermost(struct samples *samples)
+{
+	struct tree *tree = &samples->tree;
+	autofree uint32_t *functions = xcalloc(tree->nodes.count, sizeof(*functions));
+	for (uint32_t id = 1; id < tree->nodes.count; id++)
+		functions[id] = tree_function(tree, id);
+	nodes_in_order(&tree->nodes, any_order, NULL, &tree->order);
+	tree_outermost(tree, functions, profile_count(samples->query->profile, TABLE_FUNCTION),
+		       &samples->outermost);
+}
+
+static int64_t *totals_from(const struct samples *samples, uint32_t series,
+			    enum perspective perspective)
+{
+	const struct tree *tree = &samples->tree;
+	autofree uint64_t *weights = xcalloc(tree->nodes.count, sizeof(*weights));
+	for (uint32_t id = 1; id < samples->rows.count; id++) {
+		const struct sample_row *row = intern_row(&samples->rows, id);
+		const struct sample_kind *kind = &samples->kinds[row->key.shape];
+		const struct sample_place *place = intern_row(&samples->places, row->key.place);
+		vec_each (use, &kind->uses)
+			if (use->series == series && kind->perspectives >> perspective & 1)
+				weights[place->node] += row->amounts[use->slot].weight;
+	}
+	for (uint32_t id = tree->nodes.count - 1; id; id--)
+		weights[tree_node(tree, id)->parent] += weights[id];
+	uint64_t *totals =
+		xcalloc(profile_count(samples->query->profile, TABLE_FUNCTION), sizeof(*totals));
+	vec_each (id, &samples->outermost)
+		totals[tree_function(tree, *id)] += weights[*id];
+	return (int64_t *)totals;
+}
+
+int64_t *samples_function_totals(struct samples *samples, uint32_t series)
+{
+	if (!samples->outermost.count)
+		find_outermost(samples);
+	int64_t *totals = totals_from(samples, series, TOP_DOWN);
+	if (!query_counter(samples->query, COUNTER_FOLDED))
+		return totals;
+	// Each perspective lacks some of a function's callers or callees.
+	autofree int64_t *others = totals_from(samples, series, BOTTOM_UP);
+	for (uint32_t id = 0; id < profile_count(samples->query->profile, TABLE_FUNCTION); id++)
+		totals[id] = MAX(totals[id], others[id]);
+	return totals;
+}
+
 void samples_deinit(struct samples *samples)
 {
 	for (uint32_t id = 0;
@@ -290,6 +342,7 @@ void samples_deinit(struct samples *samples)
 	intern_deinit(&samples->threads);
 	intern_deinit(&samples->rows);
 	vec_free(&samples->thread_of);
+	vec_free(&samples->outermost);
 	map_free(&samples->roots);
 	query_deinit(&samples->own_query);
 	strings_free(&samples->selection.events);

@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 /*
- * A query's entries, summed as finely as the page can select them: by shape, thread, slice of time
- * and place. The page adds up the rows that are selected.
+ * A query's entries, summed as finely as the page can select them. A row holds the entries of one
+ * shape, thread, slice of time and place, where a place is a node of the call tree with a source
+ * line of its function. When the reader picks a metric, some threads or a range of time, the page
+ * adds up the rows that match; that is the only summing that it does.
  */
 #pragma once
 
@@ -52,8 +54,11 @@ struct samples {
 		uint32_t root, place;
 	} * placed; // by node of the profile
 	struct map roots;
+	id_vec outermost; // see tree_outermost; made on demand
 };
 
 // On failure the caller still calls samples_deinit.
 struct error *samples_gather(struct samples *samples, const struct query *query);
 void samples_deinit(struct samples *samples);
+// By function, its inclusive weight in one of the series that are shown. The caller frees it.
+int64_t *samples_function_totals(struct samples *samples, uint32_t series);

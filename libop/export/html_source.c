@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* The source text in the page: that of sampled functions, and nothing else of their files. */
+/* The source text in the page: that of the functions on sampled stacks, and nothing else. */
 #include "libop/base/sort.h"
 #include "libop/export/html.h"
 

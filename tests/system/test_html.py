@@ -1,13 +1,15 @@
 """The HTML report, read and used in headless Chromium."""
 
 import json
+import random
 import re
 import shutil
+import struct
 
 import pytest
 import synthetic
 import test_loads_and_stores as pebs
-from lab import BUILD, PROGRAMS, need, needs_tracer
+from lab import BUILD, PROGRAMS, need, needs_tracer, outside_data
 from pytest import approx
 
 webdriver = pytest.importorskip("selenium.webdriver", reason="python3-selenium is not installed")
@@ -95,6 +97,29 @@ class Page:
         self.tab("functions")
         return {row["Function"]: row for row in self.rows() if row["Function"] != "[incomplete]"}
 
+    def amounts(self):
+        """Each function's name, image, self and total, unrounded. A lower bound is negative."""
+        self.tab("functions")
+        rows = self.run(
+            "for (let more; more = document.querySelector('.more:not([hidden])');) more.click();"
+            "const [head, ...rows] = document.querySelector('main table').rows;"
+            "const at = title => [...head.cells].findIndex(cell => cell.textContent === title);"
+            "return rows.map(({cells}) => ["
+            " cells[at('Function')].querySelector('code, button').textContent,"
+            " cells[at('Image')].textContent,"
+            " ...['Self amount', 'Total amount'].map(title => cells[at(title)].firstChild.title)])"
+        )
+        return sorted(
+            (name, image, *(int(text.replace(",", "").replace("≥ ", "-")) for text in weights))
+            for name, image, *weights in rows
+        )
+
+    def open_function(self, name):
+        """The line that the source opens at."""
+        self.tab("functions")
+        self.click("button.link", name)
+        return self.browser.switch_to.active_element.text
+
     def pointed_at(self):
         return self.text("#flame-detail code"), number(self.text("#flame-detail b"))
 
@@ -117,6 +142,53 @@ def block(text, name):
 
 def record(lab, *command):
     lab.run("operf", "-e", "cpu-clock:u", *command)
+
+
+def reported_amounts(lab, *arguments):
+    """What Page.amounts must give: the roots of the inverted tree."""
+    return sorted(
+        (row["symbol"], row["image"], row["self_weight"], row["weight"])
+        for row in lab.json("--tree=callers", *arguments)["rows"]
+        if len(row["context"]) == 1
+    )
+
+
+def assert_amounts_agree(lab, page, *arguments):
+    """With every context, and with most of them pruned."""
+    expected = reported_amounts(lab, *arguments)
+    assert expected
+    for threshold in [], ["-t", "30"]:
+        page.open(lab, *threshold, *arguments)
+        assert page.amounts() == expected
+
+
+def import_stacks(lab, seed):
+    """Random stacks of three threads, in real code with inlining. They recur, directly or not."""
+    chance = random.Random(seed)
+    program = BUILD / "opreport"
+    symbols = re.findall(r"(\w+) (\w+) [tT] ", lab.run("nm", "-S", program).stdout)
+    addresses = [
+        synthetic.BASE + int(start, 16) + chance.randrange(int(size, 16))
+        for start, size in chance.sample(symbols, 30)
+        for _ in range(2)
+    ]
+
+    def sample(time):
+        # The chain begins with PERF_CONTEXT_USER. Stacks have more in common towards their root.
+        depths = range(chance.randint(1, 12), 0, -1)
+        chain = [2**64 - 512, *(chance.choice(addresses[: 1 + d * d // 2]) for d in depths)]
+        head = chain[1], synthetic.PID, chance.randint(1, 3), time, chance.randint(1, 10**6)
+        return synthetic.record(9, struct.pack(f"<QIIQQQ{len(chain)}Q", *head, len(chain), *chain))
+
+    fields = synthetic.IP | synthetic.TID | synthetic.TIME | synthetic.PERIOD | 1 << 5  # CALLCHAIN
+    synthetic.write(
+        lab.path / "p.data",
+        (sample(10**5 * n) for n in range(1, 600)),
+        program=str(program),
+        build_id=re.search(r"Build ID: (\w+)", lab.run("readelf", "-n", program).stdout)[1],
+        events=[synthetic.Event("cycles", 0, 0, fields, 0)],
+    )
+    lab.run("opimport", "p.data")
 
 
 def import_accesses(lab, accesses):
@@ -195,10 +267,9 @@ class TestRecording:
         text = page.open(lab)
         assert "SPIN(ms);" in text and "three quarters of the time" not in text
         assert "Holds the source text" in page.text("#contents")
-        page.tab("functions")
-        page.click("button.link", "spin")
-        hottest = page.browser.switch_to.active_element.text
+        hottest = page.open_function("spin")
         assert "SPIN(ms);" in hottest and number(hottest) > 80
+        assert page.open_function("main").endswith("a(ms * 0.75);")
         assert "SPIN(ms);" not in page.open(lab, "--no-source")
         page.tab("source")
         assert "Holds no source text" in page.text("#contents") and "in spin" in page.text()
@@ -329,9 +400,7 @@ def test_difference_marks_what_is_within_noise(lab, page):
 
 
 def test_a_wait_is_spread_over_the_time_that_it_took(lab, page):
-    done = lab.run("operf", "--off-cpu", "sleep", "0.4", status=None)
-    if done.returncode:
-        pytest.skip(f"context switches cannot be recorded: {done.stderr}")
+    lab.run("operf", "--off-cpu", "sleep", "0.4")
     text = page.open(lab)
     offered = page.texts("#menu-metric option")
     assert "off-cpu-sleep" in offered and "preemptions" not in offered
@@ -370,15 +439,79 @@ def test_exact_run_with_redundancy_reuse_and_folded_contexts(lab, page):
     assert f"128 B: {misses[1]:g}% miss" in page.texts(".chart li")
 
 
-def test_large_synthetic_tree_is_pruned_without_losing_samples(lab, page):
-    lab.run(BUILD / "tests/tools/generate", "oprofile_data", 100, 1000, BUILD / "operf")
+@pytest.mark.parametrize("seed", [1, 2])
+def test_functions_of_random_stacks_agree_with_opreport(lab, page, seed):
+    import_stacks(lab, seed)
+    assert_amounts_agree(lab, page)
+
+    # In a part of a pruned report, a total is exact or else marked as a lower bound.
+    of_thread = reported_amounts(lab, "tid:2")
+    page.open(lab, "-t", "2")
+    page.click(".names button", "synthetic 2")
+    shown = {(name, image): rest for name, image, *rest in page.amounts()}
+    assert {total < 0 for _, total in shown.values()} == {True, False}
+    for name, image, own, total in of_thread:
+        shown_own, shown_total = shown.get((name, image), (0, -1))
+        assert shown_own == own and (shown_total == total or 0 < -shown_total <= total)
     page.open(lab)
-    page.tab("functions")
-    whole = [row["Samples"] for row in page.rows()]
-    assert (lab.path / "report.html").stat().st_size < 3 << 20
+    page.click(".names button", "synthetic 2")
+    assert page.amounts() == of_thread
+
+
+def test_contexts_that_pruning_keeps_have_their_true_amounts(lab, page):
+    import_stacks(lab, 3)
+    page.open(lab, "-t", "5")
+    page.tab("tree")
+    assert "less than 5% have [pruned]" in page.text()
+    levels = page.run("return [...document.querySelectorAll('tbody tr')].map(r => +r.ariaLevel)")
+    path, shown = [], {}
+    for level, name, row in zip(levels, page.texts(".branch code"), page.rows()):
+        path[level - 1 :] = [name]
+        if level > 1 and "[pruned]" not in path:
+            shown[tuple(path[1:])] = number(row["Amount"])
+    assert shown == {tuple(r["context"]): r["weight"] for r in lab.json("--tree", "-t", 5)["rows"]}
+
+
+def test_functions_of_a_compiler_agree_with_opreport(lab, page):
+    need("g++")
+    lab.run("operf", "g++", "-O1", "-c", PROGRAMS / "throws.cc")
+    assert_amounts_agree(lab, page)
+
+
+def test_functions_of_go_agree_with_opreport(lab, page):
+    need("go")
+    lab.env.update(GOCACHE=str(lab.path / "cache"), GOTOOLCHAIN="local")
+    lab.run("go", "build", "-o", "shares", PROGRAMS / "shares.go", timeout=300)
+    record(lab, "./shares")
+    assert_amounts_agree(lab, page)
+    assert "spin(" in page.open_function("main.b")
+
+
+def test_functions_of_pebs_agree_with_opreport(lab, page):
+    lab.run("opimport", outside_data("recordings/pebs-skylake-sp-loads-weightstruct.data"))
+    assert_amounts_agree(lab, page)
+    assert_amounts_agree(lab, page, "event:memory-latency")
+
+
+def test_instances_of_a_template_open_at_their_own_hottest_lines(lab, page):
+    (lab.path / "loops.cc").write_text(
+        """template <long A, long B> __attribute__((noinline)) void loops() {
+            for (volatile long first = 0; first < A; first = first + 1) {}
+            for (volatile long second = 0; second < B; second = second + 1) {}
+        }
+        int main() { loops<90000000, 1>(); loops<1, 60000000>(); loops<1, 50000000>(); }
+        """
+    )
+    record(lab, lab.build(lab.path / "loops.cc", compiler="g++"))
+    page.open(lab)
+    assert "first" in page.open_function("loops<90000000")
+    assert "second" in page.open_function("loops<1l, 6")
+    assert "second" in page.open_function("loops<1l, 5")
+
+
+def test_every_context_of_a_large_tree_is_kept(lab, page):
+    lab.run(BUILD / "tests/tools/generate", "oprofile_data", 100, 1000, BUILD / "operf")
+    text = page.open(lab)
+    assert block(text, "profile")["pruned_below_percent"] is None and len(text) < 4 << 20
     assert "100,000 samples" in page.text("#selection")
-    page.open(lab, "-t", "1")
-    page.tab("functions")
-    pruned = [row["Samples"] for row in page.rows()]
-    assert "less than 1% have [light calls]" in page.text()
-    assert len(whole) > 50 and pruned[:50] == whole[:50]
+    assert len(lab.report("--format=html", "-t", "1")) < len(text)

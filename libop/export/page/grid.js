@@ -28,8 +28,8 @@ function inBatches(container, items, batch, render) {
  * A percentage on a bar of that length.
  * @param {number} percent
  */
-function shareCell(percent) {
-	const cell = make("span", {class: "share"}, formatPercent(percent));
+function shareCell(percent, prefix = "") {
+	const cell = make("span", {class: "share"}, prefix + formatPercent(percent));
 	cell.style.setProperty("--share", `${percent}%`);
 	return cell;
 }

@@ -25,6 +25,7 @@ class Report {
 		const metric = metrics.find(({primary, weight}) => primary && weight) || metrics[0];
 		this.about = about;
 		this.profile = profile;
+		this.notes = new Set([...about.notes, ...profile.block.notes]);
 		this.summary = readBlock("summary");
 		this.sums = new Sums(profile, metric, null, new Set());
 		this.source = new Source(this);
@@ -80,14 +81,15 @@ class Report {
 	}
 
 	describeSelection() {
-		const {range, threads, metric, whole} = this.sums, slice = this.profile.block.slice_us / 1e6;
+		const {range, threads, metric, whole, isPart} = this.sums, slice = this.profile.block.slice_us / 1e6;
 		const digits = Math.max(0, Math.ceil(-Math.log10(slice)));
-		const isPart = Boolean(range || threads.size);
 		this.clear.hidden = !isPart;
 		fill(this.status, {}, [make("b", {}, this.sums.amount(whole) || "Estimated shares"), make("span", {class: "aside"}, [
 			"",
 			this.countsSamples() && formatMany(this.sums.from(TOP_DOWN).samples[0], "sample"),
 			isPart ? `${formatPercent(percentOf(whole, metric.weight))} of all` : metric.description || false,
+			metric.caveat,
+			metric.user_only && "user mode only",
 			range && `${(range.first * slice).toFixed(digits)} to ${(range.end * slice).toFixed(digits)} s`,
 			threads.size > 0 && formatMany(threads.size, "thread"),
 		].filter(part => typeof part === "string").join(" · "))]);
@@ -98,11 +100,10 @@ class Report {
 		if (change)
 			change();
 		const tab = this.tabs[this.shown], focus = document.activeElement;
-		const isPart = Boolean(this.sums.range || this.sums.threads.size);
 		this.say("");
 		this.describeSelection();
 		this.selector.hidden = !tab.selects;
-		this.scope.hidden = tab.selects || !isPart;
+		this.scope.hidden = tab.selects || !this.sums.isPart;
 		this.search.hidden = !tab.searches;
 		Array.from(this.tabList.children).forEach((element, i) => {
 			element.setAttribute("aria-selected", String(i === this.shown));
@@ -175,7 +176,7 @@ class Report {
 		return make("header", {}, make("h1", {}, command || "Profile"), this.search,
 			button("Light/dark", () => this.setTheme(!isDark()), {id: "theme"}),
 			make("p", {class: "aside", id: "contents"}, [`oplens ${this.about.version}`, cpu, files
-				? `Holds the source text of sampled functions from ${formatMany(files, "file")}; opreport --no-source leaves it out`
+				? `Holds the source text of sampled functions and their callers from ${formatMany(files, "file")}; opreport --no-source leaves it out`
 				: "Holds no source text"].filter(Boolean).join(" · ")));
 	}
 
@@ -188,7 +189,7 @@ class Report {
 		this.tabList.append(...this.tabs.map(({id, title}) =>
 			button(title, () => this.show(id), {role: "tab", id: `tab-${id}`, "aria-controls": "panel"})));
 		const {bursts} = this.about;
-		const notes = [...this.about.notes, ...bursts ? [`The analyses saw only bursts of ${bursts}.`] : []];
+		const notes = [...this.notes, ...bursts ? [`The analyses saw only bursts of ${bursts}.`] : []];
 		fill(root, {}, [this.heading(), make("div", {id: "notes"}, ...notes.map(warning)),
 			make("nav", {}, this.tabList), this.selector, this.scope, this.message, this.panel]);
 		const prefersDark = matchMedia("(prefers-color-scheme: dark)");

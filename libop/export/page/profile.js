@@ -18,6 +18,7 @@ async function loadProfile(block) {
 		locations: {caller, label: owner, file, line},
 		tree: new Tree(parent, label),
 		recursive,
+		totals: await Promise.all(block.label_totals.map(unpack)),
 	};
 }
 
@@ -38,6 +39,7 @@ class Sums {
 		this.isTimed = profile.block.slices > 1 && metric.uses.every(use => use.timed);
 		this.range = this.isTimed ? range : null;
 		this.threads = threads;
+		this.isPart = Boolean(this.range || threads.size);
 		/** @type {Map<number, ReturnType<Sums["addUp"]>>} */
 		this.known = new Map();
 		this.whole = this.from(TOP_DOWN).total[0];

@@ -82,7 +82,7 @@ async function differenceTab(report) {
 		const matches = report.matches(block.names.map(text => ({name: text}))), {weights} = widths[width];
 		const flame = new Flame(tree.topDown(weights), zoom, {name, describe, colour: branch =>
 			matches ? tint(HUES.match, +matches[branch.label]) : changeColour(changeOf(branch))});
-		const key = matches ? matchNote(percentOf(tree.matchedTotal(weights, matches), weights[0]), "the width")
+		const key = matches ? matchNote(block, percentOf(tree.matchedTotal(weights, matches), weights[0]), "the width")
 			: legend([[tint(HUES.more, 1), "more"], [tint(HUES.less, 1), "less"],
 				[tint(0, 0), block.exact ? "unchanged" : "within sampling noise"]]);
 		return [make("div", {class: "tiles"},
@@ -92,7 +92,7 @@ async function differenceTab(report) {
 		make("div", {class: "tools"},
 			menu("Compare", ["Amounts", "Shares"], byShare, i => report.redraw(() => byShare = i)),
 			menu("Widths", widths.map(({title}) => title), width, i => report.redraw(() => width = i)), key),
-		flame.element, prunedNote(block.pruned_below_percent, "are not drawn"), changeGrid(block, scale, matches, order)];
+		flame.element, prunedNote(block, "are not drawn"), changeGrid(block, scale, matches, order)];
 	};
 	return {id: "difference", title: "Difference", searches: true, render};
 }

@@ -19,25 +19,25 @@ function labelRemarks({image, inlined}) {
 	return [inlined && "inlined", image].filter(Boolean).join(", ");
 }
 
-/** @param {string | null} percent @param {string} fate */
-function prunedNote(percent, fate) {
-	return percent !== null && aside(`To keep this file small, contexts with less than ${percent}% ${fate}.`);
+/** @param {{pruned_below_percent: string | null}} block @param {string} fate */
+function prunedNote({pruned_below_percent: percent}, fate) {
+	return percent !== null && aside(`Contexts with less than ${percent}% ${fate}; opreport -t 0 keeps all.`);
 }
 
 /** @param {Report} report */
-function lightCallsNote(report) {
-	return prunedNote(report.profile.block.pruned_below_percent,
-		"have [light calls] in place of their last callers. Self amounts are whole; totals may be too low");
+function treeNote(report) {
+	return prunedNote(report.profile.block, "have [pruned] in place of their last callers");
 }
 
-/** @param {number} percent @param {string} of */
-function matchNote(percent, of) {
-	return make("span", {class: "matched"}, `${formatPercent(percent)} of ${of} is in stacks that match`);
+/** @param {{pruned_below_percent: string | null}} block @param {number} percent @param {string} of */
+function matchNote(block, percent, of) {
+	return make("span", {class: "matched"}, block.pruned_below_percent !== null && "At least ",
+		`${formatPercent(percent)} of ${of} is in stacks that match`);
 }
 
 /** @param {Report} report @param {boolean} isInverted @returns {Tab} */
 function flameTab(report, isInverted) {
-	const zoom = {path: []}, {tree, block: {labels}} = report.profile;
+	const zoom = {path: []}, {tree, block} = report.profile, {labels} = block;
 
 	/** @param {Branch} branch */
 	function describe(branch) {
@@ -62,13 +62,13 @@ function flameTab(report, isInverted) {
 			describe,
 			open: branch => report.source.openFunction(branch.label),
 		});
-		const key = matches ? matchNote(report.sums.percent(tree.matchedTotal(from.total, matches)), "the selection")
+		const key = matches ? matchNote(block, report.sums.percent(tree.matchedTotal(from.total, matches)), "the selection")
 			: legend([[tint(HUES.user + 12, 0.95), "user"], [tint(HUES.user + 12, 0.55), "inlined"],
 				[tint(HUES.kernel + 12, 0.95), "kernel"]]);
 		return [make("div", {class: "tools"}, aside(isInverted
 			? "Sampled functions are at the top, and their callers below them."
 			: "Callers are at the top, and what they call is below them."), key),
-		flame.element, lightCallsNote(report)];
+		flame.element, treeNote(report)];
 	}
 
 	const [id, title] = isInverted ? ["inverted", "Inverted"] : ["flame", "Flame graph"];

@@ -6,15 +6,24 @@ const HOTTEST_LINES = 12;
 /** @typedef {{own: number, total: number, label: number}} Heat `total` has what was inlined there */
 
 /**
+ * The self weight of each location.
+ * @param {Sums} sums
+ */
+function sumLocations(sums) {
+	const {places, locations} = sums.profile, weights = new Float64Array(locations.line.length);
+	sums.from(FLAT).byPlace.forEach((weight, place) => weights[places.location[place]] += weight);
+	return weights;
+}
+
+/**
  * By file and line. Key 0 has what is on no known line.
  * @param {Sums} sums
  */
 function sumLines(sums) {
-	const {places, locations} = sums.profile, weights = new Float64Array(locations.line.length);
-	sums.from(FLAT).byPlace.forEach((weight, place) => weights[places.location[place]] += weight);
+	const {locations} = sums.profile;
 	/** @type {Map<number, Map<number, Heat>>} */
 	const files = new Map();
-	weights.forEach((weight, location) => {
+	sumLocations(sums).forEach((weight, location) => {
 		const counted = new Set();
 		for (let at = location; weight && at; at = locations.caller[at]) {
 			const line = locations.line[at], file = line && locations.file[at];
@@ -63,19 +72,28 @@ class Source {
 	}
 
 	/**
-	 * Goes to its hottest line.
+	 * Goes to its hottest line, or if it has no samples to its first call. Other functions, such as
+	 * instances of the same template, may share its lines, and their samples do not count.
 	 * @param {number} label
 	 */
 	openFunction(label) {
-		let best = {file: 0, line: 0, weight: 0};
-		for (const [file, lines] of sumLines(this.report.sums))
-			for (const [line, heat] of lines)
-				if (file && heat.label === label && heat.total > best.weight)
-					best = {file, line, weight: heat.total};
-		if (best.file)
-			this.open(best.file, best.line);
+		const {locations: {caller, label: labels, file, line}, block} = this.report.profile;
+		/** @type {Map<string, {at: number, weight: number}>} */
+		const lines = new Map();
+		sumLocations(this.report.sums).forEach((weight, at) => {
+			while (at && !(labels[at] === label && file[at] && line[at]))
+				at = caller[at];
+			if (!at)
+				return;
+			const key = `${file[at]}:${line[at]}`, sum = lines.get(key) || {at, weight: 0};
+			sum.weight += weight;
+			lines.set(key, sum);
+		});
+		const [best] = [...lines.values()].sort((a, b) => b.weight - a.weight || line[a.at] - line[b.at]);
+		if (best)
+			this.open(file[best.at], line[best.at]);
 		else
-			this.report.say(`No line of ${this.report.profile.block.labels[label].name} is known to have samples.`);
+			this.report.say(`The session has no line information for ${block.labels[label].name}.`);
 	}
 
 	/** @param {Place} place */
@@ -107,10 +125,10 @@ class Source {
 			: doubt && warning(`These may not be the lines that were compiled: ${doubt}.`);
 	}
 
-	/** @param {SourceFile} file @param {Map<number, Heat>} heats */
-	listing(file, heats) {
+	/** @param {SourceFile} file @param {Map<number, Heat>} heats @param {number} wanted a line, or 0 */
+	listing(file, heats, wanted) {
 		const {sums, profile} = this.report, texts = linesOf(file);
-		const numbers = [...new Set([...texts.keys(), ...heats.keys()])].sort((a, b) => a - b);
+		const numbers = [...new Set([...texts.keys(), ...heats.keys(), wanted])].filter(Boolean).sort((a, b) => a - b);
 		const peak = [...heats.values()].reduce((most, heat) => Math.max(most, heat.total), 0);
 		const rows = numbers.map((number, i) => {
 			const {own, total, label} = heats.get(number) || {own: 0, total: 0, label: 0};
@@ -119,7 +137,7 @@ class Source {
 				make("td", {class: "number"}, total > own ? formatPercent(sums.percent(total)) : ""),
 				make("td", {class: "number aside"}, String(number)),
 				texts.has(number) ? make("td", {class: "line"}, texts.get(number) || "")
-					: make("td", {class: "text aside"}, `in ${profile.block.labels[label].name}`));
+					: make("td", {class: "text aside"}, label > 0 && `in ${profile.block.labels[label].name}`));
 			row.style.setProperty("--heat", String(total && 0.06 + 0.44 * total / peak));
 			return row;
 		});
@@ -155,7 +173,7 @@ class Source {
 			menu("File", names, files.indexOf(shown), chosen => this.open(files[chosen].file.id, 0)),
 			hottest.length > 0 && make("span", {class: "hottest"}, "Hottest lines", ...hottest), unknown),
 		about.no_source && aside("The text was left out with --no-source."),
-		this.caveat(shown.file), this.listing(shown.file, new Map(shown.lines))];
+		this.caveat(shown.file), this.listing(shown.file, new Map(shown.lines), line)];
 	}
 }
 

@@ -161,7 +161,7 @@ class Outline {
 			make("table", {role: "treegrid", "aria-label": "Call tree"},
 				make("thead", {}, make("tr", {}, ...heads)), this.body)),
 		aside("Click or Enter opens and closes a row, the arrow keys move, and S opens the source."),
-		lightCallsNote(this.report)];
+		treeNote(this.report)];
 	}
 }
 

@@ -7,7 +7,7 @@ type Child = Node | string | null | false;
 
 interface Label {
 	name: string;
-	kind: "user" | "kernel" | "marker" | "root";
+	kind: "user" | "kernel" | "marker" | "root"; // a root is no function
 	symbol?: string; // with parameters
 	image?: string;
 	inlined?: boolean;
@@ -21,6 +21,8 @@ interface Metric {
 	primary: boolean;
 	sampled: boolean;
 	weight: number;
+	caveat: string | null;
+	user_only: boolean;
 	uses: { shape: number; slot: number; perspectives: number; timed: boolean }[];
 }
 
@@ -39,6 +41,7 @@ type ProfileColumn = `row_${"shape" | "thread" | "slice" | "place" | "samples"}`
 	| `location_${"caller" | "label" | "file" | "line"}`;
 
 interface ProfileBlock extends Record<ProfileColumn, Packed> {
+	notes: string[];
 	metrics: Metric[];
 	slices: number;
 	slice_us: number;
@@ -46,6 +49,7 @@ interface ProfileBlock extends Record<ProfileColumn, Packed> {
 	row_weights: Packed[]; // by slot
 	pruned_below_percent: string | null;
 	labels: Label[];
+	label_totals: Packed[]; // by metric, if the tree is pruned
 	files: SourceFile[];
 }
 
