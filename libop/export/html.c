@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* One HTML file: the page, the profile, and the JSON of each view that the session has data for. */
+/*
+ * One HTML file: the page, the profile, and the JSON of each view that the session has data for.
+ * The notes of all of them are gathered in one list, which the page shows above every tab.
+ */
 #include "libop/export/html.h"
 
 #include "libop/export/export.h"
@@ -26,20 +29,16 @@ static const struct embedded {
 	{"ibs", .kind = VIEW_IBS},
 };
 
-static double least_row(const struct view *view)
-{
-	return view->threshold_given ? view->threshold : LEAST_ROW;
-}
-
 static void write_view(const struct view *view, const struct embedded *embedded,
 		       const struct query *query)
 {
 	struct html_block block;
 	html_block_begin(&block);
+	double least = embedded->keeps_every_row ? 0 : LEAST_ROW;
 	struct view json = {.grouping = embedded->grouping,
 			    .out = block.out,
 			    .format = FORMAT_JSON,
-			    .threshold = embedded->keeps_every_row ? 0 : least_row(view),
+			    .threshold = view->threshold_given ? view->threshold : least,
 			    .threshold_given = view->threshold_given};
 	view_catalog[embedded->kind].write(&json, query);
 	html_block_end(&block, embedded->name, view->out);
@@ -51,7 +50,7 @@ static bool is_same_query(const struct query_options *a, const struct query_opti
 	       a->whole_stacks == b->whole_stacks;
 }
 
-static void write_views(const struct view *view, const struct query *query)
+static void write_views(const struct view *view, const struct query *query, string_vec *notes)
 {
 	// Each view is about its own events, whichever were chosen for the trees.
 	struct selection selection = *query->selection;
@@ -71,24 +70,29 @@ static void write_views(const struct view *view, const struct query *query)
 			is_ready = !error;
 			error_free(error);
 		}
-		if (is_ready && (own.any || embedded->kind == VIEW_SUMMARY))
-			write_view(view, embedded, &own);
+		// Without observations, the view of sampled redundancy says what to do.
+		bool explains = embedded->kind == VIEW_SUMMARY ||
+				(embedded->kind == VIEW_REDUNDANCY &&
+				 profile_fact(query->profile, FACT_WASTE_SOURCE));
+		if (!is_ready || !(own.any || explains))
+			continue;
+		view_notes(&own, notes);
+		write_view(view, embedded, &own);
 	}
 	query_deinit(&own);
 }
 
-static void write_about(const struct view *view, const struct query *query)
+static void write_about(const struct view *view, const struct query *query, const string_vec *notes)
 {
 	struct html_block block;
 	struct table table;
 	html_block_begin(&block);
 	table_begin(&table, block.out, true);
 	table_text(&table, "version", PACKAGE_VERSION);
-	table_texts(&table, "notes", (const char *const *)view->notes.at, view->notes.count);
-	table_flag(&table, "exact", profile_fact(query->profile, FACT_EXACT));
+	table_strings(&table, "notes", notes);
+	html_write_selection(&table, query);
 	table_text(&table, "bursts", profile_fact(query->profile, FACT_BURSTS));
 	table_flag(&table, "no_source", view->no_source);
-	table_real(&table, "least_row_percent", least_row(view));
 	table_end(&table);
 	html_block_end(&block, "about", view->out);
 }
@@ -99,9 +103,15 @@ static struct error *write_html(const struct view *view, const struct query *que
 	TRY(html_write_profile(view, query));
 	if (view->baseline)
 		TRY(html_write_difference(view, query));
-	write_views(view, query);
+	autostrings string_vec notes = {0};
+	vec_each (note, &view->notes)
+		strings_add(&notes, "%s", *note);
+	struct query inverted = *query;
+	inverted.options.perspective = BOTTOM_UP;
+	view_notes(&inverted, &notes);
+	write_views(view, query, &notes);
 	// It is last, so that the page can tell a file that is cut short.
-	write_about(view, query);
+	write_about(view, query, &notes);
 	fputs("</body>\n</html>\n", view->out);
 	return NULL;
 }

@@ -2,6 +2,9 @@
 /*
  * The HTML report is a fixed page (page/) followed by blocks of JSON, which its script finds by
  * name. page/types.d.ts describes them. Text from a session is only ever inside a block.
+ *
+ * Most blocks are a view's own JSON, which the page only draws. The block "profile" is different,
+ * since the reader can select threads and times in it: see html_samples.h.
  */
 #pragma once
 
@@ -45,8 +48,10 @@ double html_least_share(const struct view *view, const double *shares, size_t co
 // Writes the field that tells the page of that.
 void html_write_pruning(struct table *table, bool is_pruned, double least_share);
 
-// "nanoseconds", "bytes", "events", or "relative" if only shares of its weights mean anything.
-const char *html_unit(const struct profile *profile, const struct series *series);
+// Writes the fields "commands" and "selection": what was recorded, and which part of it is shown.
+void html_write_selection(struct table *table, const struct query *query);
+// Writes the fields that say what a series is, and how much there is of it.
+void html_write_series(struct table *table, const struct series *series);
 
 // Each of these writes one block.
 struct error *html_write_profile(const struct view *view, const struct query *query);

@@ -83,3 +83,32 @@ void html_write_pruning(struct table *table, bool is_pruned, double least_share)
 	autofree char *text = format_text("%.3g", least_share);
 	table_text(table, "pruned_below_percent", is_pruned ? text : NULL);
 }
+
+void html_write_selection(struct table *table, const struct query *query)
+{
+	const char *command;
+	table_open_list(table, "commands");
+	for (uint32_t at = 0; (command = profile_next_fact(query->profile, FACT_COMMAND, &at));)
+		table_text(table, NULL, command);
+	table_close(table);
+	autostrings string_vec words = {0};
+	view_selection(query, &words);
+	table_strings(table, "selection", &words);
+}
+
+void html_write_series(struct table *table, const struct series *series)
+{
+	uint32_t flags = series->metric.flags;
+	autofree char *caveat = event_times_mark(&series->times);
+	table_text(table, "name", series->name);
+	table_text(table, "unit",
+		   flags & METRIC_NANOSECONDS ? "nanoseconds"
+		   : flags & METRIC_BYTES     ? "bytes"
+					      : "events");
+	table_flag(table, "sampled", series->is_sampled);
+	table_number(table, "samples", series->total.samples);
+	table_number(table, "weight", series->total.weight);
+	table_real(table, "incomplete_percent", series_incomplete_percent(series));
+	table_text(table, "caveat", caveat);
+	table_flag(table, "user_only", flags & METRIC_USER_ONLY);
+}

@@ -53,7 +53,8 @@ static void write_functions(struct table *table, const struct difference *differ
 	table_close(table);
 }
 
-static void write_nodes(struct table *table, const struct difference *difference, const struct view *view)
+static void write_nodes(struct table *table, const struct difference *difference,
+			const struct view *view)
 {
 	size_t count = difference->nodes.count;
 	autofree double *shares = xcalloc(count, sizeof(*shares));
@@ -87,13 +88,9 @@ static void write_nodes(struct table *table, const struct difference *difference
 
 static void write_side(struct table *table, const char *name, const struct query *query)
 {
-	const struct series *series = query_shown(query, 0);
 	table_open_object(table, name);
-	table_text(table, "command", profile_fact(query->profile, FACT_COMMAND));
-	table_text(table, "event", series->name);
-	table_text(table, "unit", html_unit(query->profile, series));
-	table_number(table, "samples", series->total.samples);
-	table_number(table, "weight", series->total.weight);
+	html_write_selection(table, query);
+	html_write_series(table, query_shown(query, 0));
 	table_close(table);
 }
 

@@ -9,10 +9,12 @@
 // What nodes of the page's tree are called: after a function, or else by a text.
 struct label {
 	uint32_t function;
+	bool is_called; // somewhere the function is not inlined
 	const char *text;
 };
 
 enum { LABEL_ALL, LABEL_PRUNED };
+enum { NODE_RECURSIVE = 1, NODE_INLINED = 2 };
 
 struct writer {
 	struct samples *samples;
@@ -20,7 +22,7 @@ struct writer {
 	struct table table;
 	VEC(struct label) labels;
 	id_vec label_at; // by function of the profile
-	struct html_column parents, node_labels, recursive;
+	struct html_column parents, node_labels, flags;
 	uint32_t node_count;
 	struct map stand_ins; // by parent and label: the nodes that stand for pruned contexts
 	id_vec locations;     // those of the profile that the page has, from 1
@@ -58,8 +60,9 @@ static void add_call_sites(struct writer *writer)
 	}
 }
 
-static uint32_t function_label(struct writer *writer, uint32_t function)
+static uint32_t function_label(struct writer *writer, uint32_t copy)
 {
+	uint32_t function = labels_canonical(writer->samples->query->labels, copy);
 	if (!writer->label_at.at[function]) {
 		writer->label_at.at[function] = writer->labels.count;
 		vec_push(&writer->labels, {.function = function});
@@ -67,11 +70,11 @@ static uint32_t function_label(struct writer *writer, uint32_t function)
 	return writer->label_at.at[function];
 }
 
-static uint32_t node_add(struct writer *writer, uint32_t parent, uint32_t label, bool recursive)
+static uint32_t node_add(struct writer *writer, uint32_t parent, uint32_t label, unsigned flags)
 {
 	html_column_add(&writer->parents, parent);
 	html_column_add(&writer->node_labels, label);
-	html_column_add(&writer->recursive, recursive);
+	html_column_add(&writer->flags, flags);
 	return writer->node_count++;
 }
 
@@ -79,7 +82,7 @@ static uint32_t stand_in(struct writer *writer, uint32_t parent, uint32_t label)
 {
 	uint64_t key = map_key(parent, label);
 	if (!map_get(&writer->stand_ins, key))
-		map_put(&writer->stand_ins, key, node_add(writer, parent, label, false));
+		map_put(&writer->stand_ins, key, node_add(writer, parent, label, 0));
 	return map_get(&writer->stand_ins, key);
 }
 
@@ -109,16 +112,19 @@ static void write_tree(struct writer *writer, const struct view *view)
 	double least = html_least_share(view, shares, tree->nodes.count);
 	// By node of the tree: its copy, or if it is pruned that of its nearest kept ancestor.
 	autofree uint32_t *copies = xcalloc(tree->nodes.count, sizeof(*copies));
-	node_add(writer, 0, LABEL_ALL, false);
+	node_add(writer, 0, LABEL_ALL, 0);
 	for (uint32_t id = 1; id < tree->nodes.count; id++) {
 		const struct tree_node *node = tree_node(tree, id);
 		if (!node->parent)
 			vec_push(&writer->labels, {.text = tree_label(tree, id)});
 		uint32_t label = node->parent ? function_label(writer, tree_function(tree, id))
 					      : writer->labels.count - 1;
+		writer->labels.at[label].is_called |= !tree_is_inlined(tree, id);
 		copies[id] = copies[node->parent];
 		if (!node->parent || shares[id] >= least)
-			copies[id] = node_add(writer, copies[id], label, node->recursive);
+			copies[id] = node_add(writer, copies[id], label,
+					      node->recursive * NODE_RECURSIVE |
+						      tree_is_inlined(tree, id) * NODE_INLINED);
 	}
 	struct html_column nodes = {0}, locations = {0};
 	for (uint32_t id = 1; id < samples->places.count; id++) {
@@ -134,7 +140,7 @@ static void write_tree(struct writer *writer, const struct view *view)
 	html_column_write(&locations, &writer->table, "place_location");
 	html_column_write(&writer->parents, &writer->table, "node_parent");
 	html_column_write(&writer->node_labels, &writer->table, "node_label");
-	html_column_write(&writer->recursive, &writer->table, "node_recursive");
+	html_column_write(&writer->flags, &writer->table, "node_flags");
 	html_write_pruning(&writer->table, writer->stand_ins.count, least);
 }
 
@@ -142,7 +148,8 @@ static void write_tree(struct writer *writer, const struct view *view)
 static void write_totals(struct writer *writer)
 {
 	table_open_list(&writer->table, "label_totals");
-	for (uint32_t i = 0; writer->stand_ins.count && i < writer->samples->query->shown.count; i++) {
+	for (uint32_t i = 0; writer->stand_ins.count && i < writer->samples->query->shown.count;
+	     i++) {
 		autofree int64_t *totals = samples_function_totals(writer->samples, i);
 		struct html_column column = {0};
 		vec_each (label, &writer->labels)
@@ -176,6 +183,9 @@ static void write_function(struct writer *writer, uint32_t id)
 	const struct function *function = profile_function(writer->profile, id);
 	enum image_kind kind = profile_image(writer->profile, function->image)->kind;
 	table_text(table, "name", label_plain(labels, id));
+	const char *global = label_function(labels, id, LABEL_GLOBAL);
+	if (!equal(global, label_plain(labels, id)))
+		table_text(table, "global_name", global);
 	if (function->name && !equal(label_symbol(labels, id), label_plain(labels, id)))
 		table_text(table, "symbol", label_symbol(labels, id));
 	table_text(table, "image", label_image(labels, function->image));
@@ -183,8 +193,6 @@ static void write_function(struct writer *writer, uint32_t id)
 		   kind == IMAGE_KERNEL			       ? "kernel"
 		   : kind == IMAGE_CUT || kind == IMAGE_MARKER ? "marker"
 							       : "user");
-	if (function->inlined)
-		table_flag(table, "inlined", true);
 }
 
 static void write_labels(struct writer *writer)
@@ -198,6 +206,8 @@ static void write_labels(struct writer *writer)
 			table_text(table, "kind", "root");
 		} else {
 			write_function(writer, label->function);
+			if (!label->is_called)
+				table_flag(table, "inlined", true);
 		}
 		table_close(table);
 	}
@@ -252,14 +262,6 @@ static void write_uses(struct writer *writer, uint32_t series)
 	table_close(table);
 }
 
-const char *html_unit(const struct profile *profile, const struct series *series)
-{
-	if (!(series->metric.flags & METRIC_BYTES))
-		return series->metric.flags & METRIC_NANOSECONDS ? "nanoseconds" : "events";
-	bool is_heap = equal(series->name, METRIC_ALLOCATED) || equal(series->name, METRIC_LIVE);
-	return !is_heap && profile_fact(profile, FACT_WASTE_SOURCE) ? "relative" : "bytes";
-}
-
 static void write_metrics(struct writer *writer)
 {
 	const struct query *query = writer->samples->query;
@@ -267,20 +269,13 @@ static void write_metrics(struct writer *writer)
 	table_open_rows(table, "metrics");
 	for (uint32_t i = 0; i < query->shown.count; i++) {
 		const struct series *series = query_shown(query, i);
-		uint32_t flags = series->metric.flags;
 		table_open_object(table, NULL);
-		table_text(table, "name", series->name);
+		html_write_series(table, series);
 		table_number(table, "unit_mask",
 			     query->options.merge_unit_masks ? 0 : series->metric.unit_mask);
 		table_text(table, "description",
 			   profile_string(writer->profile, series->metric.description));
-		table_text(table, "unit", html_unit(writer->profile, series));
-		table_flag(table, "primary", flags & METRIC_PRIMARY);
-		table_flag(table, "sampled", !(flags & METRIC_UNSAMPLED));
-		table_number(table, "weight", series->total.weight);
-		autofree char *caveat = event_times_mark(&series->times);
-		table_text(table, "caveat", caveat);
-		table_flag(table, "user_only", flags & METRIC_USER_ONLY);
+		table_flag(table, "primary", series->metric.flags & METRIC_PRIMARY);
 		write_uses(writer, i);
 		table_close(table);
 	}
@@ -307,17 +302,6 @@ static void write_threads(struct writer *writer)
 	table_close(table);
 }
 
-// Those of both trees, for every metric that the page offers. The page drops repeats.
-static void write_notes(struct writer *writer)
-{
-	autostrings string_vec notes = {0};
-	struct query query = *writer->samples->query;
-	view_notes(&query, &notes);
-	query.options.perspective = BOTTOM_UP;
-	view_notes(&query, &notes);
-	table_texts(&writer->table, "notes", (const char *const *)notes.at, notes.count);
-}
-
 struct error *html_write_profile(const struct view *view, const struct query *query)
 {
 	cleanup(samples_deinit) struct samples samples;
@@ -330,7 +314,6 @@ struct error *html_write_profile(const struct view *view, const struct query *qu
 	struct html_block block;
 	html_block_begin(&block);
 	table_begin(&writer.table, block.out, true);
-	write_notes(&writer);
 	write_metrics(&writer);
 	write_threads(&writer);
 	write_rows(&writer);

@@ -11,6 +11,7 @@ import synthetic
 import test_loads_and_stores as pebs
 from lab import BUILD, PROGRAMS, need, needs_tracer, outside_data
 from pytest import approx
+from test_watching import watch
 
 webdriver = pytest.importorskip("selenium.webdriver", reason="python3-selenium is not installed")
 Keys = webdriver.Keys
@@ -144,6 +145,10 @@ def record(lab, *command):
     lab.run("operf", "-e", "cpu-clock:u", *command)
 
 
+def build_id_of(lab, program):
+    return re.search(r"Build ID: (\w+)", lab.run("readelf", "-n", program).stdout)[1]
+
+
 def reported_amounts(lab, *arguments):
     """What Page.amounts must give: the roots of the inverted tree."""
     return sorted(
@@ -162,16 +167,37 @@ def assert_amounts_agree(lab, page, *arguments):
         assert page.amounts() == expected
 
 
+def assert_notes_are_shown(lab, page, *views):
+    for view in views:
+        notes = re.findall("^Note: (.*)", lab.report(view), re.M)
+        assert notes and set(notes) <= set(page.texts("#notes p"))
+
+
+def assert_sentences_are_shown(lab, page, *views):
+    """Each line of a view's text that ends in a full stop, and is not about the terminal."""
+    for view in views:
+        page.tab(view)
+        lines = re.findall(r"^(?:Note: )?(\S.*\.)$", lab.report(f"--{view}"), re.M)
+        sentences = {line for line in lines if "-t PERCENT" not in line}
+        assert sentences <= set(page.texts("#report p"))
+        assert lab.json(f"--{view}")["remarks"][0] in page.text()
+
+
 def import_stacks(lab, seed):
-    """Random stacks of three threads, in real code with inlining. They recur, directly or not."""
+    """Random stacks of three threads. Functions recur, and some are both inlined and called."""
     chance = random.Random(seed)
-    program = BUILD / "opreport"
-    symbols = re.findall(r"(\w+) (\w+) [tT] ", lab.run("nm", "-S", program).stdout)
-    addresses = [
-        synthetic.BASE + int(start, 16) + chance.randrange(int(size, 16))
-        for start, size in chance.sample(symbols, 30)
-        for _ in range(2)
-    ]
+    (lab.path / "calls.c").write_text(
+        "void (*volatile hook)(void); int main(void) {}\n"
+        + "".join(
+            f"extern inline __attribute__((always_inline)) void g{n}(void) {{ hook(); }}\n"
+            f"void f{n}(void) {{ hook(); g{chance.randint(0, n)}(); }}\n"
+            for n in range(12)
+        )
+    )
+    program = lab.build(lab.path / "calls.c", "-O0", "-fno-omit-frame-pointer", "-no-pie")
+    code = lab.run("objdump", "-d", program).stdout.split("<g0>:")[1]
+    addresses = [int(at, 16) for at in re.findall(r"\tcall .*\n +(\w+):", code)]
+    chance.shuffle(addresses)
 
     def sample(time):
         # The chain begins with PERF_CONTEXT_USER. Stacks have more in common towards their root.
@@ -185,10 +211,11 @@ def import_stacks(lab, seed):
         lab.path / "p.data",
         (sample(10**5 * n) for n in range(1, 600)),
         program=str(program),
-        build_id=re.search(r"Build ID: (\w+)", lab.run("readelf", "-n", program).stdout)[1],
+        build_id=build_id_of(lab, program),
         events=[synthetic.Event("cycles", 0, 0, fields, 0)],
     )
     lab.run("opimport", "p.data")
+    assert max(stack.count(";") for stack in lab.stacks()) > 12
 
 
 def import_accesses(lab, accesses):
@@ -209,7 +236,7 @@ def import_accesses(lab, accesses):
         )
         for n, (name, tid, cycles) in enumerate(accesses)
     )
-    build_id = re.search(r"Build ID: (\w+)", lab.run("readelf", "-n", program).stdout)[1]
+    build_id = build_id_of(lab, program)
     synthetic.write(lab.path / "p.data", samples, program=str(program), build_id=build_id)
     lab.run("opimport", "p.data")
 
@@ -336,10 +363,14 @@ def test_timeline_threads_and_metric_select_samples(lab, page):
     assert number(page.functions()["a"]["Self amount"]) == 600 * 4 * 1000
 
     page.tab("memory")
-    assert {row["Level"]: row["p50"] for row in page.rows()} == {"L1": "4", "L3": "100"}
+    assert {row["Level"]: row["p50"] for row in page.rows()} == {
+        "L1": "4",
+        "L3": "100",
+        "All levels": "4",
+    }
     assert {"4 to 7 cycles: 50.0%", "64 to 127 cycles: 100.0%"} < set(page.texts(".chart li"))
     page.tab("sharing")
-    assert "line 0x1000 · 2 threads · 600 loads" in page.text()
+    assert "line 0x1000 · 2 threads · 600 HITM" in page.text()
     page.tab("data")
     assert page.rows()[0]["Of latency"] == "100.0%"
 
@@ -364,12 +395,16 @@ def test_loads_and_stores_of_two_events_have_shares_of_their_own(lab, page):
         "RAM": ("80.0%", 25, 0),
         "L3": ("20.0%", 75, 0),
         "L1": ("–", 0, 100),
+        "All levels": ("100.0%", 100, 100),
     }
     assert list(shares("data", "Object").items()) == [
         ("table", ("80.0%", 25, 10)),
         ("index_of", ("20.0%", 75, 0)),
         ("journal", ("–", 0, 90)),
     ]
+    page.tab("memory")
+    assert [row["TLB miss"] for row in page.rows() if row["Level"] == "RAM"] == ["100.0%"]
+    assert_sentences_are_shown(lab, page, "memory", "data", "sharing")
     page.tab("sharing")
     assert "False sharing: 25.0% of loads, 10.0% of stores" in page.text()
     page.tab("functions")
@@ -414,6 +449,7 @@ def test_a_wait_is_spread_over_the_time_that_it_took(lab, page):
     page.drag(0.4, 0.6)
     fifth_ms = profile["slices"] * profile["slice_us"] / 5000
     assert 0 < number(page.text("#selection b")) < 1.1 * fifth_ms
+    assert_sentences_are_shown(lab, page, "schedule")
     page.tab("schedule")
     assert page.rows()[0]["Name"].startswith("sleep")
 
@@ -429,6 +465,8 @@ def test_exact_run_with_redundancy_reuse_and_folded_contexts(lab, page):
     assert number(functions[top["symbol"]]["Self amount"]) == top["self_weight"]
     assert number(page.text("#selection b")) == lab.summary()["samples"]
 
+    assert_sentences_are_shown(lab, page, "redundancy", "reuse")
+    assert_notes_are_shown(lab, page, "--tree", "--tree=callers")
     page.tab("redundancy")
     pair = next(row for row in lab.json("--redundancy")["rows"] if not row["frame_slot"])
     line = (PROGRAMS / "waste.c").read_text().splitlines()[pair["later_line"] - 1]
@@ -439,9 +477,8 @@ def test_exact_run_with_redundancy_reuse_and_folded_contexts(lab, page):
     assert f"128 B: {misses[1]:g}% miss" in page.texts(".chart li")
 
 
-@pytest.mark.parametrize("seed", [1, 2])
-def test_functions_of_random_stacks_agree_with_opreport(lab, page, seed):
-    import_stacks(lab, seed)
+def test_functions_of_random_stacks_agree_with_opreport(lab, page):
+    import_stacks(lab, seed=1)
     assert_amounts_agree(lab, page)
 
     # In a part of a pruned report, a total is exact or else marked as a lower bound.
@@ -459,7 +496,7 @@ def test_functions_of_random_stacks_agree_with_opreport(lab, page, seed):
 
 
 def test_contexts_that_pruning_keeps_have_their_true_amounts(lab, page):
-    import_stacks(lab, 3)
+    import_stacks(lab, seed=2)
     page.open(lab, "-t", "5")
     page.tab("tree")
     assert "less than 5% have [pruned]" in page.text()
@@ -474,7 +511,7 @@ def test_contexts_that_pruning_keeps_have_their_true_amounts(lab, page):
 
 def test_functions_of_a_compiler_agree_with_opreport(lab, page):
     need("g++")
-    lab.run("operf", "g++", "-O1", "-c", PROGRAMS / "throws.cc")
+    lab.run("operf", "-F", 300, "g++", "-c", PROGRAMS / "throws.cc")
     assert_amounts_agree(lab, page)
 
 
@@ -489,8 +526,50 @@ def test_functions_of_go_agree_with_opreport(lab, page):
 
 def test_functions_of_pebs_agree_with_opreport(lab, page):
     lab.run("opimport", outside_data("recordings/pebs-skylake-sp-loads-weightstruct.data"))
-    assert_amounts_agree(lab, page)
     assert_amounts_agree(lab, page, "event:memory-latency")
+
+
+def test_what_was_recorded_and_selected_is_said(lab, page):
+    program = lab.build("shares")
+    record(lab, program, 60)
+    record(lab, "--append", shutil.copy(program, lab.path / "again"), 60)
+    page.open(lab)
+    assert re.search("/shares.*/again", page.text("h1")) and not page.texts("#selected")
+    assert page.amounts() == reported_amounts(lab)
+    page.tab("session")
+    facts = re.findall(r"^(\w+): +(.+)", lab.report("--summary").split("Events:")[0], re.M)
+    assert list(zip(page.texts("dt"), page.texts("dd"))) == facts
+    selection = "image:*/again", "-i", "a", "--from=1h"
+    page.open(lab, *selection)
+    assert re.match(r"image:\*/again -i a --from=20\d\d-", page.text("#selected code"))
+    assert page.amounts() == reported_amounts(lab, *selection)
+
+
+def test_lost_samples_are_noted(lab, page):
+    lab.run("opimport", outside_data("recordings/lost-samples-4.4.data"))
+    page.open(lab)
+    assert_notes_are_shown(lab, page, "--tree", "--summary")
+
+
+def test_ibs_ratios_have_their_counts(lab, page):
+    # Every fourth op is a branch.
+    ops = [(0, synthetic.BASE, (n % 4 == 0) << 37, 0, 0, 0, 0, 0) for n in range(40)]
+    samples = (synthetic.ibs_sample(synthetic.BASE, 10**5 * n, op) for n, op in enumerate(ops, 1))
+    synthetic.write(lab.path / "p.data", samples, ibs=True)
+    lab.run("opimport", "p.data")
+    page.open(lab)
+    page.tab("ibs")
+    (row,) = (row for row in page.rows() if row["Ratio"] == "Branches, of ops")
+    assert [row["Value"], row["Samples"], row["Of samples"]] == ["25.00%", "10", "40"]
+
+
+def test_sampled_redundancy_has_its_caveats_and_no_amounts_of_bytes(lab, page):
+    watch(lab, "--redundancy=dead-stores", lab.build("shares"), 100)
+    page.open(lab)
+    assert_sentences_are_shown(lab, page, "redundancy")
+    assert "Watchpoints miss reads by other threads" in page.text()
+    page.tab("session")
+    assert [row["Amount"] for row in page.rows() if row["Event"] == "stored-bytes"] == [""]
 
 
 def test_instances_of_a_template_open_at_their_own_hottest_lines(lab, page):

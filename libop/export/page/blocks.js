@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-// Reading the blocks of JSON that follow the page.
+// Reading the blocks of JSON that follow the page, and drawing what all views have.
 
 /**
  * @template {keyof Blocks} Name
@@ -42,4 +42,17 @@ function decodeSteps(bytes) {
 /** @param {Packed[]} columns of ids */
 function unpackIds(...columns) {
 	return Promise.all(columns.map(async packed => new Int32Array(await unpack(packed))));
+}
+
+/**
+ * The sentences with which a view explains its figures.
+ * @param {View} view
+ */
+function remarksOf({remarks = []}) {
+	return make("div", {}, ...remarks.map(remark => make("p", {}, remark)));
+}
+
+/** @param {View} view */
+function omittedNote({omitted_rows: count}) {
+	return count ? aside(`Left out: ${formatMany(count, "lighter row")}. opreport -t 0 keeps all.`) : null;
 }

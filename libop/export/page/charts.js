@@ -52,8 +52,9 @@ function binChart({title, axis, percents, tick, explain, isCurve}) {
  * @param {string} title
  * @param {string} unit
  * @param {number[]} percents
+ * @param {number[]} [counts]
  */
-function histogram(title, unit, percents) {
+function histogram(title, unit, percents, counts) {
 	/** @param {number} bin */
 	const span = bin => bin < 2 ? bin : `${formatCount(2 ** (bin - 1))} to ${formatCount(2 ** bin - 1)}`;
 	return binChart({
@@ -61,6 +62,6 @@ function histogram(title, unit, percents) {
 		axis: unit,
 		percents,
 		tick: bin => `<${formatPower(2 ** bin)}`,
-		explain: bin => `${span(bin)} ${unit}: ${formatPercent(percents[bin])}`,
+		explain: bin => `${span(bin)} ${unit}: ${formatPercent(percents[bin])}${counts ? ` (${formatCount(counts[bin])})` : ""}`,
 	});
 }

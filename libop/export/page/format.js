@@ -32,6 +32,15 @@ function formatScaled(value, step, units) {
 	return THREE_DIGITS.format(value) + units[unit];
 }
 
+/**
+ * Bytes that were sampled are weights, of which only shares mean anything.
+ * @param {{unit: Unit, sampled: boolean}} metric
+ * @returns {Unit}
+ */
+function unitOf({unit, sampled}) {
+	return unit === "bytes" && sampled ? "relative" : unit;
+}
+
 /** @param {number} value @param {Unit} unit */
 function formatAmount(value, unit) {
 	if (unit === "nanoseconds")
@@ -47,6 +56,14 @@ function formatAmount(value, unit) {
  */
 function formatPower(value) {
 	return formatScaled(value, 1024, ["", "K", "M", "G", "T"]);
+}
+
+/**
+ * For lists that mix programs, which may each have a main.
+ * @param {{name: string, global_name?: string}} label
+ */
+function globalName(label) {
+	return label.global_name || label.name;
 }
 
 /** @param {string} path */

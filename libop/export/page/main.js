@@ -25,7 +25,6 @@ class Report {
 		const metric = metrics.find(({primary, weight}) => primary && weight) || metrics[0];
 		this.about = about;
 		this.profile = profile;
-		this.notes = new Set([...about.notes, ...profile.block.notes]);
 		this.summary = readBlock("summary");
 		this.sums = new Sums(profile, metric, null, new Set());
 		this.source = new Source(this);
@@ -48,17 +47,13 @@ class Report {
 		this.panel = make("main", {role: "tabpanel", id: "panel"});
 	}
 
-	countsSamples() {
-		return this.sums.metric.sampled && !this.about.exact;
-	}
-
 	/**
 	 * Which labels the search finds; null if there is no search.
 	 * @param {{name: string}[]} labels
 	 */
 	matches(labels) {
 		const {isMatch} = this;
-		return isMatch && labels.map((label, id) => id > 0 && isMatch(label.name));
+		return isMatch && labels.map((label, id) => id > 0 && [label.name, globalName(label)].some(isMatch));
 	}
 
 	/** @param {string} text */
@@ -86,8 +81,8 @@ class Report {
 		this.clear.hidden = !isPart;
 		fill(this.status, {}, [make("b", {}, this.sums.amount(whole) || "Estimated shares"), make("span", {class: "aside"}, [
 			"",
-			this.countsSamples() && formatMany(this.sums.from(TOP_DOWN).samples[0], "sample"),
-			isPart ? `${formatPercent(percentOf(whole, metric.weight))} of all` : metric.description || false,
+			metric.sampled && formatMany(this.sums.from(TOP_DOWN).samples[0], "sample"),
+			isPart ? `${formatPercent(percentOf(whole, metric.weight))} of the report` : metric.description || false,
 			metric.caveat,
 			metric.user_only && "user mode only",
 			range && `${(range.first * slice).toFixed(digits)} to ${(range.end * slice).toFixed(digits)} s`,
@@ -170,14 +165,17 @@ class Report {
 	}
 
 	heading() {
-		const {command, cpu} = this.summary || {command: null, cpu: null};
+		const {commands, selection} = this.about, cpu = this.summary && this.summary.cpu;
+		const title = commands.join(" · ") || "Profile";
 		const files = this.profile.block.files.filter(file => file.passages.length).length;
-		document.title = `${command || "Profile"} – oplens`;
-		return make("header", {}, make("h1", {}, command || "Profile"), this.search,
+		document.title = `${title} – oplens`;
+		return make("header", {}, make("h1", {title}, title), this.search,
 			button("Light/dark", () => this.setTheme(!isDark()), {id: "theme"}),
 			make("p", {class: "aside", id: "contents"}, [`oplens ${this.about.version}`, cpu, files
 				? `Holds the source text of sampled functions and their callers from ${formatMany(files, "file")}; opreport --no-source leaves it out`
-				: "Holds no source text"].filter(Boolean).join(" · ")));
+				: "Holds no source text"].filter(Boolean).join(" · ")),
+			selection.length > 0 && make("p", {id: "selected"}, "Only what was selected by ",
+				make("code", {}, selection.join(" ")), " is in this report, and shares are of that."));
 	}
 
 	/** @param {HTMLElement} root */
@@ -189,7 +187,7 @@ class Report {
 		this.tabList.append(...this.tabs.map(({id, title}) =>
 			button(title, () => this.show(id), {role: "tab", id: `tab-${id}`, "aria-controls": "panel"})));
 		const {bursts} = this.about;
-		const notes = [...this.notes, ...bursts ? [`The analyses saw only bursts of ${bursts}.`] : []];
+		const notes = [...this.about.notes, ...bursts ? [`The analyses saw only bursts of ${bursts}.`] : []];
 		fill(root, {}, [this.heading(), make("div", {id: "notes"}, ...notes.map(warning)),
 			make("nav", {}, this.tabList), this.selector, this.scope, this.message, this.panel]);
 		const prefersDark = matchMedia("(prefers-color-scheme: dark)");

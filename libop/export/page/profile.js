@@ -3,12 +3,14 @@
 
 // The bits of enum perspective. They differ only for exact runs with too many contexts to keep.
 const FLAT = 1, TOP_DOWN = 2, BOTTOM_UP = 4;
+// The flags of a node.
+const RECURSIVE = 1, INLINED = 2;
 
 /** @param {ProfileBlock} block */
 async function loadProfile(block) {
-	const [shape, thread, slice, place, node, location, parent, label, recursive, caller, owner, file, line] =
+	const [shape, thread, slice, place, node, location, parent, label, flags, caller, owner, file, line] =
 		await unpackIds(block.row_shape, block.row_thread, block.row_slice, block.row_place,
-			block.place_node, block.place_location, block.node_parent, block.node_label, block.node_recursive,
+			block.place_node, block.place_location, block.node_parent, block.node_label, block.node_flags,
 			block.location_caller, block.location_label, block.location_file, block.location_line);
 	const [samples, ...weights] = await Promise.all([block.row_samples, ...block.row_weights].map(unpack));
 	return {
@@ -17,7 +19,7 @@ async function loadProfile(block) {
 		places: {node, location},
 		locations: {caller, label: owner, file, line},
 		tree: new Tree(parent, label),
-		recursive,
+		flags,
 		totals: await Promise.all(block.label_totals.map(unpack)),
 	};
 }
@@ -105,6 +107,6 @@ class Sums {
 
 	/** @param {number} weight */
 	amount(weight) {
-		return formatAmount(weight, this.metric.unit);
+		return formatAmount(weight, unitOf(this.metric));
 	}
 }

@@ -41,10 +41,15 @@ function changeGrid({names, functions}, scale, matches, order) {
 	return grid(columns, functions.filter(row => !matches || matches[row.label]), order);
 }
 
-/** @param {string} title @param {Side} side @param {boolean} isExact */
-function sideTile(title, {command, event, unit, samples, weight}, isExact) {
-	return tile([title, formatAmount(weight, unit)].filter(Boolean).join(": "),
-		isExact ? event : `${event}, ${formatMany(samples, "sample")}`, command && make("code", {}, command));
+/** @param {string} title @param {Side} side */
+function sideTile(title, side) {
+	const lines = [
+		[side.name, side.sampled && formatMany(side.samples, "sample"), side.caveat].filter(Boolean).join(", "),
+		...side.commands.map(command => make("code", {}, command)),
+		side.selection.length > 0 && `Selected by ${side.selection.join(" ")}`];
+	return make("div", {class: "tile"},
+		make("b", {}, [title, formatAmount(side.weight, unitOf(side))].filter(Boolean).join(": ")),
+		...lines.map(line => line && make("div", {}, line)));
 }
 
 /** @param {Report} report @returns {Promise<Tab | null>} */
@@ -86,7 +91,7 @@ async function differenceTab(report) {
 			: legend([[tint(HUES.more, 1), "more"], [tint(HUES.less, 1), "less"],
 				[tint(0, 0), block.exact ? "unchanged" : "within sampling noise"]]);
 		return [make("div", {class: "tiles"},
-			sideTile("Before", block.before, block.exact), sideTile("After", block.after, block.exact)),
+			sideTile("Before", block.before), sideTile("After", block.after)),
 		aside(`Percentages are of ${byShare ? "each profile's own total" : "the total before"}.`
 			+ " The other tabs show the profile after."),
 		make("div", {class: "tools"},

@@ -25,8 +25,10 @@ function prunedNote({pruned_below_percent: percent}, fate) {
 }
 
 /** @param {Report} report */
-function treeNote(report) {
-	return prunedNote(report.profile.block, "have [pruned] in place of their last callers");
+function treeNote({profile: {block}, sums: {metric}}) {
+	return make("div", {}, prunedNote(block, "have [pruned] in place of their last callers"),
+		metric.incomplete_percent > 0 &&
+			aside(`${formatPercent(metric.incomplete_percent)} of stacks are incomplete; the Session tab says why.`));
 }
 
 /** @param {{pruned_below_percent: string | null}} block @param {number} percent @param {string} of */
@@ -39,16 +41,26 @@ function matchNote(block, percent, of) {
 function flameTab(report, isInverted) {
 	const zoom = {path: []}, {tree, block} = report.profile, {labels} = block;
 
+	/**
+	 * A function may be inlined in one caller and not in another.
+	 * @param {Branch} branch
+	 * @returns {Label}
+	 */
+	function labelOf({label, nodes}) {
+		return isInverted ? {...labels[label], name: globalName(labels[label])}
+			: {...labels[label], inlined: (report.profile.flags[nodes[0]] & INLINED) > 0};
+	}
+
 	/** @param {Branch} branch */
 	function describe(branch) {
 		const sums = report.sums, from = sums.from(isInverted ? BOTTOM_UP : TOP_DOWN);
-		const label = labels[branch.label], counts = isInverted ? from.ownSamples : from.samples;
+		const label = labelOf(branch), counts = isInverted ? from.ownSamples : from.samples;
 		const samples = branch.nodes.reduce((sum, node) => sum + counts[node], 0);
 		return [make("b", {}, formatPercent(sums.percent(branch.weight))),
 			make("code", {}, label.symbol || label.name),
 			make("span", {class: "aside"}, [
 				sums.amount(branch.weight),
-				report.countsSamples() && formatMany(samples, "sample"),
+				sums.metric.sampled && formatMany(samples, "sample"),
 				!isInverted && `self ${formatPercent(sums.percent(from.own[branch.nodes[0]]))}`,
 				labelRemarks(label),
 			].filter(Boolean).join(" · "))];
@@ -57,12 +69,14 @@ function flameTab(report, isInverted) {
 	function render() {
 		const from = report.sums.from(isInverted ? BOTTOM_UP : TOP_DOWN), matches = report.matches(labels);
 		const flame = new Flame(isInverted ? tree.bottomUp(from.own) : tree.topDown(from.total), zoom, {
-			name: branch => labels[branch.label].name,
-			colour: ({label}) => !matches ? labelColour(labels[label]) : tint(HUES.match, +matches[label]),
+			name: branch => labelOf(branch).name,
+			colour: branch => !matches ? labelColour(labelOf(branch))
+				: tint(HUES.match, +matches[branch.label]),
 			describe,
 			open: branch => report.source.openFunction(branch.label),
 		});
-		const key = matches ? matchNote(block, report.sums.percent(tree.matchedTotal(from.total, matches)), "the selection")
+		const key = matches ? matchNote(block,
+			report.sums.percent(tree.matchedTotal(from.total, matches)), "the selection")
 			: legend([[tint(HUES.user + 12, 0.95), "user"], [tint(HUES.user + 12, 0.55), "inlined"],
 				[tint(HUES.kernel + 12, 0.95), "kernel"]]);
 		return [make("div", {class: "tools"}, aside(isInverted

@@ -35,7 +35,7 @@ function functionsTab(report) {
 
 	function render() {
 		const sums = report.sums, matches = report.matches(report.profile.block.labels);
-		const hasAmounts = sums.metric.unit !== "relative";
+		const hasAmounts = unitOf(sums.metric) !== "relative";
 		const rows = sumFunctions(sums).filter(row => !matches || matches[row.id]);
 		/** @param {number} weight */
 		const amountCell = (weight, bound = "") =>
@@ -44,15 +44,15 @@ function functionsTab(report) {
 		const columns = [
 			numberColumn("Self", row => sums.percent(row.own), shareCell),
 			numberColumn("Self amount", row => hasAmounts ? row.own : null, amountCell),
-			numberColumn("Samples", row => report.countsSamples() ? row.samples : null),
+			numberColumn("Samples", row => sums.metric.sampled ? row.samples : null),
 			{title: "Total", value: row => row.total, cell: row => shareCell(sums.percent(row.total), row.bound)},
 			{title: "Total amount", value: row => hasAmounts ? row.total : null,
 				cell: row => amountCell(row.total, row.bound)},
-			{title: "Function", text: true, value: row => row.label.name, cell: ({id, label}) =>
+			{title: "Function", text: true, value: row => globalName(row.label), cell: ({id, label}) =>
 				make("span", {title: label.symbol || label.name},
 					report.source.hasLines(id)
-						? button(label.name, () => report.source.openFunction(id), {class: "link code"})
-						: make("code", {}, label.name),
+						? button(globalName(label), () => report.source.openFunction(id), {class: "link code"})
+						: make("code", {}, globalName(label)),
 					make("span", {class: "aside"}, label.inlined ? " inlined" : ""))},
 			{title: "Image", text: true, value: row => row.label.image},
 		];

@@ -1,37 +1,39 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 // Memory accesses: by level and line, by data object, and by contended cache line.
 
-/** @type {Record<string, string>} */
-const ACCESS_SOURCES = {
-	hardware: "Loads, stores and the cycles that loads waited each have shares of their own.",
-	timer: "Shares are of the time spent at memory accesses. The timer knows no levels or latencies.",
-	exact: "Shares are of all loads and stores, each one counted. The tracer knows no levels or latencies.",
-};
-
-/** @param {Report} report @param {string} rows */
-function leastRowNote(report, rows) {
-	const least = report.about.least_row_percent;
-	return least > 0 && aside(`${rows} with less than ${least}% are left out; opreport -t 0 keeps them.`);
-}
-
 /** @param {string} source @returns {Column<Accesses>[]} */
 function accessColumns(source) {
 	const loads = numberColumn("Loads", (/** @type {Accesses} */ row) => row.loads);
 	const stores = numberColumn("Stores", (/** @type {Accesses} */ row) => row.stores);
+	const ofLoads = numberColumn("Of loads", (/** @type {Accesses} */ row) => row.load_percent, shareCell);
+	const ofStores = numberColumn("Of stores", (/** @type {Accesses} */ row) => row.store_percent, shareCell);
 	if (source !== "hardware")
-		return [numberColumn("Share", row => row.percent, shareCell), loads, stores];
+		return [numberColumn("Share", row => row.percent, shareCell), ofLoads, loads, ofStores, stores];
 	/** @param {number} mean */
 	const cycles = mean => mean.toFixed(1);
 	return [
 		numberColumn("Of latency", row => typeof row.mean === "number" ? row.latency_percent : null, shareCell),
-		numberColumn("Of loads", row => row.load_percent, shareCell), loads,
-		numberColumn("Of stores", row => row.store_percent, shareCell), stores,
+		numberColumn("Latency", row => typeof row.mean === "number" ? row.latency : null),
+		ofLoads, loads, ofStores, stores,
 		numberColumn("Mean", row => row.mean, cycles),
 		numberColumn("p50", row => row.p50),
 		numberColumn("p90", row => row.p90),
 		numberColumn("p99", row => row.p99),
 		numberColumn("Mean of stores", row => row.store_mean, cycles),
+		numberColumn("TLB miss", row => row.tlb_miss_of_known_percent, formatPercent),
+		numberColumn("Other node", row => row.remote_percent || null, formatPercent),
+		{title: "Served by", text: true, value: servedBy},
 	];
+}
+
+/**
+ * The levels of memory, from the fields "percent:LEVEL".
+ * @param {Accesses} row
+ */
+function servedBy(row) {
+	return Object.entries(row).filter(([field, percent]) => field.startsWith("percent:") && percent)
+		.sort((a, b) => b[1] - a[1])
+		.map(([field, percent]) => `${field.split(":")[1]} ${formatPercent(percent)}`).join(", ") || null;
 }
 
 /** @param {string[]} context */
@@ -41,13 +43,14 @@ function contextLine(context) {
 
 /** @param {Blocks["memory-levels"]} levels */
 function levelSections({rows, total}) {
-	const timed = [{...total, level: "All levels"}, ...rows].filter(row => row.latency_percents);
+	const all = {...total, level: "All levels"};
+	const timed = [all, ...rows].filter(row => row.latency_percents);
 	const bins = (total.latency_percents || []).length;
 	const charts = timed.map(({level, latency_percents: percents = []}) =>
 		histogram(level || "", "cycles", Array.from({length: bins}, (_, bin) => percents[bin] || 0)));
 	/** @type {Column<Accesses & {level?: string}>} */
 	const name = {title: "Level", text: true, value: row => row.level};
-	return [make("h2", {}, "Where accesses were served"), grid([...accessColumns("hardware"), name], rows),
+	return [make("h2", {}, "Where accesses were served"), grid([...accessColumns("hardware"), name], [...rows, all]),
 		charts.length > 0 && make("h2", {}, "Latency"), make("div", {class: "charts"}, ...charts)];
 }
 
@@ -60,10 +63,11 @@ function memoryTab(report) {
 	const columns = [...accessColumns(levels.source),
 		{title: "Line", text: true, value: row => `${row.file}:${row.line}`, cell: row => report.source.link(row)},
 		{title: "Function", text: true, value: row => row.symbol, cell: row => make("code", {}, row.symbol)}];
+	const all = {...lines.total, symbol: "All code", file: null, line: null};
 	return {id: "memory", title: "Memory", render: () => [
-		aside(ACCESS_SOURCES[levels.source]),
-		...levels.source === "hardware" ? levelSections(levels) : [],
-		make("h2", {}, "By line"), grid(columns, lines.rows), leastRowNote(report, "Lines"),
+		remarksOf(levels),
+		...levels.source === "hardware" ? [...levelSections(levels), omittedNote(levels)] : [],
+		make("h2", {}, "By line"), grid(columns, [...lines.rows, all]), omittedNote(lines),
 	]};
 }
 
@@ -99,9 +103,8 @@ function dataTab(report) {
 		{title: "Kind", text: true, value: row => row.kind},
 		{title: "Object", text: true, value: row => row.name, cell: row => objectDetails(report, data, row)}];
 	return {id: "data", title: "Data objects", render: () => [
-		aside(ACCESS_SOURCES[data.source], " Open an object to see its fields and the code that touches it."),
-		data.inferred_percent >= 1 && warning(`For ${formatPercent(data.inferred_percent)} the address was overwritten, and the object is inferred.`),
-		grid(columns, data.rows), leastRowNote(report, "Objects, fields and contexts"),
+		remarksOf(data), aside("Open an object to see its fields and the code that touches it."),
+		grid(columns, data.rows), omittedNote(data),
 	]};
 }
 
@@ -123,7 +126,8 @@ function sharedLineCard(report, line, storesApart) {
 		make("h3", {}, storesApart ? `${verdicts[line.kind]}: ${loadAndStoreShares(line)}`
 			: `${formatPercent(line.percent)} ${verdicts[line.kind]}`, make("span", {class: "aside"},
 			`line ${line.address} · ${line.threads} threads`,
-			line.hitm !== null && ` · ${formatCount(line.hitm)} loads found it modified in another cache (HITM)`,
+			line.hitm !== null &&
+				` · ${formatCount(line.hitm)} HITM (${formatCount(line.remote_hitm || 0)} across nodes)`,
 			line.kind === "false" && " · padding would end it")),
 		grid(columns, line.accesses));
 }
@@ -132,9 +136,9 @@ function sharedLineCard(report, line, storesApart) {
 function sharingTab(report) {
 	const sharing = readBlock("sharing");
 	return sharing && {id: "sharing", title: "Contended lines", render: () => [
-		aside(sharing.rows.length ? "Cache lines that threads take from each other, with their shares of the accesses."
-			: "No contended cache line was found."),
-		...cards(sharing.rows, line => sharedLineCard(report, line, sharing.stores_apart)), leastRowNote(report, "Lines"),
+		remarksOf(sharing),
+		...cards(sharing.rows, line => sharedLineCard(report, line, sharing.stores_apart)),
+		omittedNote(sharing),
 	]};
 }
 

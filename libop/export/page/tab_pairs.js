@@ -26,11 +26,6 @@ const WASTES = [
 	{kind: "dead", title: "Dead", of: "stored", ends: ["Dead store", "Overwritten by"]},
 ];
 
-/** @param {WasteBytes} sums @param {string} kind */
-function wasteBytes(sums, kind) {
-	return sums[`${kind.replace("-", "_")}_bytes`];
-}
-
 /** @param {{low_percent?: number, high_percent?: number}} estimate */
 function formatInterval({low_percent: low = 0, high_percent: high = 100}) {
 	return `${low.toFixed(1)} to ${formatPercent(high)}`;
@@ -42,6 +37,7 @@ function wasteCard(report, pair) {
 	const remarks = [
 		pair.observations === undefined ? `${formatPercent(pair.local_percent)} of what is ${of} there`
 			: `${formatInterval(pair)}, by ${formatMany(pair.observations, "observation")}`,
+		pair.time_percent !== undefined && `in about ${formatPercent(pair.time_percent)} of the time`,
 		pair.loop && `in each round of the loop at ${pair.loop}`,
 		pair.object && `main object: ${pair.object_kind === "heap" ? "heap from " : ""}${pair.object}`,
 		pair.frame_slot && "in a frame slot",
@@ -53,48 +49,31 @@ function wasteCard(report, pair) {
 		{title: ends[1], context: pair.later, file: pair.later_file, line: pair.later_line}]);
 }
 
-/** @param {string} figure @param {Child[]} lines */
-function tile(figure, ...lines) {
-	return make("div", {class: "tile"}, make("b", {}, figure), ...lines.map(line => line && make("div", {}, line)));
-}
-
 /** @param {Report} report @returns {Tab | null} */
 function redundancyTab(report) {
 	const waste = readBlock("redundancy");
 	if (!waste)
 		return null;
-	const kinds = WASTES.filter(({kind}) => wasteBytes(waste, kind) !== null);
+	const kinds = WASTES.filter(({kind}) => typeof waste.percents[kind] === "number");
 	const paired = kinds.filter(({ends}) => ends.length);
-	/** @param {WasteBytes} sums @param {{kind: string, of: string}} what */
-	const share = (sums, {kind, of}) =>
-		Math.min(100, percentOf(wasteBytes(sums, kind) || 0, wasteBytes(waste, of) || 0));
 	/** @type {Column<Blocks["redundancy"]["objects"][0]>[]} */
 	const columns = [
-		...kinds.map(what =>
-			numberColumn(what.title, (/** @type {WasteBytes} */ row) => share(row, what), shareCell)),
+		...[{kind: "loaded", title: "Loaded"}, {kind: "stored", title: "Stored"}, ...kinds].map(({kind, title}) =>
+			numberColumn(title, (/** @type {WasteShares} */ row) => row.percents[kind], shareCell)),
 		{title: "Kind", text: true, value: row => row.kind},
 		{title: "Object", text: true, value: row => row.object, cell: row => make("code", {}, row.object)}];
-	const method = waste.bursts ? `Estimated from bursts of ${waste.bursts}.`
-		: waste.source === "exact" ? "Every access was counted."
-			: waste.source === "timer" ? "Estimated by watchpoints on a timer, so code that stalls counts for more than its share."
-				: "Estimated by watchpoints on a count of instructions.";
 	let chosen = 0, slots = 0;
 	/** @param {WastePair} pair */
 	const isListed = pair =>
 		(!chosen || pair.kind === paired[chosen - 1].kind) && (slots || !pair.frame_slot);
-	const tiles = () => kinds.map(what => {
-		const estimate = (waste.estimates || {})[what.kind];
-		return tile(formatPercent(share(waste, what)), `of bytes ${what.of} are ${what.title.toLowerCase()}`,
-			estimate && formatInterval(estimate), estimate && !estimate.enough && "too few observations to conclude");
-	});
 	return {id: "redundancy", title: "Redundancy", render: () => [
-		aside(method), make("div", {class: "tiles"}, ...tiles()),
+		remarksOf(waste),
 		make("h2", {}, "Pairs"),
 		make("div", {class: "tools"},
 			menu("Kind", ["All", ...paired.map(({title}) => title)], chosen, i => report.redraw(() => chosen = i)),
 			menu("Saved and spilled registers", ["Hidden", "Shown"], slots, i => report.redraw(() => slots = i))),
 		...cards(waste.rows.filter(isListed), pair => wasteCard(report, pair)),
-		waste.omitted_rows > 0 && aside(`${formatCount(waste.omitted_rows)} lighter pairs are left out; opreport -t 0 keeps them.`),
+		omittedNote(waste),
 		make("h2", {}, "By data object"), grid(columns, waste.objects),
 	]};
 }
@@ -104,10 +83,12 @@ function reuseCharts({title, unit_bytes: bytes, bins, footprint, miss_percents: 
 	const reuses = bins.reduce((a, b) => a + b), units = !bytes ? "instructions" : bytes > 64 ? "pages" : "lines";
 	/** @param {number} count */
 	const size = count => bytes ? formatAmount(count * bytes, "bytes") : `${formatCount(count)} instructions`;
-	return [make("h2", {}, title, footprint !== null && make("span", {class: "aside"}, `footprint ${size(footprint)}`)),
+	const touched = footprint !== null &&
+		`footprint ${bytes ? `${formatCount(footprint)} ${units}, or ` : ""}${size(footprint)}`;
+	return [make("h2", {}, title, make("span", {class: "aside"}, touched)),
 		make("div", {class: "charts"},
 			histogram("Reuse distance", `other ${units} between two uses`,
-				misses.map((_, bin) => percentOf(bins[bin], reuses))),
+				misses.map((_, bin) => percentOf(bins[bin], reuses)), bins),
 			binChart({
 				title: "Miss ratio",
 				axis: `size of a fully associative LRU cache, in ${bytes ? "bytes" : units}`,
@@ -125,7 +106,7 @@ function reuseTab(report) {
 		return null;
 	/** @type {Record<string, string>} */
 	const titles = {l1i: "L1i", l2: "L2", l3: "L3", itlb: "iTLB"};
-	const caches = Object.keys(reuse.levels);
+	const caches = Object.keys(reuse.levels), {unified} = reuse;
 	const shards = ["All", ...reuse.shards.map(({tid, cpu}) => tid === null ? `CPU ${cpu}` : `Thread ${tid}`)];
 	let shard = 0, cache = 0;
 	/** @param {MissPair} pair */
@@ -138,11 +119,11 @@ function reuseTab(report) {
 			menu("Histograms of", shards, shard, i => report.redraw(() => shard = i))),
 		...Object.values((shard ? reuse.shards[shard - 1] : reuse).histograms)
 			.filter(({first_uses: uses}) => uses).flatMap(reuseCharts),
-		make("h2", {}, "Code that evicts other code"),
-		make("div", {class: "tiles"}, ...Object.entries(reuse.levels).map(([name, {capacity, misses}]) =>
-			tile(formatCount(misses), `misses in an ${titles[name]} of ${formatMany(capacity, name === "itlb" ? "page" : "instruction")}`))),
+		unified && !shard ? make("p", {}, `In one stack, distances have a mean of ${unified.mean.toFixed(2)}, ` +
+			`a median of ${unified.median} and a deviation of ${unified.deviation.toFixed(2)}.`) : null,
+		make("h2", {}, "Code that evicts other code"), remarksOf(reuse),
 		make("div", {class: "tools"},
 			menu("Heaviest pairs of", caches.map(name => titles[name]), cache, i => report.redraw(() => cache = i))),
-		...cards(reuse.rows.filter(pair => pair.level === caches[cache]), card),
+		...cards(reuse.rows.filter(pair => pair.level === caches[cache]), card), omittedNote(reuse),
 	]};
 }

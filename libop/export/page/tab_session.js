@@ -1,32 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 // What was recorded, and the views that are one table: scheduling and the ratios of IBS.
 
-/** @param {Blocks["summary"]} summary @param {boolean} isExact */
-function sessionFacts(summary, isExact) {
-	const facts = [
-		["Command", summary.command],
-		["Host", summary.host],
-		["Kernel", summary.kernel],
-		["CPU", summary.cpu],
-		["Started", summary.start_us && new Date(summary.start_us / 1000).toUTCString()],
-		["Length", !isExact && formatAmount(summary.seconds * 1e9, "nanoseconds")],
-		[isExact ? "Instructions" : "Samples", formatCount(summary.samples)],
-		["Lost", formatCount(summary.lost)],
-		["Throttled", formatMany(summary.throttled, "time")],
-		["Incomplete stacks", formatCount(summary.incomplete)],
-	];
-	return make("dl", {}, ...facts.filter(([, value]) => value)
-		.flatMap(([title, value]) => [make("dt", {}, String(title)), make("dd", {}, String(value))]));
-}
-
 /** @param {Report} report @returns {Tab | null} */
-function sessionTab({summary, about}) {
+function sessionTab({summary}) {
 	/** @type {Column<SummaryEvent>[]} */
 	const events = [
 		numberColumn("Count", row => row.samples),
 		{title: "Amount", value: row => row.weight || 0,
 			cell: row => row.weight === null ? row.caveat || "unavailable"
-				: formatAmount(row.weight, row.unit) + (row.caveat ? ` (${row.caveat})` : "")},
+				: formatAmount(row.weight, unitOf(row)) + (row.caveat ? ` (${row.caveat})` : "")},
+		{title: "Rate", value: row => row.frequency ? `${row.frequency} Hz` : row.count ? `1 in ${formatCount(row.count)}` : null},
 		{title: "Event", text: true, value: row => row.name, cell: row => make("code", {}, row.name)},
 		{title: "Description", text: true, value: row =>
 			row.description + (!row.kernel ? " (user mode only)" : row.user ? "" : " (kernel only)")},
@@ -38,7 +21,7 @@ function sessionTab({summary, about}) {
 		{title: "At", text: true, value: row => row.symbol, cell: row => make("code", {}, row.symbol)},
 	];
 	return summary && {id: "session", title: "Session", render: () => [
-		sessionFacts(summary, about.exact),
+		make("dl", {}, ...summary.facts.flatMap(({title, value}) => [make("dt", {}, title), make("dd", {}, value)])),
 		make("h2", {}, "Events"), grid(events, [...summary.events, ...summary.metrics]),
 		...summary.incomplete_causes.length
 			? [make("h2", {}, "Why stacks are incomplete"), grid(causes, summary.incomplete_causes)] : [],
@@ -60,8 +43,10 @@ function scheduleTab() {
 	columns.push({title: "Name", text: true,
 		value: row => row.kind === "cpu" ? `CPU ${row.cpu}` : `${row.thread} ${row.tid}`});
 	return schedule && {id: "schedule", title: "Scheduling", render: () => [
+		remarksOf(schedule),
 		...[["thread", "Threads"], ["cpu", "CPUs"]].flatMap(([kind, title]) =>
 			[make("h2", {}, title), grid(columns, schedule.rows.filter(row => row.kind === kind))]),
+		omittedNote(schedule),
 	]};
 }
 
@@ -73,7 +58,9 @@ function ibsTab() {
 		{title: "Value", value: row => row.value || 0, cell: ({value, unit, available}) =>
 			value === null ? available ? "no samples" : "unavailable"
 				: unit === "cycles" ? `${value.toFixed(1)} cycles` : `${value.toFixed(2)}%`},
+		numberColumn("Samples", row => row.available && row.unit !== "cycles" ? row.samples : null),
+		numberColumn("Of samples", row => row.available ? row.of_samples : null),
 		{title: "Ratio", text: true, value: row => row.description},
 	];
-	return ibs && {id: "ibs", title: "IBS", render: () => [grid(columns, ibs.rows)]};
+	return ibs && {id: "ibs", title: "IBS", render: () => [remarksOf(ibs), grid(columns, ibs.rows)]};
 }

@@ -128,7 +128,8 @@ class Source {
 	/** @param {SourceFile} file @param {Map<number, Heat>} heats @param {number} wanted a line, or 0 */
 	listing(file, heats, wanted) {
 		const {sums, profile} = this.report, texts = linesOf(file);
-		const numbers = [...new Set([...texts.keys(), ...heats.keys(), wanted])].filter(Boolean).sort((a, b) => a - b);
+		const numbers = [...new Set([...texts.keys(), ...heats.keys(), wanted])]
+			.filter(Boolean).sort((a, b) => a - b);
 		const peak = [...heats.values()].reduce((most, heat) => Math.max(most, heat.total), 0);
 		const rows = numbers.map((number, i) => {
 			const {own, total, label} = heats.get(number) || {own: 0, total: 0, label: 0};

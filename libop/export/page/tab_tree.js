@@ -105,7 +105,8 @@ class Outline {
 			button(`${formatCount(children - count)} more`, () => this.widen(branch), {class: "link", tabindex: -1});
 		const name = make("td", {class: "text branch"},
 			make(this.matches && this.matches[branch.label] ? "mark" : "code", {}, label.name),
-			make("span", {class: "aside"}, label.inlined ? " inlined" : "", profile.recursive[node] ? " recursive " : " "),
+			make("span", {class: "aside"}, profile.flags[node] & INLINED ? " inlined" : "",
+				profile.flags[node] & RECURSIVE ? " recursive " : " "),
 			more);
 		name.style.setProperty("--depth", String(branch.depth - 1));
 		const row = make("tr", {tabindex: -1, "aria-level": branch.depth, ...children && {"aria-expanded": count > 0}},

@@ -8,21 +8,29 @@ type Child = Node | string | null | false;
 interface Label {
 	name: string;
 	kind: "user" | "kernel" | "marker" | "root"; // a root is no function
+	global_name?: string; // among the functions of all programs
 	symbol?: string; // with parameters
 	image?: string;
-	inlined?: boolean;
+	inlined?: boolean; // wherever it appears
 }
 
-interface Metric {
+interface Series {
 	name: string;
-	unit_mask: number;
-	description: string;
 	unit: Unit;
-	primary: boolean;
 	sampled: boolean;
+	samples: number;
 	weight: number;
+	incomplete_percent: number;
 	caveat: string | null;
 	user_only: boolean;
+}
+
+interface Scope { commands: string[]; selection: string[] }
+
+interface Metric extends Series {
+	unit_mask: number;
+	description: string;
+	primary: boolean;
 	uses: { shape: number; slot: number; perspectives: number; timed: boolean }[];
 }
 
@@ -37,11 +45,10 @@ interface SourceFile {
 }
 
 type ProfileColumn = `row_${"shape" | "thread" | "slice" | "place" | "samples"}`
-	| `place_${"node" | "location"}` | `node_${"parent" | "label" | "recursive"}`
+	| `place_${"node" | "location"}` | `node_${"parent" | "label" | "flags"}`
 	| `location_${"caller" | "label" | "file" | "line"}`;
 
 interface ProfileBlock extends Record<ProfileColumn, Packed> {
-	notes: string[];
 	metrics: Metric[];
 	slices: number;
 	slice_us: number;
@@ -55,7 +62,7 @@ interface ProfileBlock extends Record<ProfileColumn, Packed> {
 
 interface Change { before: number; after: number; noise: boolean }
 interface Weights { before: number; after: number; noise: number }
-interface Side { command: string | null; event: string; unit: Unit; samples: number; weight: number }
+type Side = Scope & Series;
 type DifferenceColumn = `node_${"parent" | "label" | "noise" | "before" | "after"}`;
 
 interface DifferenceBlock extends Record<DifferenceColumn, Packed> {
@@ -67,6 +74,9 @@ interface DifferenceBlock extends Record<DifferenceColumn, Packed> {
 	functions: { label: number; self: Weights; total: Weights }[];
 }
 
+// What every view has besides its figures.
+interface View { remarks?: string[]; omitted_rows?: number }
+
 interface SummaryEvent {
 	name: string;
 	description: string;
@@ -74,6 +84,9 @@ interface SummaryEvent {
 	weight: number | null;
 	caveat: string | null;
 	unit: Unit;
+	sampled: boolean;
+	count: number;
+	frequency: number;
 	kernel: boolean;
 	user: boolean;
 }
@@ -84,7 +97,10 @@ interface Accesses extends Shares {
 	samples: number;
 	loads: number;
 	stores: number;
+	latency?: number;
 	latency_percent?: number;
+	remote_percent?: number;
+	tlb_miss_of_known_percent?: number | null;
 	mean?: number | null;
 	store_mean?: number | null;
 	p50?: number | null;
@@ -95,7 +111,7 @@ interface Accesses extends Shares {
 
 interface Place { file: string | null; line: number | null }
 interface CodeAccesses extends Accesses, Place { symbol: string }
-interface Memory<Row> { source: string; total: Accesses; rows: Row[] }
+interface Memory<Row> extends View { source: string; total: Accesses; rows: Row[] }
 
 interface DataObject extends Accesses {
 	kind: string;
@@ -122,6 +138,7 @@ interface SharedLine extends Shares {
 	kind: "false" | "true" | "both";
 	threads: number;
 	hitm: number | null;
+	remote_hitm: number | null;
 	accesses: Sharer[];
 }
 
@@ -132,6 +149,7 @@ type WastePair = End<"earlier"> & End<"later"> & {
 	kind: string;
 	percent: number;
 	local_percent: number;
+	time_percent?: number;
 	observations?: number;
 	low_percent?: number;
 	high_percent?: number;
@@ -141,7 +159,7 @@ type WastePair = End<"earlier"> & End<"later"> & {
 	frame_slot: boolean;
 };
 
-type WasteBytes = Record<`${string}_bytes`, number | null>;
+interface WasteShares { percents: Record<string, number | null> } // by kind
 
 interface Histogram {
 	title: string;
@@ -155,43 +173,42 @@ interface Histogram {
 type MissPair = End<"evicted"> & End<"incoming"> & { level: string; misses: number; percent: number };
 
 interface Blocks {
-	about: {
+	about: Scope & {
 		version: string;
 		notes: string[];
-		exact: boolean;
 		bursts: string | null;
 		no_source: boolean;
-		least_row_percent: number;
 	};
 	profile: ProfileBlock;
 	difference: DifferenceBlock;
 	// The rest are what opreport --format=json prints.
-	summary: Record<"command" | "host" | "kernel" | "cpu", string | null>
-		& Record<"start_us" | "seconds" | "samples" | "lost" | "throttled" | "incomplete", number> & {
-			incomplete_causes: { samples: number; cause: string; symbol: string }[];
-			events: SummaryEvent[];
-			metrics: SummaryEvent[];
-		};
+	summary: View & {
+		cpu: string | null;
+		facts: { title: string; value: string }[];
+		incomplete_causes: { samples: number; cause: string; symbol: string }[];
+		events: SummaryEvent[];
+		metrics: SummaryEvent[];
+	};
 	"memory-levels": Memory<Accesses & { level?: string }>;
 	"memory-lines": Memory<CodeAccesses>;
-	data: { source: string; percent_of: string; inferred_percent: number; rows: DataObject[] };
-	sharing: { stores_apart: boolean; rows: SharedLine[] };
-	redundancy: WasteBytes & {
-		source: string;
-		bursts: string | null;
-		estimates?: Record<string, { low_percent: number; high_percent: number; enough: boolean }>;
+	data: View & { source: string; percent_of: string; rows: DataObject[] };
+	sharing: View & { stores_apart: boolean; rows: SharedLine[] };
+	redundancy: View & WasteShares & {
 		rows: WastePair[];
-		omitted_rows: number;
-		objects: (WasteBytes & { kind: string; object: string })[];
+		objects: (WasteShares & { kind: string; object: string })[];
 	};
-	reuse: {
+	reuse: View & {
 		histograms: Record<string, Histogram>;
 		shards: { tid: number | null; cpu: number | null; histograms: Record<string, Histogram> }[];
-		levels: Record<string, { capacity: number; misses: number }>;
+		unified?: { mean: number; median: number; deviation: number };
+		levels: Record<string, unknown>;
 		rows: MissPair[];
 	};
-	schedule: { rows: Record<string, number | string | null>[] };
-	ibs: { rows: { value: number | null; unit: string; available: boolean; description: string }[] };
+	schedule: View & { rows: Record<string, number | string | null>[] };
+	ibs: View & {
+		rows: (Record<"samples" | "of_samples", number>
+			& { value: number | null; unit: string; available: boolean; description: string })[];
+	};
 }
 
 interface Column<Row> {
