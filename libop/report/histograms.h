@@ -1,12 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* A query's reuse distances, summed over all shards and for each. */
+/*
+ * A query's reuse distances as histograms. The distance of a use is the number of other
+ * instructions, lines or pages that were touched since the last use of the same one. Bin k counts
+ * the distances from 2^(k-1) to below 2^k. A fully associative LRU cache of 2^k units hits exactly
+ * the uses in bins 0 to k, so one histogram gives the miss ratio at every such size.
+ *
+ * Distances are measured within a shard, which is a thread, or a core if the trace is by core.
+ * There are histograms for each shard, and their sums.
+ */
 #pragma once
 
 #include "libop/report/pairs.h"
 
 struct histogram {
 	uint64_t bins[REUSE_BINS], reuses;
-	uint64_t first_uses, new_to_process;
+	uint64_t first_uses;	 // by the shard; they have no distance, and miss in any cache
+	uint64_t new_to_process; // those of them that no other shard of the process came before
 };
 
 struct shard_row {

@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* Sessions, as clients of the library read them. */
+/*
+ * Sessions, as clients of liboplens read them: one top-down query, whose cells are handed out one
+ * at a time, each with its context expanded into frames.
+ */
 #include "libop/report/query.h"
 #include "libop/trace/oplens.h"
 
