@@ -1,12 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* A live recording, from the kernel's rings to a session. One thread drives it. */
+/*
+ * A collector is one live recording. It joins the sampler, and the agent if there is one, to a
+ * recorder; decides when to write; and pauses while the disk is full. One thread drives it.
+ *
+ * It is set up in three steps, so that root can give up its rights in between (doc/privilege.md):
+ * collector_create checks, collector_open does all that takes privilege, and collector_start, which
+ * starts threads and writes files, comes after the process is confined.
+ */
 #pragma once
 
 #include "daemon/agent/host/feed.h"
-#include "daemon/rings/drain.h"
-#include "daemon/rings/late_cpus.h"
-#include "daemon/rings/multiplexing.h"
-#include "daemon/rings/silence.h"
+#include "daemon/rings/sampler.h"
 
 struct collector_options {
 	struct target target;
@@ -26,33 +30,14 @@ struct collector_options {
 	FILE *log; // gets details of the set-up, unless NULL
 };
 
-struct collector {
-	struct machine machine;
-	struct debug_search search;
-	struct search_paths paths;
-	event_vec events;
-	string_vec notes; // what the user should be told
-	struct counters counters;
-	struct multiplexing multiplexing;
-	struct silence silence;
-	struct drain drain;
-	struct late_cpus late_cpus;
-	struct recorder *recorder;
-	struct feed *feed;
-	order queue;
-	struct map chosen; // for each thread, CPU and event, the one id whose samples count
-	struct map forks;  // by thread: how many tasks it has started since one first ended
-	struct map
-		anchors; // by thread: the descriptors of two events that it alone has, each plus 1
-	struct error *no_room; // why the recorder is paused, or NULL
-	bool saw_exit;
-	bool sampling;
-	uint64_t started_ns, flush_ns; // when the next write is due
-};
+struct collector;
 
 // Checks the events and the right to sample. Nothing is written or started.
 struct error *collector_create(const struct collector_options *options, struct collector **ret);
 void collector_destroy(struct collector *collector);
+const event_vec *collector_events(const struct collector *collector);
+// What the user should be told. The list only grows.
+const string_vec *collector_notes(const struct collector *collector);
 // Whether its samples show more than the user's own code.
 bool collector_sees_kernel(const struct collector *collector);
 // Opens the events and maps their rings, which root does before it is confined.
@@ -60,6 +45,8 @@ struct error *collector_open(struct collector *collector, const struct collector
 // Starts to sample; a command, from its exec. Borrows the session.
 struct error *collector_start(struct collector *collector, const struct collector_options *options,
 			      struct session *session);
+// NULL unless it has started.
+struct recorder *collector_recorder(const struct collector *collector);
 
 // Call once the run has really begun: it replaces the logs of the last one.
 struct error *collector_open_logs(struct collector *collector);
@@ -68,10 +55,12 @@ struct error *collector_open_logs(struct collector *collector);
 int collector_fd(const struct collector *collector);
 int collector_timeout_ms(const struct collector *collector);
 struct error *collector_step(struct collector *collector);
+// It changes at each step that writes.
+uint64_t collector_next_write_ns(const struct collector *collector);
+bool collector_is_sampling(const struct collector *collector);
 void collector_pause(struct collector *collector);
 void collector_resume(struct collector *collector);
 // Writes every sample so far. Their names follow, from the namer's thread.
 struct error *collector_sync(struct collector *collector, bool end_part);
-struct error *collector_end_part(struct collector *collector);
 // Stops sampling and writes everything. It fails, after that, if the disk is full to the end.
 struct error *collector_finish(struct collector *collector);

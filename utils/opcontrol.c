@@ -210,7 +210,7 @@ static struct error *change_settings(const struct options *options, struct setti
 	struct collector_options trial = service_options(settings);
 	struct collector *collector;
 	TRY(collector_create(&trial, &collector));
-	vec_each (note, &collector->notes)
+	vec_each (note, collector_notes(collector))
 		cli_say("%s", *note);
 	collector_destroy(collector);
 	return settings_save(settings);

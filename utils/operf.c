@@ -189,7 +189,7 @@ struct recording {
 
 static void say_new_notes(struct recording *recording)
 {
-	const string_vec *notes = &recording->collector->notes;
+	const string_vec *notes = collector_notes(recording->collector);
 	while (recording->notes_said < notes->count && !recording->session->job.rank)
 		cli_say("%s", notes->at[recording->notes_said++]);
 }
@@ -226,9 +226,13 @@ static struct error *start(struct options *options, struct recording *recording)
 	return collector_open_logs(recording->collector);
 }
 
+static uint64_t count(const struct recording *recording, enum counter counter)
+{
+	return recorder_count(collector_recorder(recording->collector), counter);
+}
+
 static void write_log(const struct recording *recording)
 {
-	const uint64_t *counts = recording->collector->recorder->counts;
 	char started[32], stopped[32];
 	autofclose FILE *log = NULL;
 	// The session holds the same figures, so it does no harm if the log is another user's.
@@ -238,16 +242,15 @@ static void write_log(const struct recording *recording)
 			"Profiling started at %sProfiling stopped at %sNr. samples: %" PRIu64
 			"\nNr. records lost: %" PRIu64 "\nNr. times throttled: %" PRIu64 "\n\n",
 			ctime_r(&recording->started, started),
-			ctime_r(&(time_t){time(NULL)}, stopped), counts[COUNT_SAMPLES],
-			counts[COUNT_LOST], counts[COUNT_THROTTLED]);
+			ctime_r(&(time_t){time(NULL)}, stopped), count(recording, COUNT_SAMPLES),
+			count(recording, COUNT_LOST), count(recording, COUNT_THROTTLED));
 }
 
 static void tell_outcome(const struct options *options, const struct recording *recording)
 {
-	const uint64_t *counts = recording->collector->recorder->counts;
-	if (counts[COUNT_LOST])
+	if (count(recording, COUNT_LOST))
 		cli_say("%" PRIu64 " records were lost; a lower rate or a higher 'ulimit -l' helps",
-			counts[COUNT_LOST]);
+			count(recording, COUNT_LOST));
 	supervise_tell_outcome(&recording->workload, options->directory);
 }
 
@@ -266,9 +269,8 @@ static struct error *step(void *context)
 
 static char *progress(void *recording)
 {
-	const uint64_t *counts = ((struct recording *)recording)->collector->recorder->counts;
-	return format_text("%" PRIu64 " samples, %" PRIu64 " lost", counts[COUNT_SAMPLES],
-			   counts[COUNT_LOST]);
+	return format_text("%" PRIu64 " samples, %" PRIu64 " lost", count(recording, COUNT_SAMPLES),
+			   count(recording, COUNT_LOST));
 }
 
 static int record_exactly(struct options *options)

@@ -96,7 +96,7 @@ static struct error *run(struct import *import)
 	cleanup(status_line_clear) struct status_line status = {.drawn_ns = monotonic_ns()};
 	for (bool done = false; !done;) {
 		TRY(import_step(import, &done));
-		uint64_t samples = import->recorder->counts[COUNT_SAMPLES],
+		uint64_t samples = recorder_count(import->recorder, COUNT_SAMPLES),
 			 size = import->data.size;
 		if (size)
 			status_line_show(&status, "[opimport: %" PRIu64 "%%, %" PRIu64 " samples]",
@@ -107,9 +107,9 @@ static struct error *run(struct import *import)
 	return NULL;
 }
 
-static void say_news(const struct sink *sink)
+static void say_news(const string_vec *news)
 {
-	vec_each (item, &sink->news)
+	vec_each (item, news)
 		cli_say("%s", *item);
 }
 
@@ -137,7 +137,7 @@ static struct error *import_trace(struct options *options)
 	if (!error) {
 		trace->session->is_repeatable = true;
 		error = analysis_run(trace, &options->analyses);
-		say_news(&trace->sink);
+		say_news(&trace->sink.news);
 	}
 	if (!error)
 		cli_say("%" PRIu64 " instructions imported into %s", trace->instructions,
@@ -195,11 +195,12 @@ static struct error *import_file(struct options *options)
 		error = run(&import);
 	if (!error)
 		error = session_commit(session);
-	if (import.recorder)
-		say_news(&import.recorder->sink);
+	autostrings string_vec news =
+		import.recorder ? recorder_take_news(import.recorder) : (string_vec){0};
+	say_news(&news);
 	if (!error)
 		cli_say("%" PRIu64 " samples imported into %s",
-			import.recorder->counts[COUNT_SAMPLES], session->path);
+			recorder_count(import.recorder, COUNT_SAMPLES), session->path);
 	import_close(&import);
 	session_close(session);
 	return error;

@@ -14,6 +14,7 @@
 #include <sys/syscall.h>
 
 #include "libop/attribute/coverage.h"
+#include "libop/stream/waste_kind.h"
 
 // "N:PATH": the seccomp filters that operf itself is under, and the path of the file.
 #define AGENT_VARIABLE "OPLENS_AGENT"
@@ -167,8 +168,6 @@ struct agent_rest {
 	uint64_t pc, sp, fp, generation;
 	uint64_t stack[];
 };
-
-enum agent_finding { FINDING_FIRST, FINDING_NEEDED, FINDING_WASTED, FINDING_NEARLY_WASTED };
 
 // The access that a watch begins with, or its verdict. The values that were compared are not sent.
 struct agent_observation {

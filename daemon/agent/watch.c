@@ -56,8 +56,8 @@ static struct thread_view view_of(const ucontext_t *context)
 }
 
 // Only the first access and a waste come with a stack.
-static void report(const struct watch *watch, enum agent_finding finding,
-		   const struct thread_view *view, const struct foreseen *access)
+static void report(const struct watch *watch, enum finding finding, const struct thread_view *view,
+		   const struct foreseen *access)
 {
 	static const uint8_t dwarf_order[16] = {0, 2, 1,  3,  6,  7,  5,  4,
 						8, 9, 10, 11, 12, 13, 14, 15};
@@ -244,8 +244,8 @@ static bool take_first(struct watch *watch, const struct thread_view *view, cons
 }
 
 // The verdict is on the whole of the second access, as far as the first covered it.
-static enum agent_finding compare(const struct watch *watch, const struct foreseen *second,
-				  const uint8_t *now)
+static enum finding compare(const struct watch *watch, const struct foreseen *second,
+			    const uint8_t *now)
 {
 	const struct foreseen *first = &watch->first;
 	uint64_t start = second->address ? second->address
@@ -266,7 +266,7 @@ static bool take_second(struct watch *watch, const struct thread_view *view, con
 {
 	struct foreseen second = {0};
 	bool found = arch_hindsight(view, watch->address, &second);
-	enum agent_finding finding = FINDING_NEEDED;
+	enum finding finding = FINDING_NEEDED;
 	if (watch->kind == WASTE_DEAD_STORES) {
 		// A call overwrites as a store does. The kernel reads output unseen.
 		bool by_call = !found && watch->address - view->registers[RSP] < 8;

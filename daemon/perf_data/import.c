@@ -52,14 +52,14 @@ static enum sample_unit unit_of(struct import *import, const struct perf_event *
 	const char *pmu = perf_header_pmu(header, attr->type);
 	if (!equal(pmu, "ibs_op") && !equal(pmu, "ibs_fetch"))
 		return UNIT_PLAIN;
+	autofree char *no_registers = format_text(
+		"%s was recorded without its registers, so it has no derived events; perf record -R keeps them.",
+		pmu);
 	if (!(attr->sample_type & PERF_SAMPLE_RAW))
-		sink_note(
-			&import->recorder->sink,
-			"%s was recorded without its registers, so it has no derived events; perf record -R keeps them.",
-			pmu);
+		recorder_note(import->recorder, no_registers);
 	else if (!recorded_cpu(header).family)
-		sink_note(
-			&import->recorder->sink,
+		recorder_note(
+			import->recorder,
 			"The recording does not name its CPU, so its IBS registers cannot be decoded.");
 	else
 		return equal(pmu, "ibs_op") ? UNIT_IBS_OP : UNIT_IBS_FETCH;
@@ -107,8 +107,8 @@ static void declare_event(struct import *import, struct perf_event *event)
 	ibs_set_add(&declaration.asked, IBS_FETCH_ALL, true);
 	recorder_add_event(import->recorder, &declaration);
 	if ((attr->sample_type & PERF_SAMPLE_READ) && (attr->read_format & PERF_FORMAT_GROUP))
-		sink_note(
-			&import->recorder->sink,
+		recorder_note(
+			import->recorder,
 			"Of a group that was sampled through its leader, only the leader is imported.");
 }
 
@@ -121,13 +121,13 @@ static void declare_facts(struct import *import)
 				  {FACT_CPU, header->cpu_name ? header->cpu_name : header->cpuid}};
 	for (size_t i = 0; i < ARRAY_SIZE(facts); i++)
 		if (facts[i][1])
-			profile_add_fact(&recorder->sink.profile, facts[i][0], facts[i][1]);
+			recorder_add_fact(recorder, facts[i][0], facts[i][1]);
 	// Inode numbers mean something only on the host that they are from. An unfinished file
 	// names none.
 	struct utsname system;
-	recorder->tasks.modules.same_host =
+	bool same_host =
 		!header->host || (uname(&system) == 0 && equal(header->host, system.nodename));
-	recorder->tasks.realtime_offset_ns = header->realtime_offset_ns;
+	recorder_set_origin(recorder, same_host, header->realtime_offset_ns);
 }
 
 // In a stream, the description comes among the records.
@@ -135,13 +135,13 @@ static void catch_up_with_header(struct import *import)
 {
 	const struct perf_header *header = &import->data.header;
 	struct recorder *recorder = import->recorder;
-	if (!recorder->events.count)
+	if (!import->events_taken)
 		declare_facts(import);
-	while (recorder->events.count < header->events.count)
-		declare_event(import, header->events.at[recorder->events.count]);
+	while (import->events_taken < header->events.count)
+		declare_event(import, header->events.at[import->events_taken++]);
 	for (size_t *at = &import->build_ids_taken; *at < header->build_ids.count; *at += 2)
-		modules_add_build_id(&recorder->tasks.modules, header->build_ids.at[*at],
-				     header->build_ids.at[*at + 1]);
+		recorder_add_build_id(recorder, header->build_ids.at[*at],
+				      header->build_ids.at[*at + 1]);
 }
 
 static void deliver(void *context, const struct record *record)
@@ -156,11 +156,11 @@ static void deliver(void *context, const struct record *record)
 		import->lost_by_count += record->lost;
 	else
 		recorder_take(recorder, record);
-	if (recorder->sink.entries.count < ENTRIES_BETWEEN_WRITES)
+	if (recorder_unwritten_entries(recorder) < ENTRIES_BETWEEN_WRITES)
 		return;
 	import->failure = recorder_flush(recorder);
 	if (!import->failure)
-		import->failure = namer_wait(recorder->sink.namer, 64);
+		import->failure = namer_wait(recorder_namer(recorder), 64);
 }
 
 struct error *import_open(struct import *import, int fd, const char *name)
@@ -181,36 +181,18 @@ void import_close(struct import *import)
 struct error *import_start(struct import *import, struct session *session,
 			   const struct search_paths *paths, unsigned logs)
 {
-	TRY(recorder_create(session,
-			    &(struct recorder_options){.search = &import->search, .paths = paths},
-			    &import->recorder));
-	struct recorder *recorder = import->recorder;
-	TRY(scribe_create(&recorder->sink.scribe));
 	struct stat status;
 	bool dated = fstat(import->data.fd, &status) == 0 && S_ISREG(status.st_mode);
-	recorder->tasks.modules.recorded_ns = dated ? timespec_ns(status.st_mtim) : UINT64_MAX;
+	struct recorder_options options = {.search = &import->search,
+					   .paths = paths,
+					   .recorded_ns = dated ? timespec_ns(status.st_mtim)
+								: UINT64_MAX};
+	TRY(recorder_create(session, &options, &import->recorder));
+	struct recorder *recorder = import->recorder;
 	session->is_repeatable = dated; // what comes through a pipe is gone
 	autofree char *command = concat("import of ", lbasename(import->data.name), NULL);
-	profile_add_fact(&recorder->sink.profile, FACT_COMMAND, command);
-	recorder->logs.wanted = logs;
-	return ibs_logs_open(&recorder->logs, session);
-}
-
-static struct error *check_logs(const struct recorder *recorder)
-{
-	vec_each (event, &recorder->events) {
-		if (!event->ibs || event->ibs->fetch)
-			continue;
-		if ((recorder->logs.wanted & IBS_LOG_BRANCHES) &&
-		    !ibs_cpu_has(&event->ibs->cpu, IBS_HAS_BRANCH_TARGET))
-			return error_new(
-				"the recording's CPU reports no branch targets; leave that log out");
-		return NULL;
-	}
-	return recorder->logs.wanted
-		       ? error_new(
-				 "the IBS logs need op samples with their registers, as from 'perf record -R -e ibs_op//'")
-		       : NULL;
+	recorder_add_fact(recorder, FACT_COMMAND, command);
+	return recorder_open_logs(recorder, logs);
 }
 
 struct error *import_step(struct import *import, bool *done)
@@ -221,11 +203,11 @@ struct error *import_step(struct import *import, bool *done)
 	if (!*done)
 		return NULL;
 	catch_up_with_header(import);
-	TRY(check_logs(recorder));
+	TRY(recorder_check_logs(recorder));
 	recorder_settle_losses(recorder, import->lost_by_count);
 	if (import->data.unfinished)
-		sink_note(
-			&recorder->sink,
+		recorder_note(
+			recorder,
 			"The recording is unfinished: perf was killed, or its output is cut short. Its last samples are missing.");
 	return recorder_finish(recorder);
 }

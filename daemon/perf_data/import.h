@@ -9,7 +9,7 @@ struct import {
 	struct perf_data data;
 	struct debug_search search;
 	struct recorder *recorder;
-	size_t build_ids_taken;
+	size_t events_taken, build_ids_taken; // of the header's
 	uint64_t lost_by_count; // perf's closing counts, which repeat what LOST records said
 	struct error *failure;
 };

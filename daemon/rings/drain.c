@@ -65,7 +65,7 @@ static void copy_record(void *context, const uint8_t *record)
 		event = any;
 	size_t size = sizeof(struct pending) + order_add(&drain->batch->records, &drain->pool,
 							 &drain->block, record, event,
-							 backlog > BACKLOG_TO_CUT ? 0 : SIZE_MAX);
+							 backlog > BACKLOG_TO_CUT);
 	drain->batch->bytes += size;
 	drain->batch->side_bytes += is_sample ? 0 : size;
 	drain->saw_mapping |= header.type == PERF_RECORD_MMAP2;

@@ -22,8 +22,8 @@ void late_cpus_deinit(struct late_cpus *late)
 }
 
 // Lists the target's live processes, and reads those whose forks were missed.
-static void find_processes(const struct late_cpus *late, struct target target, struct tasks *tasks,
-			   id_vec *pids)
+static void find_processes(const struct late_cpus *late, struct target target,
+			   struct recorder *recorder, id_vec *pids)
 {
 	autostrings string_vec names = {0};
 	file_list(&names, "/proc");
@@ -32,21 +32,21 @@ static void find_processes(const struct late_cpus *late, struct target target, s
 		struct proc_stat stat;
 		if (!pid || !proc_stat_read(pid, pid, &stat))
 			continue;
-		bool is_known = map_get(&tasks->processes, pid);
-		bool is_new_child = map_get(&tasks->processes, stat.parent) &&
+		bool is_known = recorder_knows_process(recorder, pid);
+		bool is_new_child = recorder_knows_process(recorder, stat.parent) &&
 				    stat.started_ns >= late->started_ns;
 		if (!is_known && !is_new_child && target.kind != TARGET_SYSTEM &&
 		    (pid_t)pid != target.pid)
 			continue;
 		if (!is_known)
-			tasks_read_process(tasks, pid);
+			recorder_read_process(recorder, pid);
 		vec_push(pids, pid);
 	}
 }
 
 // As for --pid, a thread that starts meanwhile may or may not inherit events, and gets its own too.
 static struct error *add_threads(const struct late_cpus *late, struct drain *drain,
-				 struct tasks *tasks, uint32_t cpu)
+				 struct recorder *recorder, uint32_t cpu)
 {
 	cleanup(map_free) struct map added = {0};
 	struct error *first = NULL;
@@ -55,7 +55,7 @@ static struct error *add_threads(const struct late_cpus *late, struct drain *dra
 		before = added.count;
 		autovec id_vec pids = {0};
 		autostrings string_vec threads = {0};
-		find_processes(late, drain->counters->target, tasks, &pids);
+		find_processes(late, drain->counters->target, recorder, &pids);
 		vec_each (pid, &pids)
 			file_list(&threads, "/proc/%u/task", *pid);
 		vec_each (name, &threads) {
@@ -82,12 +82,11 @@ static bool lacks_encodings(const event_vec *events, uint32_t cpu)
 }
 
 // Takes the error.
-static void tell(struct sink *sink, uint32_t cpu, const char *what, struct error *error)
+static void tell(struct recorder *recorder, uint32_t cpu, const char *what, struct error *error)
 {
 	autofree char *cause = error_to_message(error),
 		      *text = format_text("CPU %u came on line, but %s: %s.", cpu, what, cause);
-	sink_note(sink, "%s", text);
-	strings_add(&sink->news, "%s", text);
+	recorder_announce(recorder, text);
 }
 
 static void add_cpu(struct late_cpus *late, struct drain *drain, struct recorder *recorder,
@@ -98,13 +97,13 @@ static void add_cpu(struct late_cpus *late, struct drain *drain, struct recorder
 		counters->target.kind != TARGET_SYSTEM && !counters_ring(counters, cpu);
 	struct error *error = drain_add_cpu(drain, cpu);
 	if (error && hotplug_put_back(&late->hotplug, cpu))
-		tell(&recorder->sink, cpu, "cannot be sampled", take(error));
+		tell(recorder, cpu, "cannot be sampled", take(error));
 	error_free(error);
 	if (lacks_threads && counters_ring(counters, cpu) &&
-	    (error = add_threads(late, drain, &recorder->tasks, cpu)))
-		tell(&recorder->sink, cpu, "some threads cannot be sampled there", error);
+	    (error = add_threads(late, drain, recorder, cpu)))
+		tell(recorder, cpu, "some threads cannot be sampled there", error);
 	if (lacks_encodings(late->events, cpu))
-		tell(&recorder->sink, cpu, "is not sampled", error_new(HOTPLUG_OTHER_KIND));
+		tell(recorder, cpu, "is not sampled", error_new(HOTPLUG_OTHER_KIND));
 }
 
 bool late_cpus_look(struct late_cpus *late)
@@ -123,15 +122,11 @@ void late_cpus_open(struct late_cpus *late, struct drain *drain, struct recorder
 void late_cpus_make_up(const struct late_cpus *late, struct target target,
 		       struct recorder *recorder)
 {
-	recorder->counts[COUNT_LATE_CPU_MS] += late->arrivals.count * late->unobserved_ms;
-	recorder->tasks.losses++; // so each process is read again at its next sample
+	recorder_miss_cpu_time(recorder, late->arrivals.count * late->unobserved_ms);
+	recorder_doubt_mappings(recorder);
 	autovec id_vec pids = {0};
-	find_processes(late, target, &recorder->tasks, &pids);
-	vec_each (pid, &pids) {
-		if (recorder->objects)
-			objects_read_process(recorder->objects, *pid);
-		if (recorder->schedule)
-			schedule_adopt(recorder->schedule, *pid, &late->arrivals,
-				       recorder->time_ns);
-	}
+	find_processes(late, target, recorder, &pids);
+	vec_each (pid, &pids)
+		recorder_adopt_process(recorder, *pid, &late->arrivals,
+				       recorder_status(recorder).time_ns);
 }

@@ -28,7 +28,7 @@ void late_cpus_init(struct late_cpus *late, const struct machine *machine, event
 void late_cpus_deinit(struct late_cpus *late);
 // Whether any CPU has arrived. If so, call the next two, each once the recorder has caught up.
 bool late_cpus_look(struct late_cpus *late);
-// Opens events on them, disabled. What fails goes to the sink's news.
+// Opens events on them, disabled. What fails goes to the recorder's news.
 void late_cpus_open(struct late_cpus *late, struct drain *drain, struct recorder *recorder);
 // Once those are enabled: counts the time without them, and reads from /proc what it hid.
 void late_cpus_make_up(const struct late_cpus *late, struct target target,

@@ -138,15 +138,14 @@ static char *describe_rarity(const struct silence *silence, const struct hearing
 
 void silence_explain(struct silence *silence, bool is_end, struct recorder *recorder)
 {
-	struct sink *sink = &recorder->sink;
 	for (size_t i = 0; i < silence->events->count; i++) {
 		struct hearing *hearing = &silence->hearings[i];
 		const struct event *event = &silence->events->at[i];
 		if (!awaits_sample(silence, i, is_end))
 			continue;
-		bool took_turns = event_times_took_turns(&recorder->scaling.totals.at[i]);
-		bool may_be_lost =
-			recorder->counts[COUNT_LOST] && has_passed_period(silence, hearing, event);
+		bool took_turns = event_times_took_turns(&recorder_event_times(recorder)->at[i]);
+		bool may_be_lost = recorder_count(recorder, COUNT_LOST) &&
+				   has_passed_period(silence, hearing, event);
 		autofree char *cause = may_be_lost ? NULL : describe_fault(silence, hearing, event);
 		if (!cause && is_end)
 			cause = may_be_lost
@@ -160,8 +159,7 @@ void silence_explain(struct silence *silence, bool is_end, struct recorder *reco
 			(double)silence->busy_ns / NS_PER_S,
 			silence->counters->target.kind == TARGET_SYSTEM ? "" : " of CPU time",
 			cause);
-		sink_note(sink, "%s", note);
-		profile_add_fact(&sink->profile, FACT_SILENT, event->name);
-		vec_push(&sink->news, take(note));
+		recorder_announce(recorder, note);
+		recorder_add_fact(recorder, FACT_SILENT, event->name);
 	}
 }

@@ -53,10 +53,10 @@ static void read_signals(struct server *server, int signals)
 static char *describe(struct service *service)
 {
 	service_review(service);
-	const struct event *event = service->collector->events.at;
+	const struct event *event = collector_events(service->collector)->at;
 	autofree char *count = event->count ? format_text("%" PRIu64, event->count) : xstrdup("");
 	return format_text("%d\n%s\n%s\n%s:%s:%" PRIu64 ":%d:%d\n%s\n%s", getpid(),
-			   service->collector->sampling ? "running" : "paused",
+			   collector_is_sampling(service->collector) ? "running" : "paused",
 			   service->settings->texts[SET_SESSION_DIR], event->name, count,
 			   event->unit_mask, event->kernel, event->user,
 			   service->obstacle ? service->obstacle : "",

@@ -44,6 +44,11 @@ struct collector_options service_options(const struct settings *settings)
 	};
 }
 
+static struct recorder *recorder_of(const struct service *service)
+{
+	return collector_recorder(service->collector);
+}
+
 static uint64_t real_time_us(void)
 {
 	return clock_ns(CLOCK_REALTIME) / NS_PER_US;
@@ -100,26 +105,21 @@ struct error *service_open(struct service *service, const struct settings *setti
 	// On a full disk it does without, and says why it is paused.
 	error_free(session_open_log(service->session, LOG_NAME, O_APPEND, &service->log));
 	if (verbose)
-		service->options.log = service->collector->search.log = service->log;
+		service->options.log = service->log;
 	TRY(collector_start(service->collector, &service->options, service->session));
 	TRY(collector_open_logs(service->collector));
 	service->keeper = (struct keeper){.keep_us = settings->numbers[SET_KEEP],
 					  .compact_after_us = settings->numbers[SET_COMPACT_AFTER]};
 	service->publisher = (struct publisher){.session = service->session,
-						.namer = service->collector->recorder->sink.namer,
+						.namer = recorder_namer(recorder_of(service)),
 						.interval_us = settings->numbers[SET_PPROF_EVERY],
 						.most_files = settings->numbers[SET_PPROF_FILES],
 						.next_us = real_time_us()};
 	write_pid_file(service);
 	service_log(service, "started as process %d", getpid());
-	vec_each (note, &service->collector->notes)
+	vec_each (note, collector_notes(service->collector))
 		service_log(service, "%s", *note);
 	return NULL;
-}
-
-static struct sink *sink_of(const struct service *service)
-{
-	return &service->collector->recorder->sink;
 }
 
 // Writes everything so far to the session, and queues a last pprof file.
@@ -135,22 +135,23 @@ struct error *service_close(struct service *service)
 {
 	struct error *error = NULL;
 	keeper_deinit(&service->keeper);
-	if (service->collector && service->collector->started_ns) {
+	if (service->collector && recorder_of(service)) {
 		collector_pause(service->collector);
 		error = end_session(service);
 		if (!error)
-			error = sink_finish(sink_of(service));
+			error = recorder_finish_session(recorder_of(service));
 		publisher_finish(&service->publisher);
-		log_news(service, &sink_of(service)->news);
+		string_vec news = recorder_take_news(recorder_of(service));
+		log_news(service, &news);
 		log_news(service, &service->publisher.news);
 		if (error)
 			service_log(service, "%s", error->message);
-		const uint64_t *counts = service->collector->recorder->counts;
 		service_log(service, "stopped");
 		if (service->log)
 			fprintf(service->log,
 				"Nr. samples: %" PRIu64 "\nNr. records lost: %" PRIu64 "\n\n",
-				counts[COUNT_SAMPLES], counts[COUNT_LOST]);
+				recorder_count(recorder_of(service), COUNT_SAMPLES),
+				recorder_count(recorder_of(service), COUNT_LOST));
 		session_mark(service->session, PID_FILE, NULL);
 	}
 	publisher_deinit(&service->publisher);
@@ -162,23 +163,17 @@ struct error *service_close(struct service *service)
 	return error;
 }
 
-static uint64_t open_part_bytes(const struct service *service)
-{
-	struct part_writer *part = service->collector->recorder->sink.part;
-	return part ? part_size(part) : 0;
-}
-
 static void measure(struct service *service)
 {
 	autostrings string_vec names = {0};
 	session_list_parts(service->session, &names);
-	uint64_t total = 0, open = open_part_bytes(service);
+	uint64_t total = 0, open = recorder_part_bytes(recorder_of(service));
 	struct stat status;
 	vec_each (name, &names)
 		if (fstatat(service->session->directory, *name, &status, AT_SYMLINK_NOFOLLOW) == 0)
 			total += status.st_size;
 	service->closed_bytes = total - MIN(total, open);
-	service->measured_epoch = service->collector->recorder->sink.epoch;
+	service->measured_epoch = recorder_status(recorder_of(service)).epoch;
 }
 
 static struct error *reopen_log(struct service *service)
@@ -209,14 +204,14 @@ static void tend_files(struct service *service)
 		error_free(reopen_log(service));
 	if (faccessat(session->top, PID_FILE, F_OK, AT_SYMLINK_NOFOLLOW) < 0)
 		write_pid_file(service);
-	string_vec *news = &sink_of(service)->news;
-	if (!news->count)
+	autostrings string_vec news = recorder_take_news(recorder_of(service));
+	if (!news.count)
 		return;
 	free(service->notice);
-	service->notice = xstrdup(news->at[news->count - 1]);
+	service->notice = xstrdup(news.at[news.count - 1]);
 	service->is_notice_new = true;
 	service->measured_epoch = 0;
-	log_news(service, news);
+	log_news(service, &news);
 }
 
 static char *find_obstacle(struct service *service)
@@ -224,13 +219,13 @@ static char *find_obstacle(struct service *service)
 	const struct settings *settings = service->settings;
 	if (service->session->trouble)
 		return error_to_message(session_flush(service->session));
-	if (service->measured_epoch != service->collector->recorder->sink.epoch)
+	if (service->measured_epoch != recorder_status(recorder_of(service)).epoch)
 		measure(service);
 	uint64_t budget = settings->numbers[SET_DISK_BUDGET];
 	// Files may have been deleted since they were measured.
-	if (budget && service->closed_bytes + open_part_bytes(service) >= budget)
+	if (budget && service->closed_bytes + recorder_part_bytes(recorder_of(service)) >= budget)
 		measure(service);
-	if (budget && service->closed_bytes + open_part_bytes(service) >= budget)
+	if (budget && service->closed_bytes + recorder_part_bytes(recorder_of(service)) >= budget)
 		return format_text(
 			"the session has used up its disk budget of %s; --reset or --save makes room, and --keep or --disk-budget does for the next start",
 			settings->texts[SET_DISK_BUDGET]);
@@ -240,7 +235,7 @@ static char *find_obstacle(struct service *service)
 		return format_text(
 			"the disk that holds %s is full; sampling resumes when there is room",
 			settings->texts[SET_SESSION_DIR]);
-	return error_to_message(service->wanted ? recorder_reserve(service->collector->recorder)
+	return error_to_message(service->wanted ? recorder_reserve(recorder_of(service))
 						: session_flush(service->session));
 }
 
@@ -260,7 +255,7 @@ static void reconsider(struct service *service, struct error *failure)
 	if (!service->wanted || obstacle)
 		collector_pause(service->collector);
 	// A failure shows again at the next write.
-	error_free(recorder_set_paused(service->collector->recorder, service->wanted && obstacle));
+	error_free(recorder_set_paused(recorder_of(service), service->wanted && obstacle));
 	if (service->wanted && !obstacle)
 		collector_resume(service->collector);
 }
@@ -293,13 +288,12 @@ static void tend_keeper(struct service *service, uint64_t now_ns)
 // Call it after a write, when the session has all that the recorder has taken in.
 static void tend_publisher(struct service *service)
 {
-	const struct recorder *recorder = service->collector->recorder;
-	if (recorder->sink.entries.count)
+	const struct recorder *recorder = recorder_of(service);
+	if (recorder_unwritten_entries(recorder))
 		return;
-	publisher_advance(&service->publisher,
-			  service->collector->sampling
-				  ? tasks_time_us(&recorder->tasks, recorder->time_ns)
-				  : real_time_us());
+	publisher_advance(&service->publisher, collector_is_sampling(service->collector)
+						       ? recorder_status(recorder).time_us
+						       : real_time_us());
 }
 
 // The other threads announce nothing, so they are looked at often while something waits for them.
@@ -315,7 +309,8 @@ static void follow_threads(struct service *service)
 {
 	if (publisher_step(&service->publisher))
 		log_news(service, &service->publisher.news);
-	if (!service->is_dumping || namer_finished(sink_of(service)->namer) < service->dump_names)
+	if (!service->is_dumping ||
+	    namer_finished(recorder_namer(recorder_of(service))) < service->dump_names)
 		return;
 	service->is_dumping = false;
 	autofree char *failure = error_to_message(session_flush(service->session));
@@ -325,16 +320,16 @@ static void follow_threads(struct service *service)
 void service_step(struct service *service)
 {
 	follow_threads(service);
-	uint64_t due_ns = service->collector->flush_ns;
+	uint64_t due_ns = collector_next_write_ns(service->collector);
 	struct error *failure = collector_step(service->collector);
 	uint64_t now_ns = monotonic_ns();
-	if (!failure && service->collector->flush_ns == due_ns)
+	if (!failure && collector_next_write_ns(service->collector) == due_ns)
 		return;
-	if (!failure && !service->collector->recorder->paused_ns &&
+	if (!failure && !recorder_status(recorder_of(service)).is_paused &&
 	    !service->session->disturbed_ns &&
 	    now_ns - service->part_ns >= at_most(service, PART_NS)) {
 		service->part_ns = now_ns;
-		failure = collector_end_part(service->collector);
+		failure = recorder_end_part(recorder_of(service));
 	}
 	tend_keeper(service, now_ns);
 	if (!failure)
@@ -345,7 +340,7 @@ void service_step(struct service *service)
 void service_review(struct service *service)
 {
 	reconsider(service, session_is_disturbed(service->session)
-				    ? recorder_flush_now(service->collector->recorder)
+				    ? recorder_flush_now(recorder_of(service))
 				    : NULL);
 }
 
@@ -368,7 +363,7 @@ struct error *service_dump(struct service *service)
 	TRY(collector_sync(service->collector, false));
 	reconsider(service, NULL);
 	service->is_dumping = true;
-	service->dump_names = namer_submitted(sink_of(service)->namer);
+	service->dump_names = namer_submitted(recorder_namer(recorder_of(service)));
 	return NULL;
 }
 
@@ -397,14 +392,14 @@ struct error *service_renew(struct service *service, const char *name)
 
 struct milestone service_milestone(const struct service *service)
 {
-	return (struct milestone){.names = namer_submitted(sink_of(service)->namer),
+	return (struct milestone){.names = namer_submitted(recorder_namer(recorder_of(service))),
 				  .files = service->publisher.queued,
 				  .deadline_ns = monotonic_ns() + PATIENCE_NS};
 }
 
 static bool is_done(const struct service *service, struct milestone milestone)
 {
-	return namer_finished(sink_of(service)->namer) >= milestone.names &&
+	return namer_finished(recorder_namer(recorder_of(service))) >= milestone.names &&
 	       service->publisher.finished >= milestone.files;
 }
 

@@ -4,7 +4,8 @@
 
 #include "libop/analysis/census.h"
 #include "libop/analysis/reuse.h"
-#include "libop/analysis/waste.h"
+#include "libop/attribute/waste.h"
+#include "libop/trace/verdict.h"
 
 struct analysis_options {
 	bool memory, reuse, census;

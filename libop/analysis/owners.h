@@ -5,8 +5,10 @@
  */
 #pragma once
 
+#include "libop/attribute/waste.h"
 #include "libop/base/vec.h"
 #include "libop/trace/oplens.h"
+#include "libop/trace/verdict.h"
 
 #define SPLIT UINT32_C(0x80000000)
 
@@ -96,4 +98,14 @@ static inline __attribute__((always_inline)) void quad_swap(struct quad_pool *po
 		quad_release(pool, was);
 		*quad = context;
 	}
+}
+
+// Bursts go by the instructions of each thread, and begin and end between steps.
+static inline bool waste_is_in_burst(const struct waste_options *options,
+				     const struct oplens_stream *stream)
+{
+	return !options->burst_on ||
+	       (uint64_t)oplens_query(stream, OPLENS_INPUT_INSTRUCTION_ORDINAL) %
+			       (options->burst_on + options->burst_off) <
+		       options->burst_on;
 }

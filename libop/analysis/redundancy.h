@@ -2,8 +2,9 @@
 /* Redundant loads in one stream. Its threads share what is remembered of memory. */
 #pragma once
 
-#include "libop/analysis/waste.h"
+#include "libop/attribute/waste.h"
 #include "libop/trace/tally.h"
+#include "libop/trace/verdict.h"
 
 struct redundancy;
 

@@ -2,7 +2,8 @@
 /* Silent and dead stores in one stream. */
 #pragma once
 
-#include "libop/analysis/waste.h"
+#include "libop/attribute/waste.h"
+#include "libop/trace/verdict.h"
 
 struct stores;
 

@@ -47,35 +47,74 @@ static struct skid skid_of(const struct context_builder *builder, const struct s
 			     stack->in_kernel};
 }
 
+static struct walk_input input_of(const struct user_stack *stack, struct chain chain)
+{
+	return (struct walk_input){
+		.arch = stack->arch,
+		.registers = stack->registers,
+		.stack = {stack->copy, stack->registers.value[stack->arch->sp], stack->copy_size},
+		.stack_goes_on = stack->copy_end != COPY_SHORT,
+		.at_return = stack->at_return,
+		.chain = chain};
+}
+
+static void begin_walk(struct walk *walk)
+{
+	walk->frames.count = walk->reach = 0;
+	walk->guessed = false;
+}
+
+// Appends the ready frames, and then those of the copy if they go on there.
+static enum walk_end add_frames(struct walk *walk, const address_space *space,
+				const struct user_stack *stack)
+{
+	static const enum walk_end ends[] = {[FRAMES_GO_ON] = WALK_NO_COPY,
+					     [FRAMES_AT_ROOT] = WALK_ROOT,
+					     [FRAMES_NO_RULE] = WALK_NO_RULE,
+					     [FRAMES_TOO_DEEP] = WALK_SHORT_COPY};
+	struct chain returns = {stack->frames, stack->frame_count};
+	for (size_t i = 0; i < returns.length; i++)
+		vec_push(&walk->frames, walk_frame_at(space, chain_at(returns, i) - 1));
+	if (stack->frames_end != FRAMES_GO_ON || !stack->arch)
+		return ends[stack->frames_end];
+	struct walk_input input = input_of(stack, (struct chain){0});
+	return walk_stack(space, &input, walk);
+}
+
+enum walk_end context_walk(struct context_builder *builder, const address_space *space,
+			   const struct user_stack *stack)
+{
+	begin_walk(&builder->walk);
+	return add_frames(&builder->walk, space, stack);
+}
+
 static enum walk_end unwind_copy(struct context_builder *builder, struct stack *stack)
 {
-	const struct sample *sample = &stack->record->sample;
-	struct walk *walk = &builder->walk;
-	struct walk_input input = {.stack_goes_on = sample->stack_size == sample->stack_room,
-				   .chain = stack->user_chain};
-	input.arch = arch_read_registers(sample->register_abi,
-					 stack->record->event->attr.sample_regs_user,
-					 sample->registers, &input.registers);
-	uint32_t needed = 1U << input.arch->pc | 1U << input.arch->sp;
-	if ((input.registers.known & needed) != needed)
+	const struct user_stack *user = &stack->record->sample.user;
+	uint32_t needed = 1U << user->arch->pc | 1U << user->arch->sp;
+	if ((user->registers.known & needed) != needed)
 		return WALK_NO_COPY;
 	// Within exec, the registers are those of a program that is gone.
-	if (stack->in_kernel && !sample->stack_size &&
-	    !space_find(stack->user, input.registers.value[input.arch->pc]))
+	if (stack->in_kernel && !user->copy_size &&
+	    !space_find(stack->user, user->registers.value[user->arch->pc]))
 		return WALK_ROOT;
-	input.stack = (struct stack_copy){sample->stack, input.registers.value[input.arch->sp],
-					  sample->stack_size};
+	struct walk_input input = input_of(user, stack->user_chain);
 	if (stack->record->event->moment == MOMENT_SAME)
-		return walk_stack(stack->user, &input, walk);
+		return walk_stack(stack->user, &input, &builder->walk);
 	struct skid skid = skid_of(builder, stack);
-	return skid_unwind(&skid, &input, walk, &stack->placed);
+	return skid_unwind(&skid, &input, &builder->walk, &stack->placed);
 }
 
 static enum walk_end add_user_frames(struct context_builder *builder, struct stack *stack)
 {
 	const struct sample *sample = &stack->record->sample;
 	const struct stream_event *event = stack->record->event;
-	if (!event->foreign && sample->stack_room && sample->register_abi)
+	if (sample->user.frame_count || sample->user.frames_end != FRAMES_GO_ON) {
+		if (!stack->in_kernel)
+			vec_push(&builder->walk.frames, stack->sampled);
+		return add_frames(&builder->walk, stack->user, &sample->user);
+	}
+	if (sample->user.arch && sample->user.copy_end != COPY_NONE)
 		return unwind_copy(builder, stack);
 	if (stack->user_chain.length)
 		return walk_chain(stack->user, stack->user_chain, &builder->walk);
@@ -147,8 +186,7 @@ void context_note_shortfall(struct sink *sink, struct module *module)
 static enum walk_end walk_sample(struct context_builder *builder, struct stack *stack)
 {
 	struct walk *walk = &builder->walk;
-	walk->frames.count = walk->reach = 0;
-	walk->guessed = false;
+	begin_walk(walk);
 	stack->in_kernel =
 		(stack->record->misc & PERF_RECORD_MISC_CPUMODE_MASK) == PERF_RECORD_MISC_KERNEL;
 	stack->sampled = walk_frame_at(stack->in_kernel ? builder->kernel : stack->user,
@@ -191,17 +229,15 @@ void context_hold(struct context_builder *builder, const address_space *user,
 	held_context_set(held, &builder->walk, end);
 }
 
-uint32_t context_of_walk(struct context_builder *builder, const struct walk *walk,
-			 enum walk_end end)
+uint32_t context_of_walk(struct context_builder *builder, enum walk_end end)
 {
-	vec_copy(&builder->walk.frames, &walk->frames);
 	return add_nodes(builder, context_root(builder, end), 0);
 }
 
 uint32_t held_context_node(struct context_builder *builder, const struct held_context *held)
 {
 	vec_copy(&builder->walk.frames, &held->frames);
-	return add_nodes(builder, context_root(builder, held->end), 0);
+	return context_of_walk(builder, held->end);
 }
 
 struct context context_of_sample(struct context_builder *builder, const address_space *user,

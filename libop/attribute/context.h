@@ -1,5 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* The calling context of a sample: its user frames, then its kernel frames. */
+/*
+ * A calling context is a path in the profile's tree, from a thread's outermost user frame down to
+ * the sampled instruction, with any kernel frames last. The builder gets a stack's frames, by
+ * unwinding or as they came, and finds or adds their nodes. A stack that did not reach its root
+ * hangs under a marker that gives the cause.
+ */
 #pragma once
 
 #include "libop/attribute/sink.h"
@@ -49,8 +54,11 @@ void held_context_set(struct held_context *held, const struct walk *walk, enum w
 void held_context_release(struct held_context *held);
 uint32_t held_context_node(struct context_builder *builder, const struct held_context *held);
 
-uint32_t context_of_walk(struct context_builder *builder, const struct walk *walk,
-			 enum walk_end end);
+// Leaves the frames of a stack that is no sample's in the builder's walk.
+enum walk_end context_walk(struct context_builder *builder, const address_space *space,
+			   const struct user_stack *stack);
+// The node of the frames that are in the builder's walk.
+uint32_t context_of_walk(struct context_builder *builder, enum walk_end end);
 
 // Notes once in each part that unwind information of the module, which may be NULL, was not read.
 void context_note_shortfall(struct sink *sink, struct module *module);

@@ -40,12 +40,13 @@ void modules_add_build_id(struct modules *modules, const char *path, const char 
 			xstrdup(!earlier || equal(earlier, build_id) ? build_id : ""));
 }
 
-static char *build_id_of(const struct modules *modules, const struct record *mmap, const char *path)
+static char *build_id_of(const struct modules *modules, const struct mmap_record *mmap,
+			 const char *path)
 {
 	const char *listed = map_get_pointer(&modules->build_ids, hash_bytes(path, strlen(path)));
-	return listed && !mmap->mmap.build_id_size
+	return listed && !mmap->build_id_size
 		       ? xstrdup(listed)
-		       : text_from_bytes(mmap->mmap.build_id, mmap->mmap.build_id_size);
+		       : text_from_bytes(mmap->build_id, mmap->build_id_size);
 }
 
 static bool same_file(const char *a, const char *b)
@@ -121,15 +122,14 @@ static uint64_t user_key(uint64_t key, enum key_kind kind, uid_t user)
 	return hash_bytes((uint64_t[]){key, map_key(kind, user)}, 2 * sizeof(uint64_t));
 }
 
-static uint64_t identity_key(const char *path, const char *build_id, const struct record *mmap)
+static uint64_t identity_key(const char *path, const char *build_id, const struct mmap_record *mmap)
 {
 	autofree char *plain = image_plain_path(path);
 	autofree char *text =
 		*build_id ? format_text("%s %s", build_id, plain)
-			  : format_text("%" PRIu64 " %" PRIu64 " %" PRIu64 " %d %s",
-					mmap->mmap.device, mmap->mmap.inode, mmap->mmap.generation,
-					equal(path, "[vdso]") && mmap->mmap.start <= UINT32_MAX,
-					plain);
+			  : format_text("%" PRIu64 " %" PRIu64 " %" PRIu64 " %d %s", mmap->device,
+					mmap->inode, mmap->generation,
+					equal(path, "[vdso]") && mmap->start <= UINT32_MAX, plain);
 	return hash_bytes(text, strlen(text));
 }
 
@@ -177,7 +177,7 @@ struct module *modules_left_out(struct modules *modules, const struct account *a
 	return module;
 }
 
-static struct module *search_file(struct modules *modules, const struct record *mmap,
+static struct module *search_file(struct modules *modules, const struct mmap_record *mmap,
 				  const char *build_id, struct mapper mapper, uint64_t mapped_ns)
 {
 	// The user is read first: if the process was there for its root, it was there for that too.
@@ -186,12 +186,12 @@ static struct module *search_file(struct modules *modules, const struct record *
 	uid_t payer = modules->search->distrust ? settle_user(mapper, user) : 0;
 	struct account *account = accounts_find(&modules->accounts, payer);
 	struct mapped_file file = {
-		.path = mmap->mmap.path,
+		.path = mmap->path,
 		.build_id = build_id,
-		.inode = modules->live || modules->same_host ? mmap->mmap.inode : 0,
-		.generation = mmap->mmap.generation,
-		.start = mmap->mmap.start,
-		.size = mmap->mmap.size,
+		.inode = modules->live || modules->same_host ? mmap->inode : 0,
+		.generation = mmap->generation,
+		.start = mmap->start,
+		.size = mmap->size,
 		.mapped_ns = mapped_ns,
 		.pid = modules->live ? mapper.pid : 0,
 		.origin = {user, root},
@@ -214,11 +214,11 @@ static struct module *search_file(struct modules *modules, const struct record *
 	return module;
 }
 
-struct module *modules_file(struct modules *modules, const struct record *mmap,
+struct module *modules_file(struct modules *modules, const struct mmap_record *mmap,
 			    struct mapper mapper, uint64_t mapped_ns)
 {
-	autofree char *build_id = build_id_of(modules, mmap, mmap->mmap.path);
-	uint64_t key = identity_key(mmap->mmap.path, build_id, mmap), own_key = key;
+	autofree char *build_id = build_id_of(modules, mmap, mmap->path);
+	uint64_t key = identity_key(mmap->path, build_id, mmap), own_key = key;
 	struct module *module = find_usable(modules, key, mapper.pid);
 	if (!module && modules->search->distrust) {
 		// Processes whose user is unknown need not be one user's.
@@ -237,7 +237,7 @@ struct module *modules_file(struct modules *modules, const struct record *mmap,
 	struct module *made = search_file(modules, mmap, build_id, mapper, mapped_ns);
 	uid_t author = made->image->author;
 	// /proc gives inodes and the kernel's records give build IDs, for the very same files.
-	uint64_t by_build = identity_key(mmap->mmap.path, made->image->build_id, mmap);
+	uint64_t by_build = identity_key(mmap->path, made->image->build_id, mmap);
 	if (author)
 		by_build = user_key(by_build, KEY_AUTHORED_BY, author);
 	module = find_usable(modules, by_build, 0);
@@ -341,26 +341,24 @@ static struct error *map_vmlinux(const struct modules *modules, const char *path
 	return NULL;
 }
 
-void modules_map_recorded_kernel(const struct modules *modules, const struct record *mmap,
+void modules_map_recorded_kernel(const struct modules *modules, const struct mmap_record *mmap,
 				 address_space *kernel)
 {
 	static const char core_name[] = "[kernel.kallsyms]";
-	bool core = starts_with(mmap->mmap.path, core_name);
-	struct mapping where = {.start = mmap->mmap.start,
-				.end = mmap->mmap.start + mmap->mmap.size};
+	bool core = starts_with(mmap->path, core_name);
+	struct mapping where = {.start = mmap->start, .end = mmap->start + mmap->size};
 	where.end = where.end < where.start ? UINT64_MAX : where.end;
-	struct image *image = image_create(IMAGE_KERNEL, core ? "/proc/kallsyms" : mmap->mmap.path);
+	struct image *image = image_create(IMAGE_KERNEL, core ? "/proc/kallsyms" : mmap->path);
 	free(image->build_id);
-	image->build_id = build_id_of(modules, mmap, core ? core_name : mmap->mmap.path);
+	image->build_id = build_id_of(modules, mmap, core ? core_name : mmap->path);
 	// The offset of the core's mapping is the address that _text had in that boot.
-	autofree char *running = core && ends_with(mmap->mmap.path, "]_text")
-					 ? kernel_build_id("/sys")
-					 : xstrdup("");
-	uint64_t text = *running && equal(running, image->build_id) && mmap->mmap.offset
+	autofree char *running =
+		core && ends_with(mmap->path, "]_text") ? kernel_build_id("/sys") : xstrdup("");
+	uint64_t text = *running && equal(running, image->build_id) && mmap->offset
 				? kernel_text_address("/proc")
 				: 0;
 	if (text)
-		where.bias = mmap->mmap.offset - text;
+		where.bias = mmap->offset - text;
 	else
 		image->problem = xstrdup(
 			core ? "the recorded kernel is not the one running, or its symbols are hidden"

@@ -51,7 +51,7 @@ struct account *modules_account(struct modules *modules, struct mapper mapper);
 struct module *modules_left_out(struct modules *modules, const struct account *account);
 
 // The module of a file mapping, made at that real time (0 if it is there still). Borrowed.
-struct module *modules_file(struct modules *modules, const struct record *mmap,
+struct module *modules_file(struct modules *modules, const struct mmap_record *mmap,
 			    struct mapper mapper, uint64_t mapped_ns);
 // A new image for all the anonymous code of a process.
 struct image *modules_anonymous_image(struct modules *modules, struct mapper mapper,
@@ -60,7 +60,7 @@ struct image *modules_anonymous_image(struct modules *modules, struct mapper map
 void modules_sweep(struct modules *modules, uint64_t now_ns);
 
 // Maps a part of the kernel of a recording. Its core has names if it is the one running now.
-void modules_map_recorded_kernel(const struct modules *modules, const struct record *mmap,
+void modules_map_recorded_kernel(const struct modules *modules, const struct mmap_record *mmap,
 				 address_space *kernel);
 // Maps the running kernel and its modules. `vmlinux` may be NULL.
 struct error *modules_map_kernel(const struct modules *modules, const char *vmlinux,

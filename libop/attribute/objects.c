@@ -4,6 +4,7 @@
 #include "libop/image/proc_maps.h"
 
 enum { RED_ZONE_BYTES = 128, PAGE = 4096, UNPRUNED_PATH_BYTES = 4 << 20 };
+enum { LOOK_AHEAD = 12 }; // changes
 
 // The bias of one of the other mappings: a kind, and a path or a thread.
 static uint64_t other_of(enum object_kind kind, uint32_t id)
@@ -40,13 +41,12 @@ void objects_destroy(struct objects *objects)
 	allocations_deinit(&objects->allocations);
 	strtab_deinit(&objects->paths);
 	gaps_deinit(&objects->gaps);
+	vec_free(&objects->freed);
 	free(objects);
 }
 
-struct memory_map *objects_process(struct objects *objects, uint32_t pid)
+static struct memory_map *find_process(struct objects *objects, uint32_t pid)
 {
-	if (objects->recent && objects->recent->pid == pid)
-		return objects->recent;
 	struct memory_map *memory = map_get_pointer(&objects->processes, pid);
 	if (!memory) {
 		memory = xmalloc(sizeof(*memory));
@@ -57,13 +57,18 @@ struct memory_map *objects_process(struct objects *objects, uint32_t pid)
 	return objects->recent = memory;
 }
 
+static inline struct memory_map *objects_process(struct objects *objects, uint32_t pid)
+{
+	return objects->recent && objects->recent->pid == pid ? objects->recent
+							      : find_process(objects, pid);
+}
+
 static void write_ledger(struct objects *objects, struct memory_map *memory, uint64_t now_ns,
 			 bool end)
 {
-	if (!memory->ledger.sites.count || objects->is_sparse)
+	if (!memory->ledger.sites.count || objects->source.is_sparse)
 		return;
-	struct thread *leader = tasks_thread(
-		objects->tasks, &(struct record){.pid = memory->pid, .tid = memory->pid});
+	struct thread *leader = tasks_thread(objects->tasks, memory->pid, memory->pid);
 	struct entry blank = {.time_us = tasks_time_us(objects->tasks, now_ns),
 			      .task = tasks_row(objects->tasks, objects->sink, leader)};
 	allocations_write(&objects->allocations, &memory->ledger, blank, end);
@@ -74,8 +79,9 @@ static enum coverage count_coverage(struct objects *objects, const struct memory
 				    uint64_t time_ns)
 {
 	enum coverage coverage =
-		objects->retire ? objects->retire(objects->retire_context, memory->pid, time_ns)
-				: COVERAGE_WHOLE;
+		objects->source.retire
+			? objects->source.retire(objects->source.context, memory->pid, time_ns)
+			: COVERAGE_WHOLE;
 	if (coverage == COVERAGE_UNSEEN && memory->inherited)
 		coverage = memory->inherited;
 	const struct process *process = map_get_pointer(&objects->tasks->processes, memory->pid);
@@ -92,8 +98,9 @@ static enum coverage cause_to_inherit(const struct objects *objects,
 				      const struct memory_map *parent, uint64_t time_ns)
 {
 	enum coverage coverage =
-		objects->coverage ? objects->coverage(objects->retire_context, parent->pid, time_ns)
-				  : COVERAGE_WHOLE;
+		objects->source.coverage
+			? objects->source.coverage(objects->source.context, parent->pid, time_ns)
+			: COVERAGE_WHOLE;
 	return coverage == COVERAGE_UNSEEN   ? parent->inherited
 	       : coverage_is_aside(coverage) ? coverage
 					     : COVERAGE_WHOLE;
@@ -281,7 +288,7 @@ void objects_write(struct objects *objects, uint64_t now_ns, bool end)
 	vec_each (pid, &gone)
 		end_process(objects, *pid, now_ns);
 	if (end)
-		gaps_write(&objects->gaps, objects->sink, objects->watches);
+		gaps_write(&objects->gaps, objects->sink, objects->source.watches);
 }
 
 static void release(struct objects *objects, struct memory_map *memory, struct heap_block block)
@@ -290,7 +297,8 @@ static void release(struct objects *objects, struct memory_map *memory, struct h
 			   -(int64_t)block.size);
 }
 
-void objects_allocate(struct objects *objects, struct memory_map *memory, struct heap_block block)
+static void objects_allocate(struct objects *objects, struct memory_map *memory,
+			     struct heap_block block)
 {
 	if (!block.site)
 		return;
@@ -299,7 +307,8 @@ void objects_allocate(struct objects *objects, struct memory_map *memory, struct
 	allocations_count(&objects->allocations, &memory->ledger, block.site, block.size);
 }
 
-struct heap_block objects_free(struct objects *objects, struct memory_map *memory, uint64_t start)
+static struct heap_block objects_free(struct objects *objects, struct memory_map *memory,
+				      uint64_t start)
 {
 	heap_unshare(&memory->heap);
 	struct heap_block block = heap_remove(memory->heap, start);
@@ -307,7 +316,8 @@ struct heap_block objects_free(struct objects *objects, struct memory_map *memor
 	return block;
 }
 
-void objects_restore(struct objects *objects, struct memory_map *memory, struct heap_block block)
+static void objects_restore(struct objects *objects, struct memory_map *memory,
+			    struct heap_block block)
 {
 	if (!block.site)
 		return;
@@ -316,8 +326,8 @@ void objects_restore(struct objects *objects, struct memory_map *memory, struct 
 	allocations_change(&objects->allocations, &memory->ledger, block.site, (int64_t)block.size);
 }
 
-void objects_unmap(struct objects *objects, struct memory_map *memory, uint64_t start,
-		   uint64_t size)
+static void objects_unmap(struct objects *objects, struct memory_map *memory, uint64_t start,
+			  uint64_t size)
 {
 	uint64_t end = start + roundup(size, PAGE);
 	const struct mapping *other = space_find(&memory->others, start);
@@ -334,8 +344,9 @@ void objects_unmap(struct objects *objects, struct memory_map *memory, uint64_t 
 	space_map(&memory->regions, (struct mapping){.start = start, .end = end});
 }
 
-void objects_map(struct objects *objects, struct memory_map *memory, struct heap_block block,
-		 bool moved)
+// A block that was `moved` there may be a file's, which then keeps its name.
+static void objects_map(struct objects *objects, struct memory_map *memory, struct heap_block block,
+			bool moved)
 {
 	bool was_region = memory->unmapped_region;
 	if (moved) // the kernel has no record for that
@@ -350,6 +361,67 @@ void objects_map(struct objects *objects, struct memory_map *memory, struct heap
 						     .end = block.start + block.size,
 						     .bias = block.site});
 	allocations_count(&objects->allocations, &memory->ledger, block.site, block.size);
+}
+
+// The block that a change makes. Its site is 0 if the stack of that id has been lost.
+static inline struct heap_block block_of(struct objects *objects, struct memory_map *memory,
+					 const struct heap_change *change)
+{
+	const struct user_stack *stack = change->stack;
+	bool has_id = !stack || stack->frames_end != FRAMES_GO_ON;
+	struct heap_block block = {change->address, change->size,
+				   has_id ? map_get(&memory->ledger.known_sites, change->stack_id)
+					  : 0};
+	if (block.site || !stack)
+		return block;
+	struct context_builder *contexts = objects->allocations.contexts;
+	const struct thread *leader = tasks_thread(objects->tasks, memory->pid, memory->pid);
+	enum walk_end end = context_walk(contexts, &leader->process->space, stack);
+	block.site = allocations_site(&objects->allocations, &memory->ledger, &contexts->walk, end);
+	if (has_id)
+		map_put(&memory->ledger.known_sites, change->stack_id, block.site);
+	return block;
+}
+
+static void apply_change(struct objects *objects, const struct heap_change *change)
+{
+	struct memory_map *memory = objects_process(objects, change->pid);
+	if (change->action == HEAP_FREE || change->action == HEAP_RESTORE) {
+		if (change->writer >= objects->freed.count)
+			vec_extend(&objects->freed, change->writer + 1U);
+		struct heap_block *freed = &objects->freed.at[change->writer];
+		if (change->action == HEAP_FREE)
+			*freed = objects_free(objects, memory, change->address);
+		else
+			objects_restore(objects, memory, *freed);
+	} else if (change->action == HEAP_UNMAP) {
+		objects_unmap(objects, memory, change->address, change->size);
+	} else {
+		struct heap_block block = block_of(objects, memory, change);
+		if (change->action == HEAP_ALLOCATE)
+			objects_allocate(objects, memory, block);
+		else if (!objects->allocations.sites.at[block.site].within_agent)
+			objects_map(objects, memory, block, change->action == HEAP_REMAP);
+	}
+}
+
+static void prefetch_change(struct objects *objects, const struct heap_change *change)
+{
+	const struct memory_map *memory = objects_process(objects, change->pid);
+	map_prefetch(&memory->heap->blocks, change->address);
+	if (change->action == HEAP_ALLOCATE)
+		map_prefetch(&memory->ledger.known_sites, change->stack_id);
+}
+
+// The tables of a large heap miss the cache, so each change is prefetched well before its turn.
+void objects_change_heap(struct objects *objects, const struct heap_change *changes, size_t count)
+{
+	for (size_t i = 0; i < count + LOOK_AHEAD; i++) {
+		if (i < count)
+			prefetch_change(objects, &changes[i]);
+		if (i >= LOOK_AHEAD)
+			apply_change(objects, &changes[i - LOOK_AHEAD]);
+	}
 }
 
 // The part of a walk that lies on the stack that was sampled.

@@ -9,6 +9,7 @@
 #include "libop/attribute/allocations.h"
 #include "libop/attribute/gaps.h"
 #include "libop/attribute/heap.h"
+#include "libop/attribute/heap_source.h"
 #include "libop/attribute/tasks.h"
 
 // The data of one process.
@@ -31,9 +32,6 @@ struct memory_map {
 	uint64_t charged_bytes;
 };
 
-// Says how well a process had been recorded by that time.
-typedef enum coverage (*coverage_fn)(void *context, uint32_t pid, uint64_t time_ns);
-
 struct objects {
 	struct tasks *tasks;
 	struct sink *sink;
@@ -43,17 +41,13 @@ struct objects {
 	struct strtab paths;
 	uint64_t path_bytes, kept_path_bytes; // in that table: now, and after it was last pruned
 	uint64_t written_ns;		      // when the ledgers last were
-	// NULL without an agent. The first is called at the end of each process's program.
-	coverage_fn retire, coverage;
-	void *retire_context;
+	struct heap_source source;	      // zeroed if there is none
+	VEC(struct heap_block) freed;	      // by writer: the last block that it freed
 	struct gaps gaps;
-	bool is_sparse; // the agent announces only some blocks, so their sums would mislead
-	bool watches;
 };
 
 struct objects *objects_create(struct tasks *tasks, struct context_builder *contexts);
 void objects_destroy(struct objects *objects);
-struct memory_map *objects_process(struct objects *objects, uint32_t pid);
 // Takes a FORK, EXIT, COMM, MMAP or MMAP2 record, before the tasks do.
 void objects_take(struct objects *objects, const struct record *record);
 // Reads the data mappings of a live process.
@@ -61,15 +55,7 @@ void objects_read_process(struct objects *objects, uint32_t pid);
 // Adds entries for the allocations so far. At the `end`, all processes are taken to have ended.
 void objects_write(struct objects *objects, uint64_t now_ns, bool end);
 
-void objects_allocate(struct objects *objects, struct memory_map *memory, struct heap_block block);
-// Returns the block.
-struct heap_block objects_free(struct objects *objects, struct memory_map *memory, uint64_t start);
-void objects_restore(struct objects *objects, struct memory_map *memory, struct heap_block block);
-// A block that was `moved` there may be a file's, which then keeps its name.
-void objects_map(struct objects *objects, struct memory_map *memory, struct heap_block block,
-		 bool moved);
-void objects_unmap(struct objects *objects, struct memory_map *memory, uint64_t start,
-		   uint64_t size);
+void objects_change_heap(struct objects *objects, const struct heap_change *changes, size_t count);
 
 /*
  * The object at an address, for a sample with those frames; 0 if it is in none that is known. Call

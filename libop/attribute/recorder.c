@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-#include "libop/attribute/recorder.h"
-
+/* Records to entries, and entries to the session. */
+#include "libop/attribute/recorder_state.h"
 #include "libop/attribute/timer_access.h"
 #include "libop/base/clock.h"
 #include "libop/stream/data_source.h"
@@ -29,14 +29,20 @@ struct error *recorder_create(struct session *session, const struct recorder_opt
 			      struct recorder **ret)
 {
 	struct recorder *recorder = xcalloc(1, sizeof(*recorder));
-	recorder->tasks.modules = (struct modules){
-		.search = options->search, .paths = options->paths, .live = options->live};
+	recorder->tasks.modules = (struct modules){.search = options->search,
+						   .paths = options->paths,
+						   .live = options->live,
+						   .recorded_ns = options->recorded_ns};
+	strings_split(&recorder->only_images, options->only_images ?: "", ",");
 	recorder->contexts = (struct context_builder){.sink = &recorder->sink,
 						      .kernel = &recorder->tasks.kernel};
 	recorder->contexts.kallsyms = kallsyms_create("/proc");
 	recorder->time_ns = options->live ? monotonic_ns() : 0;
 	set_clock(recorder);
 	struct error *error = sink_init(&recorder->sink, session, options->search, "/proc");
+	// A recording comes as fast as it is taken, so another thread had better compress it.
+	if (!error && !options->live)
+		error = scribe_create(&recorder->sink.scribe);
 	if (error) {
 		recorder_destroy(recorder);
 		return error;
@@ -56,6 +62,7 @@ void recorder_destroy(struct recorder *recorder)
 		return;
 	sink_deinit(&recorder->sink);
 	schedule_destroy(recorder->schedule);
+	watches_deinit(&recorder->watches);
 	objects_destroy(recorder->objects);
 	strings_free(&recorder->only_images);
 	context_builder_deinit(&recorder->contexts);
@@ -157,7 +164,7 @@ static void name_application(struct recorder *recorder, uint32_t pid)
 
 static bool is_in_agent(struct recorder *recorder, const struct record *record)
 {
-	const struct process *process = tasks_thread(&recorder->tasks, record)->process;
+	const struct process *process = tasks_thread_of(&recorder->tasks, record)->process;
 	const struct mapping *mapping = space_find(&process->space, record->sample.ip);
 	return mapping && mapping->module->is_agent;
 }
@@ -191,7 +198,7 @@ static bool measure_sample(struct recorder *recorder, const struct record *recor
 
 static bool is_filtered_out(struct recorder *recorder, const struct record *record)
 {
-	const struct process *process = tasks_thread(&recorder->tasks, record)->process;
+	const struct process *process = tasks_thread_of(&recorder->tasks, record)->process;
 	const address_space *space = arch_is_kernel_address(record->sample.ip)
 					     ? &recorder->tasks.kernel
 					     : &process->space;
@@ -217,7 +224,7 @@ static void take_sample(struct recorder *recorder, const struct record *record)
 		return schedule_take_stack(recorder->schedule, record);
 	if (record->event->silent || !measure_sample(recorder, record, &entry, &measured))
 		return;
-	struct thread *thread = tasks_thread(&recorder->tasks, record);
+	struct thread *thread = tasks_thread_of(&recorder->tasks, record);
 	struct timer_access waited = {.ip = record->sample.ip, .evidence = entry.address};
 	if (recorder->events.at[record->event->index].decoded &&
 	    timer_access_of(&thread->process->space, record, &waited))
@@ -259,13 +266,10 @@ void recorder_take_times(struct recorder *recorder, const time_gain_vec *gains, 
 		scaling_take_reading(&recorder->scaling, gains, monotonic_ns(), is_last);
 }
 
-void recorder_take(void *context, const struct record *record)
+static void take_perf_record(struct recorder *recorder, const struct record *record)
 {
-	struct recorder *recorder = context;
-	if (!record) {
-		recorder->counts[COUNT_MALFORMED]++;
-		return;
-	}
+	if (recorder->heap_source.advance)
+		recorder->heap_source.advance(recorder->heap_source.context, record->time_ns);
 	if (record->time_ns)
 		recorder->time_ns = record->time_ns;
 	switch (record->type) {
@@ -315,6 +319,33 @@ void recorder_take(void *context, const struct record *record)
 	}
 }
 
+void recorder_take(void *context, const struct record *record)
+{
+	struct recorder *recorder = context;
+	if (!record)
+		recorder->counts[COUNT_MALFORMED]++;
+	else if (record->type < RECORD_HEAP_CHANGES)
+		take_perf_record(recorder, record);
+	else if (record->type == RECORD_HEAP_CHANGES)
+		objects_change_heap(recorder->objects, record->heap_changes.at,
+				    record->heap_changes.count);
+	else
+		watches_take(&recorder->watches, recorder->objects, record);
+}
+
+void recorder_begin_batch(struct recorder *recorder)
+{
+	if (recorder->heap_source.refresh)
+		recorder->heap_source.refresh(recorder->heap_source.context);
+}
+
+void recorder_end_batch(struct recorder *recorder, uint64_t complete_ns)
+{
+	if (recorder->heap_source.advance)
+		recorder->heap_source.advance(recorder->heap_source.context, complete_ns);
+	recorder->time_ns = complete_ns;
+}
+
 static bool is_waste(const struct profile *profile, uint32_t shape)
 {
 	uint32_t name = strtab_find(&profile->strings, METRIC_WASTE);
@@ -345,8 +376,7 @@ static void prepare_to_write(struct recorder *recorder, bool last)
 	scaling_write(&recorder->scaling, &recorder->sink, recorder->time_ns,
 		      entry_time_us(recorder));
 	count_pause(recorder);
-	if (recorder->schedule)
-		schedule_settle(recorder->schedule, recorder->time_ns, SETTLE_SOME);
+	recorder_settle_waits(recorder, SETTLE_SOME);
 	if (recorder->objects)
 		objects_write(recorder->objects, recorder->time_ns, last);
 	vec_each (event, &recorder->events)
@@ -418,8 +448,7 @@ struct error *recorder_set_paused(struct recorder *recorder, bool paused)
 		recorder->paused_ns = 0;
 		return NULL;
 	}
-	if (recorder->schedule)
-		schedule_settle(recorder->schedule, recorder->time_ns, SETTLE_AND_STOP);
+	recorder_settle_waits(recorder, SETTLE_AND_STOP);
 	recorder->counts[COUNT_PAUSED_MS]++; // so that reports know of it from the start
 	TRY(recorder_flush_now(recorder));
 	recorder->paused_ns = monotonic_ns();
@@ -432,4 +461,9 @@ struct error *recorder_finish(struct recorder *recorder)
 	TRY(sink_end_part(&recorder->sink));
 	TRY(sink_finish(&recorder->sink));
 	return ibs_logs_flush(&recorder->logs, recorder->sink.session);
+}
+
+struct error *recorder_finish_session(struct recorder *recorder)
+{
+	return sink_finish(&recorder->sink);
 }

@@ -182,7 +182,7 @@ void schedule_take(struct schedule *schedule, const struct record *record)
 		record->type == PERF_RECORD_COMM && (record->misc & PERF_RECORD_MISC_COMM_EXEC);
 	if (!record->tid || (record->type == PERF_RECORD_COMM && !is_exec))
 		return;
-	struct thread *thread = tasks_thread(schedule->tasks, record);
+	struct thread *thread = tasks_thread_of(schedule->tasks, record);
 	struct timeline *timeline = timeline_of(thread);
 	if (record->type == PERF_RECORD_FORK) {
 		enter(timeline, STATE_PREEMPTED, record->time_ns);
@@ -203,7 +203,7 @@ void schedule_take_stack(struct schedule *schedule, const struct record *sample)
 {
 	if (!sample->tid)
 		return;
-	struct thread *thread = tasks_thread(schedule->tasks, sample);
+	struct thread *thread = tasks_thread_of(schedule->tasks, sample);
 	struct timeline *timeline = timeline_of(thread);
 	context_hold(schedule->contexts, &thread->process->space, sample, &timeline->stack);
 	timeline->has_stack = true;
@@ -220,8 +220,7 @@ void schedule_adopt(struct schedule *schedule, uint32_t pid, const id_vec *cpus,
 			continue;
 		if (cpus && !ids_contain(cpus, stat.cpu))
 			continue;
-		struct thread *thread =
-			tasks_thread(schedule->tasks, &(struct record){.pid = pid, .tid = tid});
+		struct thread *thread = tasks_thread(schedule->tasks, pid, tid);
 		struct timeline *timeline = timeline_of(thread);
 		bool runs = stat.state == 'R';
 		if (cpus && !runs && timeline->state == STATE_ASLEEP)

@@ -237,26 +237,23 @@ static void map_anonymous(struct tasks *tasks, struct process *process, struct m
 
 // Returns the module if a file was mapped.
 static struct module *map_code(struct tasks *tasks, struct process *process,
-			       const struct record *record, uint64_t mapped_ns)
+			       const struct mmap_record *mmap, uint64_t mapped_ns)
 {
-	const char *path = record->mmap.path;
-	struct mapping mapping = {.start = record->mmap.start,
-				  .end = record->mmap.start + record->mmap.size};
+	const char *path = mmap->path;
+	struct mapping mapping = {.start = mmap->start, .end = mmap->start + mmap->size};
 	if (!path_is_anonymous(path)) {
 		if (!afford_mapping(tasks, process))
 			return NULL;
-		mapping.module =
-			modules_file(&tasks->modules, record, mapper_of(process), mapped_ns);
+		mapping.module = modules_file(&tasks->modules, mmap, mapper_of(process), mapped_ns);
 		process->lacks_mappings |= mapping.module->image->is_left_out;
 	}
 	// Some JIT compilers map their code twice, from a memory file that is no ELF file.
-	if (!mapping.module || (mapping.module->image->fd < 0 && !record->mmap.build_id_size &&
+	if (!mapping.module || (mapping.module->image->fd < 0 && !mmap->build_id_size &&
 				starts_with(path, "/memfd:"))) {
 		map_anonymous(tasks, process, mapping, path);
 		return NULL;
 	}
-	mapping.bias = image_bias(mapping.module->image, mapping.start, record->mmap.size,
-				  record->mmap.offset);
+	mapping.bias = image_bias(mapping.module->image, mapping.start, mmap->size, mmap->offset);
 	space_map(&process->space, mapping);
 	return mapping.module;
 }
@@ -265,7 +262,7 @@ static void apply_mmap(struct tasks *tasks, const struct record *record)
 {
 	unsigned mode = record->misc & PERF_RECORD_MISC_CPUMODE_MASK;
 	if (mode == PERF_RECORD_MISC_KERNEL)
-		return modules_map_recorded_kernel(&tasks->modules, record, &tasks->kernel);
+		return modules_map_recorded_kernel(&tasks->modules, &record->mmap, &tasks->kernel);
 	if (!record->mmap.executable || mode > PERF_RECORD_MISC_USER ||
 	    arch_is_kernel_address(record->mmap.start))
 		return;
@@ -279,7 +276,7 @@ static void apply_mmap(struct tasks *tasks, const struct record *record)
 		mapped_ns = record->time_ns ? MIN(mapped_ns + PERF_CLOCK_SLACK_NS,
 						  tasks->modules.recorded_ns)
 					    : tasks->modules.recorded_ns;
-	struct module *module = map_code(tasks, process, record, mapped_ns);
+	struct module *module = map_code(tasks, process, &record->mmap, mapped_ns);
 	if (module && !process->application && *record->mmap.path == '/')
 		set_application(process, module);
 }
@@ -397,13 +394,13 @@ static void read_mappings(struct tasks *tasks, struct process *process, bool is_
 	vec_each (map, &maps) {
 		if (!map->executable || arch_is_kernel_address(map->start))
 			continue;
-		struct record record = {.mmap = {.start = map->start,
-						 .size = map->size,
-						 .offset = map->offset,
-						 .device = map->device,
-						 .inode = map->inode,
-						 .path = map->path}};
-		struct module *module = map_code(tasks, process, &record, 0);
+		struct mmap_record mmap = {.start = map->start,
+					   .size = map->size,
+					   .offset = map->offset,
+					   .device = map->device,
+					   .inode = map->inode,
+					   .path = map->path};
+		struct module *module = map_code(tasks, process, &mmap, 0);
 		if (module && (program_known ? equal(map->path, program) : !process->application))
 			set_application(process, module);
 	}
@@ -428,18 +425,13 @@ void tasks_read_process(struct tasks *tasks, uint32_t pid)
 	read_process(tasks, find_process(tasks, pid));
 }
 
-struct thread *tasks_thread(struct tasks *tasks, const struct record *record)
+struct thread *tasks_thread(struct tasks *tasks, uint32_t pid, uint32_t tid)
 {
 	bool created = false;
-	set_time(tasks, record->time_ns);
-	struct thread *thread = map_get_pointer(&tasks->threads, map_key(record->pid, record->tid));
+	struct thread *thread = map_get_pointer(&tasks->threads, map_key(pid, tid));
 	if (!thread || thread->exited_ns)
-		thread = find_thread(tasks, record->pid, record->tid, &created);
+		thread = find_thread(tasks, pid, tid, &created);
 	struct process *process = thread->process;
-	if (record->type == PERF_RECORD_SAMPLE && record->sample.cgroup != thread->cgroup) {
-		thread->cgroup = record->sample.cgroup;
-		thread->task_epoch = 0;
-	}
 	if (!tasks->modules.live)
 		return thread;
 	bool is_stale = process->losses != tasks->losses;
@@ -447,7 +439,18 @@ struct thread *tasks_thread(struct tasks *tasks, const struct record *record)
 	    monotonic_ns() - process->read_ns > (is_stale ? REREAD_NS : LEFT_OUT_REREAD_NS))
 		read_process(tasks, process);
 	if (created)
-		read_name(thread->name, record->pid, record->tid);
+		read_name(thread->name, pid, tid);
+	return thread;
+}
+
+struct thread *tasks_thread_of(struct tasks *tasks, const struct record *record)
+{
+	set_time(tasks, record->time_ns);
+	struct thread *thread = tasks_thread(tasks, record->pid, record->tid);
+	if (record->type == PERF_RECORD_SAMPLE && record->sample.cgroup != thread->cgroup) {
+		thread->cgroup = record->sample.cgroup;
+		thread->task_epoch = 0;
+	}
 	return thread;
 }
 

@@ -65,8 +65,10 @@ bool path_is_anonymous(const char *path);
 void tasks_deinit(struct tasks *tasks);
 // Applies a FORK, EXIT, COMM, CGROUP, MMAP or MMAP2 record.
 void tasks_apply(struct tasks *tasks, const struct record *record);
-// The thread of a record, with the mappings of its process as right as can be had.
-struct thread *tasks_thread(struct tasks *tasks, const struct record *record);
+// A thread, with the mappings of its process as right as can be had.
+struct thread *tasks_thread(struct tasks *tasks, uint32_t pid, uint32_t tid);
+// The same for the thread of a record, whose time and cgroup are noted.
+struct thread *tasks_thread_of(struct tasks *tasks, const struct record *record);
 // The thread's row in the sink's profile.
 uint32_t tasks_row(const struct tasks *tasks, struct sink *sink, struct thread *thread);
 

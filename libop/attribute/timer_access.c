@@ -53,21 +53,20 @@ bool timer_access_of(const address_space *space, const struct record *record,
 {
 	const struct sample *sample = &record->sample;
 	const struct mapping *mapping = space_find(space, sample->ip);
-	struct registers registers;
-	if (!mapping || mapping->module->is_agent ||
-	    arch_read_registers(sample->register_abi, record->event->attr.sample_regs_user,
-				sample->registers, &registers) != &arch_64)
+	const struct user_stack *user = &sample->user;
+	if (!mapping || mapping->module->is_agent || user->arch != &arch_64)
 		return false;
 	bool sure;
 	const struct access_plan *plan = plan_at(mapping->module, sample->ip - mapping->bias);
-	const struct way *way = plan ? access_plan_choose(plan, registers.flags, &sure) : NULL;
+	const struct way *way =
+		plan ? access_plan_choose(plan, user->registers.flags, &sure) : NULL;
 	if (!way)
 		return false;
 	struct timer_access result = {.access.traits = way->traits,
 				      .ip = sure ? way->instruction + mapping->bias : sample->ip};
-	struct stack_copy stack = {sample->stack, registers.value[arch_64.sp], sample->stack_size};
+	struct stack_copy stack = {user->copy, user->registers.value[arch_64.sp], user->copy_size};
 	if (sure && way->certainty != ADDRESS_LOST)
-		result.evidence = evaluate(way, &registers, &stack, mapping->bias);
+		result.evidence = evaluate(way, &user->registers, &stack, mapping->bias);
 	if (way->certainty == ADDRESS_EXACT)
 		result.access.address = result.evidence;
 	*ret = result;

@@ -54,10 +54,10 @@ void record_block_unref(struct record_block *block)
 }
 
 size_t order_add(order *queue, struct block_pool *pool, struct record_block **block,
-		 const uint8_t *record, const struct stream_event *event, size_t most_stack)
+		 const uint8_t *record, const struct stream_event *event, bool cuts)
 {
 	uint8_t *copy = block_reserve(pool, block, record_header(record).size);
-	size_t size = record_compact(copy, record, event, most_stack);
+	size_t size = record_compact(copy, record, event, cuts);
 	(*block)->used += size;
 	(*block)->references++;
 	vec_push(queue, {record_time(copy, &event->attr), copy, event, *block});

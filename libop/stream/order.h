@@ -38,11 +38,11 @@ struct pending {
 typedef VEC(struct pending) order;
 
 /*
- * Queues a copy of a record, with at most that much of its stack, and returns the copy's size.
+ * Queues a copy of a record, as record_compact makes it, and returns the copy's size.
  * *block is the one being filled; it may be NULL.
  */
 size_t order_add(order *queue, struct block_pool *pool, struct record_block **block,
-		 const uint8_t *record, const struct stream_event *event, size_t most_stack);
+		 const uint8_t *record, const struct stream_event *event, bool cuts);
 
 // Gets each record, or NULL for one that is malformed.
 typedef void (*record_fn)(void *context, const struct record *record);

@@ -234,9 +234,8 @@ static struct error *queue_record(struct perf_data *data, const uint8_t *record)
 			"%s has over %" PRIu64
 			" records that all wait to be sorted; sort it first: perf inject -i FILE -o sorted.data",
 			data->name, QUEUE_LIMIT);
-	data->round_bytes +=
-		sizeof(struct pending) +
-		order_add(&data->queue, &data->pool, &data->block, record, event, SIZE_MAX);
+	data->round_bytes += sizeof(struct pending) + order_add(&data->queue, &data->pool,
+								&data->block, record, event, false);
 	data->latest_ns = MAX(data->latest_ns, data->queue.at[data->queue.count - 1].time_ns);
 	return NULL;
 }

@@ -7,6 +7,8 @@
 
 enum { BRANCH_COUNTERS = 1 << 19 }; // PERF_SAMPLE_BRANCH_COUNTERS, which older headers lack
 
+enum { CUT_ROOM = 8 }; // bytes that a stack copy keeps when it is cut
+
 // The fields that end every record but a sample.
 #define TRAILER (PERF_SAMPLE_TID | PERF_SAMPLE_TIME | AFTER_TIME)
 #define AFTER_TIME (PERF_SAMPLE_ID | AFTER_ID)
@@ -93,6 +95,25 @@ static const uint8_t *read_registers(struct cursor *cursor, uint64_t mask, uint6
 	return *abi ? cursor_take(cursor, field_bytes(mask), 1) : NULL;
 }
 
+// The bytes that a sample has for its stack copy, of which `copy_size` are valid.
+static uint64_t stack_room(const struct user_stack *stack)
+{
+	return load_uint(stack->copy - 8, 8);
+}
+
+static void parse_stack_copy(struct cursor *cursor, uint64_t room, uint64_t asked,
+			     struct user_stack *stack)
+{
+	stack->copy = cursor_take(cursor, room, 1);
+	stack->copy_size = cursor_u64(cursor);
+	if (stack->copy_size > room)
+		cursor_fail(cursor);
+	// Only record_compact fills a room of one word where more was asked for.
+	stack->copy_end = stack->copy_size < room	     ? COPY_SHORT
+			  : room == CUT_ROOM && asked > room ? COPY_CUT
+							     : COPY_FULL;
+}
+
 static void parse_sample(struct cursor *cursor, const struct perf_event_attr *attr,
 			 struct record *record)
 {
@@ -122,14 +143,11 @@ static void parse_sample(struct cursor *cursor, const struct perf_event_attr *at
 	if (type & PERF_SAMPLE_BRANCH_STACK)
 		skip_branches(cursor, attr->branch_sample_type);
 	if (type & PERF_SAMPLE_REGS_USER)
-		sample->registers =
+		sample->packed_registers =
 			read_registers(cursor, attr->sample_regs_user, &sample->register_abi);
-	sample->stack_room = optional(cursor, type & PERF_SAMPLE_STACK_USER);
-	if (sample->stack_room) {
-		sample->stack = cursor_take(cursor, sample->stack_room, 1);
-		sample->stack_size = cursor_u64(cursor);
-		if (sample->stack_size > sample->stack_room)
-			cursor_fail(cursor);
+	uint64_t room = optional(cursor, type & PERF_SAMPLE_STACK_USER);
+	if (room) {
+		parse_stack_copy(cursor, room, attr->sample_stack_user, &sample->user);
 	} else if ((type & PERF_SAMPLE_STACK_USER) && sample->register_abi) {
 		/*
 		 * A precise sample of user code has the kernel's stack pointer if its interrupt
@@ -241,15 +259,16 @@ static void parse_body(struct cursor *cursor, struct record *record)
 	}
 }
 
-bool record_parse(const void *bytes, const struct stream_event *event, struct record *ret)
+static bool parse(const void *bytes, const struct stream_event *event, struct record *ret)
 {
 	struct perf_event_header header = record_header(bytes);
-	*ret = (struct record){.type = header.type,
-			       .misc = header.misc,
-			       .event = event,
-			       .pid = UINT32_MAX,
-			       .tid = UINT32_MAX,
-			       .cpu = CPU_UNKNOWN};
+	memset(ret, 0, offsetof(struct record, sample.user.registers));
+	// No file may pass for another source, whose records hold pointers.
+	ret->type = header.type < RECORD_HEAP_CHANGES ? header.type : 0;
+	ret->misc = header.misc;
+	ret->event = event;
+	ret->pid = ret->tid = UINT32_MAX;
+	ret->cpu = CPU_UNKNOWN;
 	struct cursor cursor = cursor_over(bytes, header.size);
 	cursor_take(&cursor, sizeof(header), 1);
 	if (header.type == PERF_RECORD_SAMPLE) {
@@ -262,30 +281,43 @@ bool record_parse(const void *bytes, const struct stream_event *event, struct re
 	return !cursor.failed;
 }
 
-size_t record_compact(void *to, const void *bytes, const struct stream_event *event,
-		      size_t most_stack)
+bool record_parse(const void *bytes, const struct stream_event *event, struct record *ret)
+{
+	if (!parse(bytes, event, ret))
+		return false;
+	struct sample *sample = &ret->sample;
+	if (ret->type == PERF_RECORD_SAMPLE && sample->register_abi && !event->foreign)
+		sample->user.arch =
+			arch_read_registers(sample->register_abi, event->attr.sample_regs_user,
+					    sample->packed_registers, &sample->user.registers);
+	return true;
+}
+
+size_t record_compact(void *to, const void *bytes, const struct stream_event *event, bool cuts)
 {
 	struct perf_event_header header = record_header(bytes);
 	struct record record;
+	const struct user_stack *user = &record.sample.user;
 	if (header.type != PERF_RECORD_SAMPLE ||
-	    !(event->attr.sample_type & PERF_SAMPLE_STACK_USER) ||
-	    !record_parse(bytes, event, &record) || !record.sample.stack_room) {
+	    !(event->attr.sample_type & PERF_SAMPLE_STACK_USER) || !parse(bytes, event, &record) ||
+	    user->copy_end == COPY_NONE) {
 		memcpy(to, bytes, header.size);
 		return header.size;
 	}
 	// A word of slack remains where there was more, so that a full copy can still be told.
-	const struct sample *sample = &record.sample;
-	uint64_t room = MIN(MIN(sample->stack_room, roundup(sample->stack_size, 8) + 8),
-			    MAX(most_stack, 8));
-	uint64_t size = MIN(sample->stack_size, room);
-	size_t before = sample->stack - (const uint8_t *)bytes,
-	       after = header.size - before - sample->stack_room - 8;
+	uint64_t old_room = stack_room(user),
+		 room = cuts && user->copy_size > CUT_ROOM
+				? CUT_ROOM
+				: MIN(old_room, roundup(user->copy_size, 8) + 8),
+		 size = MIN(user->copy_size, room);
+	size_t before = user->copy - (const uint8_t *)bytes,
+	       after = header.size - before - old_room - 8;
 	uint8_t *stack = (uint8_t *)to + before;
 	memcpy(to, bytes, before + size);
 	memcpy(stack - 8, &room, 8);
 	memcpy(stack + room, &size, 8);
-	memcpy(stack + room + 8, sample->stack + sample->stack_room + 8, after);
-	header.size -= sample->stack_room - room;
+	memcpy(stack + room + 8, user->copy + old_room + 8, after);
+	header.size -= old_room - room;
 	memcpy(to, &header, sizeof(header));
 	return header.size;
 }

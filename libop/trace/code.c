@@ -126,14 +126,14 @@ void code_map_add(struct code_map *map, const struct code_mapping *mapped, struc
 	struct oplens_trace *trace = map->trace;
 	TRACE_LOCKED(trace);
 	struct mapping mapping = {.start = mapped->start, .end = mapped->start + mapped->size};
-	struct record record = {.mmap = {.start = mapped->start,
-					 .size = mapped->size,
-					 .inode = mapped->inode,
-					 .path = mapped->path}};
+	struct mmap_record mmap = {.start = mapped->start,
+				   .size = mapped->size,
+				   .inode = mapped->inode,
+				   .path = mapped->path};
 	if (ring)
 		ring->hook_count = 0;
 	if (!path_is_anonymous(mapped->path) && !starts_with(mapped->path, "/memfd:")) {
-		mapping.module = modules_file(&trace->modules, &record,
+		mapping.module = modules_file(&trace->modules, &mmap,
 					      (struct mapper){map->live_pid, getpid(), NULL},
 					      mapped->mapped_ns);
 		mapping.bias = image_bias(mapping.module->image, mapped->start, mapped->size,

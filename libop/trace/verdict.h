@@ -5,13 +5,10 @@
 #include <math.h>
 
 #include "libop/base/bytes.h"
+#include "libop/stream/waste_kind.h"
 #include "libop/trace/oplens.h"
 
 #define DEFAULT_TOLERANCE 0.01
-
-enum waste_kind { WASTE_LOADS = 1, WASTE_SILENT_STORES = 2, WASTE_DEAD_STORES = 4 };
-
-enum { WASTE_KINDS = 3 };
 
 // That of an operand whose floating-point elements have that size, which is 0 if it has none.
 static inline enum oplens_element element_of_size(size_t size)

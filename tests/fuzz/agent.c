@@ -3,6 +3,8 @@
  * Input: turns of a program with the agent. Each is a byte for the slot and its process, the
  * position in the lane (4 bytes), a size (2 bytes), and that much of daemon/agent/protocol.h.
  */
+#include <sys/stat.h>
+
 #include "daemon/agent/host/feed.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -12,7 +14,8 @@ enum { LANES = 4, FIRST_PID = 4242, CODE_START = 0x400000, RETIRES = 0x80 };
 static void map_code(struct recorder *recorder, const struct feed *feed)
 {
 	static const struct stream_event event;
-	recorder->tasks.modules.has_code = true;
+	struct stat status;
+	REQUIRE(stat(feed->agent, &status) == 0);
 	recorder_take(recorder, &(struct record){.type = PERF_RECORD_MMAP,
 						 .misc = PERF_RECORD_MISC_USER,
 						 .event = &event,
@@ -20,6 +23,7 @@ static void map_code(struct recorder *recorder, const struct feed *feed)
 						 .tid = FIRST_PID,
 						 .mmap = {.start = CODE_START,
 							  .size = 1 << 16,
+							  .inode = status.st_ino,
 							  .path = feed->agent,
 							  .executable = true}});
 }
@@ -35,10 +39,10 @@ static void take_turn(struct feed *feed, struct recorder *recorder, struct curso
 		lane[slot->head++ % AGENT_SLOT_SIZE] = cursor_uint(input, 1);
 	slot->pid = pid;
 	slot->state = SLOT_LANE;
-	feed_refresh(feed);
+	recorder_begin_batch(recorder);
 	// The records of every other turn wait, and are merged with the next.
 	if (index % 2 == 0)
-		feed_advance(feed, recorder, UINT64_MAX);
+		recorder_end_batch(recorder, UINT64_MAX);
 	if (who & RETIRES)
 		feed_retire(feed, pid, 0);
 }
@@ -51,14 +55,16 @@ void fuzz_agent(struct cursor input)
 	struct recorder *recorder;
 	struct feed *feed;
 	REQUIRE(fuzz_accepts(feed_create(false, true, &feed)));
-	REQUIRE(fuzz_accepts(recorder_create(
-		session, &(struct recorder_options){.search = &search, .paths = &paths},
-		&recorder)));
+	REQUIRE(fuzz_accepts(recorder_create(session,
+					     &(struct recorder_options){.search = &search,
+									.paths = &paths,
+									.recorded_ns = UINT64_MAX},
+					     &recorder)));
 	recorder_add_event(recorder,
 			   &(struct event_declaration){.name = "synthetic", .has_addresses = true});
-	recorder->objects->retire = feed_retire;
-	recorder->objects->retire_context = feed;
-	feed_start_watching(feed, recorder, &(struct waste_options){.kinds = 7}, 1000, false);
+	feed_attach(feed, recorder, true);
+	feed_start_watching(feed, &(struct waste_options){.kinds = 7}, 1000, false);
+	recorder_set_origin(recorder, true, 0);
 	map_code(recorder, feed);
 	feed->header->slots[LANES].pid = FIRST_PID;
 	feed->header->slots[LANES].state = SLOT_RULES;

@@ -32,12 +32,12 @@ START_TEST(compaction_keeps_every_field)
 	for (uint64_t valid = 0; valid <= 256; valid += 4) {
 		struct sample_bytes bytes = make_sample(42, valid), copy;
 		struct record record;
-		ck_assert_uint_le(record_compact(&copy, &bytes, &event, SIZE_MAX), valid + 72);
+		ck_assert_uint_le(record_compact(&copy, &bytes, &event, false), valid + 72);
 		ck_assert(record_parse(&copy, &event, &record));
-		ck_assert_uint_eq(record.sample.stack_size, valid);
-		ck_assert_int_eq(record.sample.stack_size == record.sample.stack_room,
-				 valid == 256);
-		ck_assert_mem_eq(record.sample.stack, bytes.stack, valid);
+		ck_assert_uint_eq(record.sample.user.copy_size, valid);
+		ck_assert_int_eq(record.sample.user.copy_end,
+				 valid == 256 ? COPY_FULL : COPY_SHORT);
+		ck_assert_mem_eq(record.sample.user.copy, bytes.stack, valid);
 		ck_assert_uint_eq(record.sample.weight, 99);
 		ck_assert_uint_eq(record.sample.period, 7);
 		ck_assert_uint_eq(record_time(&copy, &event.attr), 42);

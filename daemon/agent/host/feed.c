@@ -15,8 +15,14 @@
 #include "libop/base/file.h"
 #include "libop/base/queue.h"
 
-enum { LOOK_AHEAD = 512 }; // bytes
-enum { REST_US = 1000 };   // between answers to agents, which may call at every allocation
+enum { PREFETCH_BYTES = 1024 };
+enum { REST_US = 1000 }; // between answers to agents, which may call at every allocation
+
+_Static_assert((int)AGENT_ALLOCATE == HEAP_ALLOCATE && (int)AGENT_FREE == HEAP_FREE &&
+		       (int)AGENT_RESTORE == HEAP_RESTORE && (int)AGENT_MAP == HEAP_MAP &&
+		       (int)AGENT_UNMAP == HEAP_UNMAP && (int)AGENT_REMAP == HEAP_REMAP,
+	       "a record's kind is its change's action");
+_Static_assert(AGENT_SLOTS <= UINT16_MAX + 1, "a slot's number is a change's writer");
 
 static struct error *find_agent(struct feed *feed, const char *name)
 {
@@ -115,7 +121,7 @@ struct error *feed_create(bool watches, bool whole_heap, struct feed **ret)
 		feed_destroy(feed);
 		return error;
 	}
-	feed->header->is_sparse = !whole_heap;
+	feed->header->is_sparse = feed->is_sparse = !whole_heap;
 	feed->filters = count_harmless_filters();
 	feed_set_holder(feed, getpid());
 	*ret = feed;
@@ -144,9 +150,7 @@ void feed_destroy(struct feed *feed)
 	free(feed->agent);
 	strings_free(&feed->environment);
 	vec_free(&feed->waiting);
-	vec_free(&feed->walk.frames);
 	map_free(&feed->rules_slots);
-	feed_forget_watches(feed);
 	free(feed);
 }
 
@@ -244,8 +248,9 @@ uint32_t feed_slots_in_use(const struct feed *feed)
 	return MIN(count, feed->slot_count);
 }
 
-void feed_refresh(struct feed *feed)
+static void refresh(void *context)
 {
+	struct feed *feed = context;
 	feed->waiting.count = 0;
 	for (uint32_t index = 0, count = feed_slots_in_use(feed); index < count; index++) {
 		struct agent_slot *slot = &feed->header->slots[index];
@@ -264,66 +269,71 @@ void feed_refresh(struct feed *feed)
 		sift_down(feed, at);
 }
 
-static void apply(struct feed *feed, struct recorder *recorder, struct memory_map *memory,
-		  const struct waiting_lane *lane)
+void feed_deliver_changes(struct feed *feed)
+{
+	if (feed->change_count)
+		recorder_take(
+			feed->recorder,
+			&(struct record){.type = RECORD_HEAP_CHANGES,
+					 .heap_changes = {feed->changes, feed->change_count}});
+	feed->change_count = 0;
+}
+
+// Changes are gathered, unless they point into the lane: its room is about to be given back.
+static void take_record(struct feed *feed, uint32_t pid, const struct waiting_lane *lane)
 {
 	const struct agent_record *record = next_record(feed, lane);
-	struct objects *objects = recorder->objects;
-	enum agent_kind kind = record->kind;
-	if (kind == AGENT_FREE) {
-		feed->freed[lane->slot] = objects_free(objects, memory, record->address);
-	} else if (kind == AGENT_RESTORE) {
-		objects_restore(objects, memory, feed->freed[lane->slot]);
+	__builtin_prefetch((const char *)record + PREFETCH_BYTES);
+	unsigned kind = record->kind;
+	struct heap_change *change = &feed->changes[feed->change_count];
+	change->address = record->address;
+	change->pid = pid;
+	change->writer = lane->slot;
+	change->action = kind;
+	if (kind == AGENT_FREE || kind == AGENT_RESTORE) {
+		feed->change_count++;
 	} else if (kind == AGENT_UNMAP && lane->size >= offsetof(struct agent_record, context)) {
-		objects_unmap(objects, memory, record->address, record->length);
-	} else if (kind == AGENT_OBSERVATION && lane->size >= sizeof(*record)) {
-		feed_observe(feed, recorder, lane->slot, record, lane->size);
-	} else if (lane->size >= sizeof(*record)) {
-		struct heap_block block = {record->address, record->length,
-					   feed_site(feed, recorder, memory, record, lane->size)};
-		if (kind == AGENT_ALLOCATE)
-			objects_allocate(objects, memory, block);
-		else if (!objects->allocations.sites.at[block.site].within_agent)
-			objects_map(objects, memory, block, kind == AGENT_REMAP);
+		change->size = record->length;
+		feed->change_count++;
+	} else if (lane->size < sizeof(*record)) {
+		return;
+	} else if (kind == AGENT_OBSERVATION) {
+		feed_deliver_changes(feed);
+		feed_observe(feed, lane->slot, record, lane->size);
+	} else {
+		change->size = record->length;
+		change->stack_id = record->context;
+		feed->change_count++;
+		if (record->ending != ENDING_KNOWN)
+			feed_deliver_with_stack(feed, record, lane->size);
 	}
+	if (feed->change_count == ARRAY_SIZE(feed->changes))
+		feed_deliver_changes(feed);
 }
 
-static void look_ahead(const struct feed *feed, const struct memory_map *memory,
-		       struct waiting_lane *lane)
+static void advance(void *context, uint64_t limit_ns)
 {
-	lane->ahead = MAX(lane->ahead, lane->tail);
-	while (lane->ahead < MIN(lane->head, lane->tail + LOOK_AHEAD) &&
-	       lane->ahead % AGENT_SLOT_SIZE <= AGENT_SLOT_SIZE - sizeof(struct agent_record)) {
-		const struct agent_record *record =
-			(const void *)(feed->slots[lane->slot] + lane->ahead % AGENT_SLOT_SIZE);
-		__builtin_prefetch((const char *)record + 2L * LOOK_AHEAD);
-		map_prefetch(&memory->heap->blocks, record->address);
-		if (record->kind == AGENT_ALLOCATE)
-			map_prefetch(&memory->ledger.known_sites, record->context);
-		lane->ahead += MAX(record->size & ~7U, 8);
-	}
-}
-
-void feed_advance(struct feed *feed, struct recorder *recorder, uint64_t limit_ns)
-{
+	struct feed *feed = context;
 	while (feed->waiting.count && feed->waiting.at->time_ns <= limit_ns) {
+		// The earliest lane is read until it passes the next earliest, a child in the heap.
 		struct waiting_lane *lane = feed->waiting.at;
 		uint64_t until_ns = limit_ns;
 		for (size_t other = 1; other < MIN(feed->waiting.count, 3); other++)
 			until_ns = MIN(until_ns, lane[other].time_ns);
 		struct agent_slot *slot = &feed->header->slots[lane->slot];
-		struct memory_map *memory = objects_process(recorder->objects, slot->pid);
+		uint32_t pid = slot->pid;
 		bool more;
 		do {
-			look_ahead(feed, memory, lane);
-			apply(feed, recorder, memory, lane);
+			take_record(feed, pid, lane);
 			lane->tail += lane->size;
 		} while ((more = peek(feed, lane)) && lane->time_ns <= until_ns);
+		// The agent loads the tail before it writes over what lies behind it.
 		atomic_store_explicit(&slot->tail, lane->tail, memory_order_release);
 		if (!more)
 			*lane = feed->waiting.at[--feed->waiting.count];
 		sift_down(feed, 0);
 	}
+	feed_deliver_changes(feed);
 }
 
 static bool is_claimed_by(const struct agent_slot *slot, uint32_t pid, uint64_t time_ns)
@@ -331,7 +341,7 @@ static bool is_claimed_by(const struct agent_slot *slot, uint32_t pid, uint64_t 
 	return slot->state >= SLOT_LANE && slot->pid == pid && slot->claimed_ns <= time_ns;
 }
 
-enum coverage feed_coverage(void *context, uint32_t pid, uint64_t time_ns)
+static enum coverage coverage_of(void *context, uint32_t pid, uint64_t time_ns)
 {
 	const struct feed *feed = context;
 	for (uint32_t index = 0, count = feed_slots_in_use(feed); index < count; index++) {
@@ -349,7 +359,7 @@ enum coverage feed_coverage(void *context, uint32_t pid, uint64_t time_ns)
 enum coverage feed_retire(void *context, uint32_t pid, uint64_t time_ns)
 {
 	struct feed *feed = context;
-	enum coverage coverage = feed_coverage(feed, pid, time_ns);
+	enum coverage coverage = coverage_of(feed, pid, time_ns);
 	map_remove(&feed->rules_slots, pid);
 	// At the end of the run, the process may still be writing there.
 	if (time_ns == UINT64_MAX)
@@ -369,4 +379,16 @@ enum coverage feed_retire(void *context, uint32_t pid, uint64_t time_ns)
 		slot->state = SLOT_FREE;
 	}
 	return coverage;
+}
+
+void feed_attach(struct feed *feed, struct recorder *recorder, bool watches)
+{
+	feed->recorder = recorder;
+	recorder_follow_heap(recorder, (struct heap_source){.context = feed,
+							    .refresh = refresh,
+							    .advance = advance,
+							    .coverage = coverage_of,
+							    .retire = feed_retire,
+							    .is_sparse = feed->is_sparse,
+							    .watches = watches});
 }

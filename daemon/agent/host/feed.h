@@ -1,18 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* operf's side of the agent: the shared memory, and its records merged in order of time. */
+/*
+ * operf's side of the agent (see daemon/agent/protocol.h). It owns the shared memory, merges the
+ * threads' lanes by time, and is the recorder's heap source. The program can write anywhere in that
+ * memory, so each size is read once and checked.
+ */
 #pragma once
 
 #include <pthread.h>
 
 #include "daemon/agent/host/watchpoints.h"
-#include "libop/analysis/waste.h"
 #include "libop/attribute/recorder.h"
 
 // A lane that has records waiting.
 struct waiting_lane {
-	uint64_t time_ns;	    // of its next record
-	uint64_t tail, ahead, head; // the tables have been prefetched for records up to `ahead`
-	uint32_t slot, size;	    // the size is read once, since the program could change it
+	uint64_t time_ns; // of its next record
+	uint64_t tail, head;
+	uint32_t slot, size; // the size is read once, since the program could change it
 };
 
 struct feed {
@@ -24,20 +27,19 @@ struct feed {
 	int ready;	   // borrowed
 	uint32_t slot_count;
 	struct agent_header *header;
-	uint8_t *slots[AGENT_SLOTS];	      // mapped on demand
-	struct heap_block freed[AGENT_SLOTS]; // the last block of each lane
-	string_vec environment;		      // "NAME=value" for the command
+	uint8_t *slots[AGENT_SLOTS]; // mapped on demand
+	string_vec environment;	     // "NAME=value" for the command
 	pthread_t listener;
 	bool listening;
 	atomic_bool ending, called;
 	bool spoilt;			  // a program wrote over its lane
 	VEC(struct waiting_lane) waiting; // a binary heap by time
 	struct map rules_slots;		  // by process id: the slot, plus 1
-	struct walk walk;
-	struct waste_shapes waste;
+	bool is_sparse;
 	struct watchpoints *watchpoints; // NULL unless it watches
-	const struct recorder *recorder; // borrowed, if it watches
-	struct map firsts; // a lane and a watch, to the held context of its first access
+	struct recorder *recorder;	 // borrowed
+	struct heap_change changes[256]; // gathered, and not yet delivered
+	size_t change_count;
 };
 
 // Finds the agent and makes the memory. It starts no thread, so a fork may follow.
@@ -52,31 +54,24 @@ void feed_set_holder(struct feed *feed, pid_t holder);
 struct error *feed_listen(struct feed *feed, int ready);
 // Whether an agent has called since the last time.
 bool feed_was_called(struct feed *feed);
-// Looks for new records. Those up to any time before this call are then known.
-void feed_refresh(struct feed *feed);
-// Passes on the known records up to a time.
-void feed_advance(struct feed *feed, struct recorder *recorder, uint64_t limit_ns);
+// Becomes the heap source of a recorder, whose events have been declared.
+void feed_attach(struct feed *feed, struct recorder *recorder, bool watches);
 // Frees the slots of a process whose program ended at that time, and returns how it was recorded.
 enum coverage feed_retire(void *feed, uint32_t pid, uint64_t time_ns);
-// How a process that is still running was being recorded at that time.
-enum coverage feed_coverage(void *feed, uint32_t pid, uint64_t time_ns);
 
 // Whether this machine and user can have any.
 struct error *feed_check_watchpoints(void);
-// Has the agent sample for wasted accesses. Call it before the command runs.
-void feed_start_watching(struct feed *feed, struct recorder *recorder,
-			 const struct waste_options *options, uint32_t frequency_hz, bool has_pmu);
+// Has the agent sample for wasted accesses. Call it after feed_attach, before the command runs.
+void feed_start_watching(struct feed *feed, const struct waste_options *options,
+			 uint32_t frequency_hz, bool has_pmu);
 // At the end: a note about what was left out and has no name, such as threads; or NULL.
 char *feed_watching_trouble(struct feed *feed);
 
 // Between the feed's own files.
 
-void feed_observe(struct feed *feed, struct recorder *recorder, uint32_t slot,
-		  const struct agent_record *record, size_t size);
-void feed_forget_watches(struct feed *feed);
-
 uint8_t *feed_slot(struct feed *feed, uint32_t slot);
 uint32_t feed_slots_in_use(const struct feed *feed);
-// The site of a record of that size, or 0 if its context has been lost.
-uint32_t feed_site(struct feed *feed, struct recorder *recorder, struct memory_map *memory,
-		   const struct agent_record *record, size_t size);
+void feed_deliver_changes(struct feed *feed);
+// The same, where the last change is that of a record of that size, which has a stack.
+void feed_deliver_with_stack(struct feed *feed, const struct agent_record *record, size_t size);
+void feed_observe(struct feed *feed, uint32_t slot, const struct agent_record *record, size_t size);

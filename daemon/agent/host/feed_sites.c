@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* The contexts that come with the agent's records, and the unwind rules that go back to it. */
+/* The stacks that come with the agent's records, and the unwind rules that go back to it. */
 #include "daemon/agent/host/feed.h"
 
 // The one that the process has now: the oldest that has not been retired.
@@ -54,26 +54,13 @@ static void publish(struct agent_rule_entry *table, uint64_t key, union agent_ru
 	entry->key = key;
 }
 
-// Unwinds the stack that came with a record, and publishes the rules that it took.
-static enum walk_end finish_walk(struct feed *feed, uint32_t pid, const address_space *space,
-				 struct cursor bytes)
+// Publishes the rules that the recorder took to unwind the frames from `first` on.
+static void publish_rules(struct feed *feed, uint32_t pid, size_t first, uint64_t generation)
 {
-	struct walk_input input = {.arch = &arch_64, .at_return = true};
-	uint64_t pc = cursor_u64(&bytes), sp = cursor_u64(&bytes), fp = cursor_u64(&bytes),
-		 generation = cursor_u64(&bytes);
-	input.registers.value[arch_64.pc] = pc;
-	input.registers.value[arch_64.sp] = sp;
-	input.registers.value[arch_64.fp] = fp;
-	input.registers.known = 1U << arch_64.pc | 1U << arch_64.sp | 1U << arch_64.fp;
-	input.stack = (struct stack_copy){bytes.at, sp, cursor_left(&bytes)};
-	input.stack_goes_on = true;
-	size_t first = feed->walk.frames.count;
-	enum walk_end end = walk_stack(space, &input, &feed->walk);
-
+	const struct walk *walk = recorder_last_walk(feed->recorder);
 	struct agent_rule_entry *table = rules_of(feed, pid);
-	for (size_t i = first;
-	     table && i < feed->walk.frames.count && feed->walk.frames.at[i].module; i++) {
-		const struct walk_frame *frame = &feed->walk.frames.at[i];
+	for (size_t i = first; table && i < walk->frames.count && walk->frames.at[i].module; i++) {
+		const struct walk_frame *frame = &walk->frames.at[i];
 		if (frame->pc != frame->address + frame->bias + 1) // it was interrupted by a signal
 			break;
 		union agent_rule rule = translate_rule(
@@ -82,35 +69,41 @@ static enum walk_end finish_walk(struct feed *feed, uint32_t pid, const address_
 			break;
 		publish(table, agent_rule_key(frame->pc, generation), rule);
 	}
-	return end;
 }
 
-uint32_t feed_site(struct feed *feed, struct recorder *recorder, struct memory_map *memory,
-		   const struct agent_record *record, size_t size)
+// Reads a struct agent_rest into the stack, and returns its generation.
+static uint64_t read_rest(struct cursor bytes, struct user_stack *stack)
 {
-	static const enum walk_end ends[] = {[ENDING_ROOT] = WALK_ROOT,
-					     [ENDING_NO_RULE] = WALK_NO_RULE,
-					     [ENDING_TOO_DEEP] = WALK_SHORT_COPY};
-	struct allocations *allocations = &recorder->objects->allocations;
-	uint64_t hash = record->context;
+	const unsigned numbers[] = {arch_64.pc, arch_64.sp, arch_64.fp};
+	for (size_t i = 0; i < ARRAY_SIZE(numbers); i++) {
+		stack->registers.value[numbers[i]] = cursor_u64(&bytes);
+		stack->registers.known |= 1U << numbers[i];
+	}
+	uint64_t generation = cursor_u64(&bytes);
+	stack->arch = &arch_64;
+	stack->at_return = true;
+	stack->copy = bytes.at;
+	stack->copy_size = cursor_left(&bytes);
+	stack->copy_end = COPY_FULL;
+	return generation;
+}
+
+void feed_deliver_with_stack(struct feed *feed, const struct agent_record *record, size_t size)
+{
 	unsigned ending = record->ending;
-	uint32_t site =
-		ending < ENDING_UNWOUND_BY_READER ? map_get(&memory->ledger.known_sites, hash) : 0;
-	if (site || ending == ENDING_KNOWN)
-		return site;
-	const address_space *space =
-		&tasks_thread(&recorder->tasks,
-			      &(struct record){.pid = memory->pid, .tid = memory->pid})
-			 ->process->space;
+	size_t frame_count = record->frame_count;
 	struct cursor bytes = cursor_over(record->frames, size - sizeof(*record));
-	feed->walk.frames.count = 0;
-	for (size_t left = record->frame_count; left && cursor_left(&bytes); left--)
-		vec_push(&feed->walk.frames, walk_frame_at(space, cursor_u64(&bytes) - 1));
-	enum walk_end end = ending < ENDING_UNWOUND_BY_READER
-				    ? ends[ending]
-				    : finish_walk(feed, memory->pid, space, bytes);
-	site = allocations_site(allocations, &memory->ledger, &feed->walk, end);
-	if (ending < ENDING_UNWOUND_BY_READER)
-		map_put(&memory->ledger.known_sites, hash, site);
-	return site;
+	struct user_stack stack = {.frame_count = MIN(frame_count, cursor_left(&bytes) / 8),
+				   .frames_end = ending == ENDING_ROOT	     ? FRAMES_AT_ROOT
+						 : ending == ENDING_NO_RULE  ? FRAMES_NO_RULE
+						 : ending == ENDING_TOO_DEEP ? FRAMES_TOO_DEEP
+									     : FRAMES_GO_ON};
+	stack.frames = cursor_take(&bytes, stack.frame_count, 8);
+	uint64_t generation = stack.frames_end == FRAMES_GO_ON ? read_rest(bytes, &stack) : 0;
+	struct heap_change *change = &feed->changes[feed->change_count - 1];
+	change->stack = &stack;
+	feed_deliver_changes(feed);
+	change->stack = NULL;
+	if (stack.frames_end == FRAMES_GO_ON)
+		publish_rules(feed, change->pid, stack.frame_count, generation);
 }

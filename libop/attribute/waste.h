@@ -1,9 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* The metrics of wasted accesses, which exact and sampled runs share. */
+/*
+ * An access is wasted if it loads what was loaded before, stores what was there already, or stores
+ * what is never read. Exact and sampled runs count bytes in the same metrics. A sampled run learns
+ * of them from observations: the first access of each watch, and then the one that decides it.
+ */
 #pragma once
 
 #include "libop/attribute/sink.h"
-#include "libop/trace/verdict.h"
+#include "libop/stream/record.h"
 
 // What became of some bytes. In an exact run, those up to OUTCOME_APPROXIMATE count as loaded too.
 enum outcome {
@@ -24,16 +28,6 @@ struct waste_options {
 	uint64_t burst_on, burst_off; // instructions; 0 without bursts
 };
 
-// Bursts go by the instructions of each thread, and begin and end between steps.
-static inline bool waste_is_in_burst(const struct waste_options *options,
-				     const struct oplens_stream *stream)
-{
-	return !options->burst_on ||
-	       (uint64_t)oplens_query(stream, OPLENS_INPUT_INSTRUCTION_ORDINAL) %
-			       (options->burst_on + options->burst_off) <
-		       options->burst_on;
-}
-
 // The second of each is for frame slots. Those of kinds that were not asked for are 0.
 struct waste_shapes {
 	uint32_t of[OUTCOMES][2];
@@ -46,3 +40,15 @@ struct waste_shapes {
 char *waste_method(const struct waste_options *options, bool sampled);
 void waste_declare(struct sink *sink, const struct waste_options *options, bool sampled,
 		   struct waste_shapes *ret);
+
+struct objects;
+
+// The watches of a sampled run. A zeroed one ignores all observations.
+struct watches {
+	struct waste_shapes shapes;
+	struct map firsts; // by watch: the struct held_context of its first access
+};
+
+void watches_deinit(struct watches *watches);
+// Adds the entries for a RECORD_OBSERVATION.
+void watches_take(struct watches *watches, struct objects *objects, const struct record *record);

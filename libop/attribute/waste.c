@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-#include "libop/analysis/waste.h"
+#include "libop/attribute/waste.h"
 
 #include <inttypes.h>
 
+#include "libop/attribute/objects.h"
 #include "libop/base/text.h"
 
 static const struct {
@@ -74,4 +75,67 @@ void waste_declare(struct sink *sink, const struct waste_options *options, bool 
 	profile_add_fact(&sink->profile, FACT_TOLERANCE, tolerance);
 	if (options->burst_on)
 		profile_add_fact(&sink->profile, FACT_BURSTS, bursts);
+}
+
+void watches_deinit(struct watches *watches)
+{
+	for (struct map_slot *slot = NULL; (slot = map_next(&watches->firsts, slot));) {
+		struct held_context *held = slot->pointer;
+		held_context_release(held);
+		vec_free(&held->frames);
+		free(held);
+	}
+	map_free(&watches->firsts);
+}
+
+static enum outcome outcome_of(const struct observation *seen)
+{
+	bool nearly = seen->finding == FINDING_NEARLY_WASTED;
+	if (seen->finding == FINDING_FIRST)
+		return seen->kind == WASTE_LOADS ? OUTCOME_LOADED : OUTCOME_STORED;
+	return seen->kind == WASTE_LOADS	   ? OUTCOME_REDUNDANT + nearly
+	       : seen->kind == WASTE_SILENT_STORES ? OUTCOME_SILENT + nearly
+						   : OUTCOME_DEAD;
+}
+
+void watches_take(struct watches *watches, struct objects *objects, const struct record *record)
+{
+	const struct observation *seen = &record->observation;
+	const struct waste_shapes *shapes = &watches->shapes;
+	unsigned kind = __builtin_ctz(seen->kind | 1U << WASTE_KINDS);
+	if (kind >= WASTE_KINDS || !shapes->verdicts[kind])
+		return;
+	struct context_builder *contexts = objects->allocations.contexts;
+	struct sink *sink = objects->sink;
+	struct thread *thread = tasks_thread(objects->tasks, record->pid, record->tid);
+	if (!map_get(&watches->firsts, seen->watch))
+		map_put_pointer(&watches->firsts, seen->watch,
+				xcalloc(1, sizeof(struct held_context)));
+	struct held_context *first = map_get_pointer(&watches->firsts, seen->watch);
+	struct entry entry = {.time_us = tasks_time_us(objects->tasks, record->time_ns),
+			      .count = 1,
+			      .weight = seen->weight,
+			      .task = tasks_row(objects->tasks, sink, thread)};
+	if (seen->finding != FINDING_FIRST && first->frames.count) {
+		entry.node = entry.earlier = held_context_node(contexts, first);
+		entry.shape = shapes->verdicts[kind];
+		vec_push(&sink->entries, entry);
+	}
+	if (seen->finding == FINDING_NEEDED || (seen->finding != FINDING_FIRST && !entry.earlier))
+		return;
+	const struct user_stack *stack = seen->stack;
+	enum walk_end end = context_walk(contexts, &thread->process->space, stack);
+	// The walk began after the instruction, which takes the place of the innermost frame.
+	contexts->walk.frames.at->address +=
+		seen->instruction - stack->registers.value[stack->arch->pc];
+	entry.object = objects_find(objects, thread, &contexts->walk, seen->address);
+	entry.node = context_of_walk(contexts, end);
+	bool is_stack = profile_object(&sink->profile, entry.object)->kind == OBJECT_STACK;
+	entry.shape = shapes->of[outcome_of(seen)][seen->is_frame_slot && is_stack];
+	if (seen->finding == FINDING_FIRST) {
+		held_context_set(first, &contexts->walk, end);
+		// Silent and dead stores take turns, and each turn stands for all that is stored.
+		entry.weight /= kind && shapes->verdicts[1] && shapes->verdicts[2] ? 2 : 1;
+	}
+	vec_push(&sink->entries, entry);
 }
