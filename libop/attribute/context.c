@@ -196,6 +196,10 @@ static enum walk_end walk_sample(struct context_builder *builder, struct stack *
 		vec_push(&walk->frames, walk_frame_at(builder->kernel,
 						      chain_at(stack->kernel_chain, i) - (i > 0)));
 	enum walk_end end = add_user_frames(builder, stack);
+	// Each of these comes of a copy that ends too soon.
+	if (stack->record->sample.user.copy_end == COPY_CUT &&
+	    (end == WALK_SHORT_COPY || end == WALK_OTHER_STACK || end == WALK_SKIDDED))
+		end = WALK_BACKLOG;
 	if (end != WALK_ROOT && walk->frames.count)
 		context_note_shortfall(builder->sink,
 				       walk->frames.at[walk->frames.count - 1].module);

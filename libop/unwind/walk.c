@@ -30,6 +30,7 @@ const char *walk_end_cause(enum walk_end end)
 		[WALK_OVER_LIMIT] =
 			"unwinding would have taken more time or memory than one user may",
 		[WALK_SKIDDED] = "the program had moved on when its stack was copied",
+		[WALK_BACKLOG] = "the copy was dropped because the profiler had fallen behind",
 	};
 	return causes[end];
 }

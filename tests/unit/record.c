@@ -1,4 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
+#include <asm/perf_regs.h>
+
+#include "libop/attribute/recorder.h"
+#include "libop/profile/reader.h"
 #include "libop/stream/order.h"
 #include "libop/trace/stream.h"
 #include "tests/unit/suites.h"
@@ -132,10 +136,147 @@ START_TEST(a_traced_access_has_the_address_that_was_asked_for)
 	assert_error(define_load(OPLENS_ADDRESSES, 1), "malformed record");
 }
 
+START_TEST(no_file_passes_for_another_source)
+{
+	struct perf_event_header bytes = {RECORD_HEAP_CHANGES, 0, sizeof(bytes)};
+	struct record record;
+	ck_assert(record_parse(&bytes, &event, &record));
+	ck_assert_uint_eq(record.type, 0);
+}
+
+// A recording of this process, whose records the test makes.
+struct recording {
+	struct debug_search search;
+	struct search_paths paths;
+	struct session *session;
+	struct recorder *recorder;
+};
+
+static void begin_recording(struct recording *recording)
+{
+	*recording = (struct recording){0};
+	assert_ok(session_open("made", false, (struct ownership){.uid = -1}, &recording->session));
+	assert_ok(session_commit(recording->session));
+	struct recorder_options options = {
+		.live = true, .search = &recording->search, .paths = &recording->paths};
+	assert_ok(recorder_create(recording->session, &options, &recording->recorder));
+	recorder_add_event(recording->recorder, &(struct event_declaration){.name = "made"});
+	recorder_read_process(recording->recorder, getpid());
+}
+
+static void find_node(void *node, const struct entry *entries, size_t count)
+{
+	for (size_t i = 0; i < count; i++)
+		*(uint32_t *)node = entries[i].node ?: *(uint32_t *)node;
+}
+
+// The context of its one sample, innermost first: distances from that frame, and any cause.
+static char *end_recording(struct recording *recording)
+{
+	assert_ok(recorder_finish(recording->recorder));
+	recorder_destroy(recording->recorder);
+	session_close(recording->session);
+	cleanup(reader_deinit) struct reader reader;
+	reader_init(&reader, ALL_TIME);
+	assert_ok(reader_add_session(&reader, "made/samples/current"));
+	const struct profile *profile = &reader.profile;
+	uint32_t node = 0;
+	reader_scan(&reader, find_node, &node);
+	uint64_t first = profile_frame(profile, profile_node(profile, node)->frame)->address;
+	autostrings string_vec words = {0};
+	for (; node; node = profile_node(profile, node)->parent) {
+		const struct frame *frame =
+			profile_frame(profile, profile_node(profile, node)->frame);
+		const struct image_row *image = profile_image(profile, frame->image);
+		if (image->kind == IMAGE_CUT)
+			strings_add(&words, "%s", profile_string(profile, image->path));
+		else
+			strings_add(&words, "%d", (int)(frame->address - first));
+	}
+	return strings_join(&words, ";");
+}
+
+START_TEST(a_sample_may_come_with_ready_frames)
+{
+	static const char *const wanted[] = {
+		[FRAMES_GO_ON] = "0;9;19;the sample has no copy of the stack",
+		[FRAMES_AT_ROOT] = "0;9;19",
+		[FRAMES_NO_RULE] = "0;9;19;the code has no unwind information"};
+	uint64_t ip = (uintptr_t)end_recording, returns[] = {ip + 10, ip + 20};
+	for (enum frames_end end = 0; end < ARRAY_SIZE(wanted); end++) {
+		struct recording recording;
+		begin_recording(&recording);
+		struct record record = {.type = PERF_RECORD_SAMPLE,
+					.misc = PERF_RECORD_MISC_USER,
+					.event = &event,
+					.pid = getpid(),
+					.tid = getpid()};
+		record.sample = (struct sample){.ip = ip,
+						.period = 1,
+						.user = {.frames = (const uint8_t *)returns,
+							 .frame_count = 2,
+							 .frames_end = end}};
+		recorder_take(recording.recorder, &record);
+		autofree char *context = end_recording(&recording);
+		ck_assert_str_eq(context, wanted[end]);
+	}
+}
+
+static __attribute__((noinline)) uint64_t return_address(void)
+{
+	return (uintptr_t)__builtin_return_address(0);
+}
+
+// A sample at a function's entry, whose full copy ends within the frame of its caller.
+static char *context_of_full_copy(bool cuts)
+{
+	struct stream_event copying = {
+		.attr = {.sample_type = PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_REGS_USER |
+					PERF_SAMPLE_STACK_USER,
+			 .sample_regs_user =
+				 1 << PERF_REG_X86_BP | 1 << PERF_REG_X86_SP | 1 << PERF_REG_X86_IP,
+			 .sample_stack_user = 24,
+			 .sample_period = 1}};
+	uint64_t ip = (uintptr_t)return_address;
+	struct {
+		struct perf_event_header header;
+		uint64_t ip;
+		uint32_t pid, tid;
+		uint64_t abi, fp, sp, pc, room, stack[3], valid;
+	} bytes = {{PERF_RECORD_SAMPLE, PERF_RECORD_MISC_USER, sizeof(bytes)},
+		   ip,
+		   getpid(),
+		   getpid(),
+		   PERF_SAMPLE_REGS_ABI_64,
+		   0x10100,
+		   0x10000,
+		   ip,
+		   24,
+		   {return_address()},
+		   24},
+	  copy;
+	struct recording recording;
+	struct record record;
+	begin_recording(&recording);
+	record_compact(&copy, &bytes, &copying, cuts);
+	ck_assert(record_parse(&copy, &copying, &record));
+	recorder_take(recording.recorder, &record);
+	return end_recording(&recording);
+}
+
+START_TEST(a_stack_that_a_backlog_cut_is_not_blamed_on_its_depth)
+{
+	autofree char *whole = context_of_full_copy(false), *cut = context_of_full_copy(true);
+	ck_assert_str_eq(strrchr(whole, ';'), ";the stack was deeper than the copy");
+	ck_assert_str_eq(strrchr(cut, ';'),
+			 ";the copy was dropped because the profiler had fallen behind");
+}
+
 Suite *record_suite(void)
 {
 	return SUITE("record", a_traced_access_has_the_address_that_was_asked_for,
 		     compaction_keeps_every_field, short_records_are_malformed,
-		     fields_after_an_empty_stack_copy_are_not_believed,
-		     records_wait_for_their_time);
+		     fields_after_an_empty_stack_copy_are_not_believed, records_wait_for_their_time,
+		     no_file_passes_for_another_source, a_sample_may_come_with_ready_frames,
+		     a_stack_that_a_backlog_cut_is_not_blamed_on_its_depth);
 }
