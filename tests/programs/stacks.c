@@ -133,13 +133,6 @@ KEEP static void assembly(void)
 }
 #endif
 
-KEEP static void stubs(void)
-{
-	for (double end = cpu_ms() + 400; cpu_ms() < end;)
-		for (int i = 0; i < 200000; i++)
-			number = labs(number);
-}
-
 KEEP static void recurse(long depth)
 {
 	volatile char frame[112];
@@ -234,10 +227,9 @@ int main(int argc, char **argv)
 		void (*run)(void);
 	} cases[] = {
 		{"vdso", vdso},		{"signals", signals},	  {"ends_in_call", ends_in_call},
-		{"vforks", vforks},	{"realigned", realigned}, {"stubs", stubs},
-		{"deep", deep},		{"huge", huge},		  {"fibers", fibers},
-		{"forks", forks},	{"alarm", interrupted},	  {"spawns", spawns},
-		{"bursts", bursts},
+		{"vforks", vforks},	{"realigned", realigned}, {"deep", deep},
+		{"huge", huge},		{"fibers", fibers},	  {"forks", forks},
+		{"alarm", interrupted}, {"spawns", spawns},	  {"bursts", bursts},
 #ifdef __x86_64__
 		{"assembly", assembly},
 #endif

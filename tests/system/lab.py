@@ -1,5 +1,7 @@
 """Builds test programs, runs the commands as a user would, and reads their reports."""
 
+import ctypes
+import functools
 import json
 import os
 import re
@@ -8,7 +10,9 @@ import secrets
 import select
 import shutil
 import signal
+import struct
 import subprocess
+import tempfile
 import time
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -23,6 +27,7 @@ NOBODY = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"]
 ROOT = os.geteuid() == 0
 PARANOID = int(Path("/proc/sys/kernel/perf_event_paranoid").read_text())
 HAS_PMU = any(Path("/sys/bus/event_source/devices").glob("cpu*"))
+CRASHES = {-signal.SIGSEGV, -signal.SIGBUS, -signal.SIGILL, -signal.SIGFPE, -signal.SIGABRT}
 
 needs_root = pytest.mark.skipif(not ROOT, reason="needs root")
 needs_kernel = pytest.mark.skipif(not ROOT and PARANOID > 1, reason="may not sample the kernel")
@@ -36,6 +41,33 @@ def need(*commands):
     for command in commands:
         if not shutil.which(command):
             pytest.skip(f"{command} is not installed")
+
+
+def need_compiler(*flags):
+    """Asks with an empty program, so that a fault in one of ours is no reason to skip."""
+    need("gcc")
+    with tempfile.TemporaryDirectory() as directory:
+        command = ["gcc", "-g", *flags, "-xc", "-", "-o", f"{directory}/empty"]
+        if subprocess.run(command, input=b"int main(void) {}", capture_output=True).returncode:
+            pytest.skip(f"gcc cannot build with {' '.join(flags)}")
+
+
+@functools.cache
+def watchpoint_refusal():
+    """Why the kernel gives this process no hardware watchpoint, or None if it gives one."""
+    perf_event_open, breakpoint_type, on_access = 298, 5, 3
+    # disabled, exclude_kernel, exclude_hv; and remove_on_exec, which came with Linux 5.13
+    flags = 1 | 1 << 5 | 1 << 6 | 1 << 36
+    attr = struct.pack("<II32xQ4xIQQ", breakpoint_type, 72, flags, on_access, 4096, 1)
+    numbers = map(ctypes.c_long, (0, -1, -1, 0))
+    fd = ctypes.CDLL(None, use_errno=True).syscall(perf_event_open, attr, *numbers)
+    return os.strerror(ctypes.get_errno()) if fd < 0 else os.close(fd)
+
+
+def need_watchpoints():
+    """Asks the kernel, so that a refusal by operf is no reason to skip."""
+    if watchpoint_refusal():
+        pytest.skip(f"this machine has no hardware watchpoints: {watchpoint_refusal()}")
 
 
 def outside_data(name):
@@ -149,6 +181,8 @@ class Lab:
         with self.descendants.marking():
             done = subprocess.run(self.words(command), capture_output=True, text=True, **options)
         assert "Sanitizer" not in done.stderr and "runtime error" not in done.stderr, done.stderr
+        is_ours = (BUILD / Path(command[0]).name).is_file()
+        assert not (is_ours and done.returncode in CRASHES), done
         assert status is None or done.returncode == status, done.stderr
         return done
 

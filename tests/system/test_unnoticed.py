@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import pytest
-from lab import NOBODY, need, needs_root, wait_until
+from lab import NOBODY, need, need_watchpoints, needs_root, wait_until
 
 MODES = ["--memory", "--redundancy"]
 UNSUPPORTED = 77
@@ -18,11 +18,9 @@ PYTHON = "/usr/bin/python3"
 
 
 def operf(lab, mode, *command, **options):
-    done = lab.run("operf", mode, "-F", 3000, *command, **{**options, "status": None})
-    if "set a hardware watchpoint" in done.stderr:
-        pytest.skip("this machine has no hardware watchpoints")
-    assert done.returncode == options.get("status", 0), done.stderr
-    return done
+    if mode == "--redundancy":
+        need_watchpoints()
+    return lab.run("operf", mode, "-F", 3000, *command, **options)
 
 
 def notes(lab):
@@ -211,8 +209,6 @@ def cpython_results(lab, *prefix, tests):
     """The outcome of each of CPython's tests."""
     command = [*prefix, PYTHON, "-m", "test", "-v", "-u", "none", *tests]
     done = lab.run(*command, status=None, timeout=3000, stdin=subprocess.DEVNULL)
-    if "set a hardware watchpoint" in done.stderr:
-        pytest.skip("this machine has no hardware watchpoints")
     ending = r"^(ERROR|FAIL): (.*)$|^Ran (\d+) tests?|^(OK|FAILED)( \(.*\))?$"
     return done.returncode, re.findall(ending, done.stdout, re.MULTILINE)
 
@@ -240,5 +236,7 @@ class TestCPython:
         + (["", "--redundancy", "--redundancy -F 5000"] if WHOLE else []),
     )
     def test_results_are_the_same(self, shared_lab, alone, options):
+        if "--redundancy" in options:
+            need_watchpoints()
         tests = self.WHOLE or self.QUICK
         assert cpython_results(shared_lab, "operf", *options.split(), tests=tests) == alone

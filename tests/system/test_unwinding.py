@@ -1,10 +1,9 @@
 """Whole stacks, and honest ends to those that cannot be."""
 
 import os
-import subprocess
 
 import pytest
-from lab import Lab, assert_shares, need, needs_kernel
+from lab import Lab, assert_shares, need, need_compiler, needs_kernel
 from quick import PACE, RATE, quick  # noqa: F401
 
 
@@ -43,11 +42,8 @@ def test_every_toolchain(lab, compiler, linker, pie):
     ],
 )
 def test_other_builds(lab, flags):
-    try:
-        program = lab.build("shares", *flags.split())
-    except subprocess.CalledProcessError:
-        pytest.skip(f"gcc cannot build with {flags}")
-    assert_shares(lab.profile(program))
+    need_compiler(*flags.split())
+    assert_shares(lab.profile(lab.build("shares", *flags.split())))
 
 
 def test_without_any_unwind_information_nothing_is_invented(lab):
@@ -84,12 +80,9 @@ def test_the_vdso_has_names(lab, program):
 @pytest.mark.parametrize("linker", ["bfd", "lld", "mold"])
 def test_plt_stubs_have_names_and_callers(lab, linker):
     need(f"ld.{linker}")
-    stacks = lab.profile(
-        "-F", 5000, lab.build("stacks", "-fno-builtin", f"-fuse-ld={linker}"), "stubs"
-    )
-    if not stacks.weight("@plt"):
-        pytest.skip("this CPU never stopped in the stub")
-    assert stacks.share(";main;stubs;labs@plt$", among="labs@plt") == 100
+    program = lab.build("stubs", "-fno-builtin", f"-fuse-ld={linker}")
+    lab.run("operf", "-e", "page-faults:1:0:0:1", program)
+    assert lab.stacks().weight("^stubs;_start;.*;main;call_stub;labs@plt$") == 100
 
 
 @needs_kernel

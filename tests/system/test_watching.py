@@ -2,22 +2,34 @@
 
 import machines
 import pytest
-from lab import needs_root, wait_until
+from lab import need_watchpoints, needs_root, wait_until
+
+# The weights are nearly even, so this many observations are worth at least 400 of equal weight.
+OBSERVATIONS = 500
 
 
 def watch(lab, *command):
-    done = lab.run("operf", "-F", 997, *command, status=None)
-    if "set a hardware watchpoint" in done.stderr:
-        pytest.skip("this machine has no hardware watchpoints")
-    assert done.returncode == 0, done.stderr
+    need_watchpoints()
+    lab.run("operf", "-F", 997, *command)
     return lab.json("--redundancy")
 
 
-def assert_estimate(report, kind, percent):
-    found = report["estimates"][kind]
-    # The interval is one of 95%, and a test must do better than that.
-    reach = found["high_percent"] - found["low_percent"]
-    assert found["percent"] == pytest.approx(percent, abs=3 + reach) and reach < 25
+def assert_estimates(lab, command, percents):
+    """A loaded machine makes fewer observations in a run, so runs are added until there are enough."""
+    report = watch(lab, *command)
+    for _ in range(20):
+        if all(report["estimates"][kind]["observations"] >= OBSERVATIONS for kind in percents):
+            break
+        report = watch(lab, "--append", *command)
+    for kind, percent in percents.items():
+        found = report["estimates"][kind]
+        assert found["observations"] >= OBSERVATIONS
+        # Of 400, a share's standard deviation is at most 2.5 points. At 0 and 100% it is next to
+        # nothing, and the allowance is for the accesses that the program makes outside its array.
+        assert found["percent"] == pytest.approx(percent, abs=10 if 0 < percent < 100 else 5)
+        assert found["low_percent"] <= found["percent"] <= found["high_percent"]
+        assert 0 < found["high_percent"] - found["low_percent"] < 20
+    return report
 
 
 class TestPlanted:
@@ -30,20 +42,20 @@ class TestPlanted:
     @pytest.mark.parametrize(
         "option,kind,estimate,percent,words,ms",
         [
-            ("loads", "loads", "redundant", 0, 1000, 100),
-            ("loads", "loads", "redundant", 25, 1000, 300),
+            # Shorter passes would show the timer's bias toward the slow start of each loop.
+            ("loads", "loads", "redundant", 0, 10_000, 350),
+            ("loads", "loads", "redundant", 25, 10_000, 350),
             ("loads", "loads", "redundant", 75, 250_000, 600),
             ("loads", "loads", "redundant", 100, 4_000_000, 800),
-            ("loads", "reals", "approximate", 50, 1000, 300),
-            ("silent-stores", "silent", "silent", 25, 1000, 300),
-            ("dead-stores", "dead", "dead", 75, 1000, 300),
+            ("loads", "reals", "approximate", 50, 10_000, 350),
+            ("silent-stores", "silent", "silent", 25, 10_000, 300),
+            ("dead-stores", "dead", "dead", 75, 10_000, 300),
         ],
     )
     def test_share_and_pair(self, lab, option, kind, estimate, percent, words, ms):
-        rate = 3000 if words > 1000 else 6000
-        command = ["./planted", kind, percent, words, ms]
-        report = watch(lab, f"--redundancy={option}", "-F", rate, *command)
-        assert_estimate(report, estimate, percent)
+        rate = 3000 if words > 10_000 else 6000
+        command = [f"--redundancy={option}", "-F", rate, "./planted", kind, percent, words, ms]
+        report = assert_estimates(lab, command, {estimate: percent})
         if percent:
             top = report["rows"][0]
             function = {"loads": "read_words", "reals": "read_reals"}.get(kind, "write_words")
@@ -58,9 +70,8 @@ class TestPlanted:
 
     def test_all_kinds_at_once_reach_every_view(self, lab):
         option = "--redundancy=loads,silent-stores,dead-stores"
-        report = watch(lab, option, "-F", 6000, "./planted", "loads", 100, 1000, 700)
-        for kind, percent in ("redundant", 100), ("silent", 100), ("dead", 0):
-            assert_estimate(report, kind, percent)
+        command = [option, "-F", 6000, "./planted", "loads", 100, 10_000, 900]
+        assert_estimates(lab, command, {"redundant": 100, "silent": 100, "dead": 0})
         assert lab.stacks("event:redundant-bytes").share(";main;read_words$") > 95
         assert lab.json("--redundancy", "--sort=time")["rows"][0]["time_percent"] > 0
         text = lab.report("--redundancy")
