@@ -1,4 +1,7 @@
-"""libibs against perf's decoding, and against register values from real machines."""
+"""
+libibs against perf's decoding of the same registers, for the events that are one field each; and
+against worked cases, for those that combine fields or depend on the CPU.
+"""
 
 import collections
 import csv
@@ -23,140 +26,211 @@ def parse_fields(text):
     }
 
 
-def expected_fetch(f):
-    """The derived events, from the fields under perf's names."""
-    attempted = f["Comp"] or f["IcMiss"] or f["PhyAddrValid"] or f["L1TlbMiss"] or f["L2TlbMiss"]
-    return {
-        "ALL": 1,
-        "KILLED": not attempted,
-        "ATTEMPTED": attempted,
-        "COMPLETED": f["Comp"],
-        "ABORTED": attempted and not f["Comp"],
-        "ITLB_HITS": f["PhyAddrValid"] and not f["L1TlbMiss"],
-        "L1_ITLB_MISSES_L2_ITLB_HITS": f["L1TlbMiss"] and not f["L2TlbMiss"],
-        "L1_ITLB_MISSES_L2_ITLB_MISSES": f["L1TlbMiss"] and f["L2TlbMiss"],
-        "ICACHE_MISSES": f["IcMiss"],
-        "ICACHE_HITS": f["knows_icache"] and f["Comp"] and not f["IcMiss"],
-        f"{str(f['L1TlbPgSz'])[:-1]}_PAGE": f["PhyAddrValid"],
-        "LATENCY": f["Lat"],
-        "L2_MISSES": f["Comp"] and f["L2Miss"],
-        "L3_MISSES": f["FetchL3Miss"],
-        "OP_CACHE_MISSES": f["FetchOcMiss"],
-        "ITLB_REFILL_LAT": f["Comp"] and f["IbsItlbRefillLat"],
-    }
+def decode(lab, cpu, samples):
+    """Each sample is its registers' values, by perf's names. One that is refused gives None."""
+    lines = []
+    for sample in samples:
+        kind = "fetch" if "ibs_fetch_ctl" in sample else "op"
+        names = FETCH_REGISTERS if kind == "fetch" else OP_REGISTERS
+        lines.append(" ".join([kind, CPUS[cpu], *(f"{sample.get(name, 0):x}" for name in names)]))
+    done = lab.run(BUILD / "tests/tools/ibs_decode", input="\n".join(lines) + "\n")
+    decoded = [json.loads(line) for line in done.stdout.splitlines()]
+    assert len(decoded) == len(samples) > 0
+    return decoded
 
 
-def expected_source(f, cpu, latency):
-    source, zen4 = f["DataSrc"], cpu == "zen4"
-    remote = f["RmtNode"] or source == (5 if zen4 else 4)
-    side = "REMOTE" if remote else "LOCAL"
-    stateful = source in (1, 2, 5) if zen4 else source == 2 and cpu != "zen3"
-    events = {
-        f"{side}_ONLY": 1,
-        f"{side}_CACHE_LAT": latency,
-        f"{side}_DRAM": source == 3,
-        f"{side}_OTHER": source == 7,
-        f"{side}_CACHE": source in (2, 5 if zen4 else 4),
-        "LOCAL_L3": zen4 and source == 1 and not remote,
-        "CACHE_MODIFIED": stateful and not f["CacheHitSt"],
-        "CACHE_OWNED": stateful and f["CacheHitSt"],
-        **{
-            name: zen4 and source == n
-            for name, n in [
-                ("NEAR_CCX", 2),
-                ("FAR_CCX", 5),
-                ("LONG_LATENCY_MEMORY", 6),
-                ("CXL", 8),
-                ("PEER_AGENT", 12),
-            ]
-        },
-    }
-    return {
-        "L3_MISS": zen4 and source != 1,
-        **{f"NB_{name}": value for name, value in events.items()},
-    }
-
-
-def expected_access(f, cpu):
-    miss = f["DcMiss"] and not f["DcUcMemAcc"]
-    waited = f["LdOp"] and miss and not f["SwPf"]
-    l1 = f["DcLinAddrValid"] and not f["DcL1TlbMiss"]
-    l2 = f["DcLinAddrValid"] and f["DcL1TlbMiss"] and not f["DcL2TlbMiss"]
-    events = {
-        "ALL_LOAD_STORE": 1,
-        "LOAD": f["LdOp"],
-        "STORE": f["StOp"],
-        "L1_DTLB_HITS": l1,
-        "L1_DTLB_MISS_L2_DTLB_HIT": l2,
-        "L1_L2_DTLB_MISS": f["DcLinAddrValid"] and f["DcL1TlbMiss"] and f["DcL2TlbMiss"],
-        "DATA_CACHE_MISS": miss,
-        "DATA_HITS": not f["DcMiss"] and not f["DcUcMemAcc"],
-        "MISALIGNED_DATA_ACC": f["DcMisAcc"],
-        "DCUC_MEM_ACC": f["DcUcMemAcc"],
-        "DCWC_MEM_ACC": f["DcWcMemAcc"],
-        "LOCKED": f["DcLockedOp"],
-        "MAB_HIT": f["DcMissNoMabAlloc"],
-        "L1_DTLB_" + ("2M" if f["DcL1TlbHit2M"] else "1G" if f["DcL1TlbHit1G"] else "4K"): l1,
-        "L2_DTLB_" + ("2M" if f["DcL2TlbHit2M"] else "1G" if f["DcL2TlbHit1G"] else "4K"): l2,
-        "DC_LOAD_LAT": waited and f["DcMissLat"],
-        "DC_LOAD_MISS": waited,
-        "L2_MISS": miss and f["L2Miss"],
-        "DTLB_REFILL_LAT": f["TlbRefillLat"],
-        "SW_PREFETCH": f["SwPf"],
-        f"WIDTH_{f['OpMemWidth']}": f["OpMemWidth"] > 0,
-    }
-    if f["LdOp"] and miss and f["L2Miss"] and f["DataSrc"]:
-        events.update(expected_source(f, cpu, waited and f["DcMissLat"]))
-    return events
-
-
-def expected_op(f, cpu):
-    events = {
-        "ALL": 1,
-        "TAG_TO_RETIRE": f["TagToRetCtr"],
-        "COMP_TO_RET": f["CompToRetCtr"],
-        "BRANCH_RETIRED": f["BrnRet"],
-        "MISPREDICTED_BRANCH": f["OpBrnMisp"],
-        "TAKEN_BRANCH": f["OpBrnTaken"],
-        "RETURNS": f["OpReturn"],
-        "MISPREDICTED_BRANCH_TAKEN": f["OpBrnMisp"] and f["OpBrnTaken"],
-        "MISPREDICTED_RETURNS": f["OpBrnMisp"] and f["OpReturn"],
-        "MICROCODE": f["Microcode"],
-        "FUSED_BRANCH": f["BrnRet"] and f["BrnFuse"],
-    }
-    return {**events, **(expected_access(f, cpu) if f["LdOp"] or f["StOp"] else {})}
+# Events, and the fields that perf prints for them.
+SAME_AS_PERF = {
+    "FETCH_COMPLETED": "Comp",
+    "FETCH_ICACHE_MISSES": "IcMiss",
+    "FETCH_LATENCY": "Lat",
+    "FETCH_L3_MISSES": "FetchL3Miss",
+    "FETCH_OP_CACHE_MISSES": "FetchOcMiss",
+    "OP_TAG_TO_RETIRE": "TagToRetCtr",
+    "OP_COMP_TO_RET": "CompToRetCtr",
+    "OP_BRANCH_RETIRED": "BrnRet",
+    "OP_MISPREDICTED_BRANCH": "OpBrnMisp",
+    "OP_TAKEN_BRANCH": "OpBrnTaken",
+    "OP_RETURNS": "OpReturn",
+    "OP_MICROCODE": "Microcode",
+    "OP_LOAD": "LdOp",
+    "OP_STORE": "StOp",
+    "OP_MISALIGNED_DATA_ACC": "DcMisAcc",
+    "OP_DCUC_MEM_ACC": "DcUcMemAcc",
+    "OP_DCWC_MEM_ACC": "DcWcMemAcc",
+    "OP_LOCKED": "DcLockedOp",
+    "OP_MAB_HIT": "DcMissNoMabAlloc",
+    "OP_DTLB_REFILL_LAT": "TlbRefillLat",
+    "OP_SW_PREFETCH": "SwPf",
+}
 
 
 def compare(lab, cpu, samples):
     """Each sample is its registers, by perf's names, to their value and printed fields."""
-    lines, wanted, totals = [], [], collections.Counter()
-    for sample in samples:
-        kind = "fetch" if "ibs_fetch_ctl" in sample else "op"
-        names = FETCH_REGISTERS if kind == "fetch" else OP_REGISTERS
-        lines.append(
-            " ".join([kind, CPUS[cpu], *(f"{sample.get(name, (0,))[0]:x}" for name in names)])
-        )
-        f = collections.defaultdict(int, knows_icache=cpu != "zen3")
+    values = [{name: value for name, (value, _) in sample.items()} for sample in samples]
+    totals = collections.Counter()
+    for sample, registers, ours in zip(samples, values, decode(lab, cpu, values)):
+        theirs = collections.defaultdict(int)
         for _, text in sample.values():
-            f.update(parse_fields(text))
-        events = expected_fetch(f) if kind == "fetch" else expected_op(f, cpu)
-        events = {
-            f"IBS_{kind.upper()}_{name}": int(value) for name, value in events.items() if value
-        }
-        linear, physical, target = (sample.get(name, (0,))[0] for name in OP_REGISTERS[5:])
-        wanted.append(
-            None
-            if f["RipInvalid"]
-            else {"events": events, "linear": linear, "physical": physical, "target": target}
-        )
-        totals.update({} if f["RipInvalid"] else events)
-    decoded = lab.run(
-        BUILD / "tests/tools/ibs_decode", input="\n".join(lines) + "\n"
-    ).stdout.splitlines()
-    assert len(decoded) == len(wanted) > 0
-    for line, ours, theirs in zip(lines, decoded, wanted):
-        assert json.loads(ours) == theirs, line
+            theirs.update(parse_fields(text))
+        assert (ours is None) == theirs["RipInvalid"], sample
+        if ours is None:
+            continue
+        events = collections.Counter(ours["events"])
+        for event, field in SAME_AS_PERF.items():
+            assert events[f"IBS_{event}"] == theirs[field], (event, sample)
+        assert not theirs["OpMemWidth"] or events[f"IBS_OP_WIDTH_{theirs['OpMemWidth']}"]
+        assert not theirs["PhyAddrValid"] or events[f"IBS_FETCH_{theirs['L1TlbPgSz'][:-1]}_PAGE"]
+        # perf prints an address only if it is valid.
+        addresses = [registers.get(name, 0) for name in OP_REGISTERS[5:]]
+        assert [ours["linear"], ours["physical"], ours["target"]] == addresses, sample
+        totals.update(events)
     return totals
+
+
+# Where AMD's manuals put the fields: the register, and the lowest bit.
+FIELDS = {
+    name: (register, int(bit))
+    for register, text in {
+        "ibs_fetch_ctl": """Comp 50 IcMiss 51 PhyAddrValid 52 L1TlbPgSz 53 L1TlbMiss 55 L2TlbMiss 56
+            FetchL2Miss 58""",
+        "ic_ibs_ext_ctl": "ItlbRefillLat 0",
+        "ibs_op_data": "OpReturn 34 OpBrnTaken 35 OpBrnMisp 36 BrnRet 37 BrnFuse 39",
+        "ibs_op_data2": "DataSrc 0 RmtNode 4 CacheHitSt 5 DataSrcHi 6",
+        "ibs_op_data3": """LdOp 0 StOp 1 DcL1TlbMiss 2 DcL2TlbMiss 3 DcL1TlbHit2M 4 DcL1TlbHit1G 5
+            DcL2TlbHit2M 6 DcMiss 7 DcUcMemAcc 14 DcMissNoMabAlloc 16 DcLinAddrValid 17
+            DcL2TlbHit1G 19 L2Miss 20 SwPf 21 DcMissLat 32""",
+    }.items()
+    for name, bit in re.findall(r"(\w+) (\d+)", text)
+}
+
+
+def amounts(text):
+    """Of words like `Name` and `Name=7`."""
+    return {name: int(value or 1) for name, value in re.findall(r"(\w+)=?(\d*)", text)}
+
+
+def assert_worked(lab, cpu, kind, fields, events):
+    """The sample that has just these fields counts in just these events."""
+    sample = collections.Counter(
+        {"ibs_fetch_ctl": 0, "IbsFetchLinAd": 1} if kind == "FETCH" else {}
+    )
+    for name, value in amounts(fields).items():
+        register, bit = FIELDS[name]
+        sample[register] += value << bit
+    expected = {f"IBS_{kind}_{name}": value for name, value in amounts(f"ALL {events}").items()}
+    assert decode(lab, cpu, [sample])[0]["events"] == expected
+
+
+FETCHED, COMPLETED = "Comp PhyAddrValid", "ATTEMPTED COMPLETED"
+
+
+@pytest.mark.parametrize(
+    "cpu, fields, events",
+    [
+        ("zen4", "", "KILLED"),
+        ("zen4", "IcMiss", "ATTEMPTED ABORTED ICACHE_MISSES"),
+        ("zen4", "PhyAddrValid", "ATTEMPTED ABORTED ITLB_HITS 4K_PAGE"),
+        ("zen4", "L1TlbMiss", "ATTEMPTED ABORTED L1_ITLB_MISSES_L2_ITLB_HITS"),
+        ("zen4", "L1TlbMiss L2TlbMiss", "ATTEMPTED ABORTED L1_ITLB_MISSES_L2_ITLB_MISSES"),
+        ("zen4", f"{FETCHED} L1TlbPgSz=1", f"{COMPLETED} ITLB_HITS ICACHE_HITS 2M_PAGE"),
+        (
+            "zen4",
+            f"{FETCHED} L1TlbMiss IcMiss FetchL2Miss ItlbRefillLat=9",
+            f"{COMPLETED} L1_ITLB_MISSES_L2_ITLB_HITS ICACHE_MISSES L2_MISSES 4K_PAGE"
+            " ITLB_REFILL_LAT=9",
+        ),
+        # These two fields are valid only for a fetch that completed.
+        ("zen4", "IcMiss FetchL2Miss ItlbRefillLat=9", "ATTEMPTED ABORTED ICACHE_MISSES"),
+        # Errata 1238 and 1347: IcMiss is unreliable, and page sizes have other numbers.
+        ("zen3", f"{FETCHED} IcMiss L1TlbPgSz=1", f"{COMPLETED} ITLB_HITS 16K_PAGE"),
+        ("zen3", f"{FETCHED} L1TlbPgSz=3", f"{COMPLETED} ITLB_HITS 1G_PAGE"),
+    ],
+)
+def test_worked_fetches(lab, cpu, fields, events):
+    assert_worked(lab, cpu, "FETCH", fields, events)
+
+
+@pytest.mark.parametrize(
+    "fields, events",
+    [
+        ("BrnRet OpBrnTaken BrnFuse", "BRANCH_RETIRED TAKEN_BRANCH FUSED_BRANCH"),
+        ("BrnRet OpBrnMisp", "BRANCH_RETIRED MISPREDICTED_BRANCH"),
+        ("BrnRet OpBrnTaken OpReturn", "BRANCH_RETIRED TAKEN_BRANCH RETURNS"),
+        (
+            "BrnRet OpBrnTaken OpReturn OpBrnMisp",
+            "BRANCH_RETIRED TAKEN_BRANCH RETURNS MISPREDICTED_BRANCH MISPREDICTED_BRANCH_TAKEN"
+            " MISPREDICTED_RETURNS",
+        ),
+        ("BrnFuse DcMiss DcLinAddrValid DataSrc=3", ""),  # junk: it is no branch, load or store
+    ],
+)
+def test_worked_branches(lab, fields, events):
+    assert_worked(lab, "zen4", "OP", fields, events)
+
+
+@pytest.mark.parametrize(
+    "fields, events",
+    [
+        ("", "L1_DTLB_HITS L1_DTLB_4K"),
+        ("DcL1TlbHit2M", "L1_DTLB_HITS L1_DTLB_2M"),
+        ("DcL1TlbHit1G", "L1_DTLB_HITS L1_DTLB_1G"),
+        ("DcL1TlbMiss", "L1_DTLB_MISS_L2_DTLB_HIT L2_DTLB_4K"),
+        ("DcL1TlbMiss DcL2TlbHit2M", "L1_DTLB_MISS_L2_DTLB_HIT L2_DTLB_2M"),
+        ("DcL1TlbMiss DcL2TlbHit1G", "L1_DTLB_MISS_L2_DTLB_HIT L2_DTLB_1G"),
+        ("DcL1TlbMiss DcL2TlbMiss", "L1_L2_DTLB_MISS"),
+    ],
+)
+def test_worked_translations(lab, fields, events):
+    hit = "ALL_LOAD_STORE LOAD DATA_HITS"
+    assert_worked(lab, "zen4", "OP", f"LdOp DcLinAddrValid {fields}", f"{hit} {events}")
+    assert_worked(lab, "zen4", "OP", f"LdOp {fields}", hit)
+
+
+MISSED, FAR = "LdOp DcMiss DcMissLat=90", "LdOp DcMiss DcMissLat=90 L2Miss"
+WAITED = "LOAD DATA_CACHE_MISS DC_LOAD_MISS DC_LOAD_LAT=90"
+LOCAL = f"{WAITED} L2_MISS NB_LOCAL_ONLY NB_LOCAL_CACHE_LAT=90"
+REMOTE = f"{WAITED} L2_MISS NB_REMOTE_ONLY NB_REMOTE_CACHE_LAT=90"
+
+
+@pytest.mark.parametrize(
+    "cpu, fields, events",
+    [
+        ("zen4", "LdOp DcMissLat=90 L2Miss DataSrc=3", "LOAD DATA_HITS"),
+        ("zen4", f"{FAR} DataSrc=3 DcUcMemAcc", "LOAD DCUC_MEM_ACC"),
+        ("zen4", "StOp DcMiss DcMissLat=90 L2Miss DataSrc=3", "STORE DATA_CACHE_MISS L2_MISS"),
+        ("zen4", f"{MISSED} SwPf", "LOAD DATA_CACHE_MISS SW_PREFETCH"),
+        ("zen4", f"{MISSED} DataSrc=3", WAITED),  # L2 had it
+        ("zen4", FAR, f"{WAITED} L2_MISS"),
+        ("zen4", f"{FAR} DataSrc=1", f"{LOCAL} NB_LOCAL_L3 NB_CACHE_MODIFIED"),
+        (
+            "zen4",
+            f"{FAR} DataSrc=2 CacheHitSt",
+            f"{LOCAL} L3_MISS NB_LOCAL_CACHE NB_NEAR_CCX NB_CACHE_OWNED",
+        ),
+        ("zen4", f"{FAR} DataSrc=3 CacheHitSt", f"{LOCAL} L3_MISS NB_LOCAL_DRAM"),
+        ("zen4", f"{FAR} DataSrc=3 RmtNode", f"{REMOTE} L3_MISS NB_REMOTE_DRAM"),
+        (
+            "zen4",
+            f"{FAR} DataSrc=5",
+            f"{REMOTE} L3_MISS NB_REMOTE_CACHE NB_FAR_CCX NB_CACHE_MODIFIED",
+        ),
+        ("zen4", f"{FAR} DataSrc=6", f"{LOCAL} L3_MISS NB_LONG_LATENCY_MEMORY"),
+        ("zen4", f"{FAR} DataSrc=7", f"{LOCAL} L3_MISS NB_LOCAL_OTHER"),
+        ("zen4", f"{FAR} DataSrc=7 RmtNode", f"{REMOTE} L3_MISS NB_REMOTE_OTHER"),
+        ("zen4", f"{FAR} DataSrcHi", f"{LOCAL} L3_MISS NB_CXL"),
+        ("zen4", f"{FAR} DataSrcHi DataSrc=4", f"{LOCAL} L3_MISS NB_PEER_AGENT"),
+        # Before Zen 4 the sources have other numbers, and L3 is not told from other caches.
+        ("zen2", f"{FAR} DataSrc=2", f"{LOCAL} NB_LOCAL_CACHE NB_CACHE_MODIFIED"),
+        ("zen2", f"{FAR} DataSrc=3 DataSrcHi", f"{LOCAL} NB_LOCAL_DRAM"),
+        ("zen2", f"{FAR} DataSrc=4", f"{REMOTE} NB_REMOTE_CACHE"),
+        ("zen3", f"{FAR} DataSrc=2 CacheHitSt", f"{LOCAL} NB_LOCAL_CACHE"),
+        # Erratum 1293: L2Miss and the source are wrong for a load that joined another's miss.
+        ("zen3", f"{FAR} DataSrc=3 DcMissNoMabAlloc", f"{WAITED} MAB_HIT"),
+    ],
+)
+def test_worked_misses(lab, cpu, fields, events):
+    assert_worked(lab, cpu, "OP", fields, f"ALL_LOAD_STORE {events}")
 
 
 @pytest.mark.parametrize("cpu", CPUS)

@@ -22,6 +22,15 @@ static uint32_t naive_use(struct naive *stack, uint32_t item, uint32_t (*size_of
 	return at ? passed + size_of(item) - 1 : LRU_COLD;
 }
 
+// Bin k has the distances below 2^k that no earlier bin has; first uses come after them all.
+static unsigned naive_bin(uint32_t distance)
+{
+	unsigned bin = 0;
+	while (distance >= UINT64_C(1) << bin)
+		bin++;
+	return distance == LRU_COLD ? REUSE_BINS : bin;
+}
+
 static uint32_t one(uint32_t item)
 {
 	(void)item;
@@ -57,7 +66,7 @@ START_TEST(units_agree_with_a_naive_stack)
 		unit_stack_measure(&measured, units, ARRAY_SIZE(units));
 		for (size_t i = 0; i < ARRAY_SIZE(items); i++) {
 			uint32_t distance = naive_use(naive, items[i], one);
-			bins[reuse_bin(distance)]++;
+			bins[naive_bin(distance)]++;
 			if (units[i] != distance)
 				ck_abort_msg("batch %d, use %zu", batch, i);
 		}

@@ -54,16 +54,18 @@ NOINLINE static void compare_with_libunwind(void)
 	ck_assert_int_eq(walk_stack(own_space(), &input, &walk), WALK_ROOT);
 	unw_cursor_t cursor;
 	unw_init_local(&cursor, &context);
+	// mov $15, %rax; syscall
+	static const uint8_t sigreturn[] = {0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0, 0x0f, 0x05};
 	size_t depth = 0;
+	bool is_caller = false;
 	do {
 		unw_word_t ip;
 		unw_get_reg(&cursor, UNW_REG_IP, &ip);
-		ck_assert_uint_lt(depth, walk.frames.count);
-		// Callers are filed one byte back; the frames around a signal are not.
-		uint64_t back =
-			ip - space_find(own_space(), ip)->bias - walk.frames.at[depth].address;
-		ck_assert_uint_le(back, 1);
-		assert_frame(&walk, depth++, ip - back);
+		// Callers are filed one byte back. The code that returns from a handler and the
+		// instruction that the signal interrupted were not called, and are not.
+		bool is_sigreturn = memcmp((const void *)ip, sigreturn, sizeof(sigreturn)) == 0;
+		assert_frame(&walk, depth++, ip - (is_caller && !is_sigreturn));
+		is_caller = !is_sigreturn;
 	} while (unw_step(&cursor) > 0);
 	ck_assert_uint_eq(depth, walk.frames.count);
 	ck_assert_uint_ge(depth, 4);
