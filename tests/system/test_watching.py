@@ -18,7 +18,8 @@ def assert_estimates(lab, command, percents):
     """A loaded machine makes fewer observations in a run, so runs are added until there are enough."""
     report = watch(lab, *command)
     for _ in range(20):
-        if all(report["estimates"][kind]["observations"] >= OBSERVATIONS for kind in percents):
+        fewest = min(report["estimates"][kind]["observations"] for kind in percents)
+        if not 0 < fewest < OBSERVATIONS:
             break
         report = watch(lab, "--append", *command)
     for kind, percent in percents.items():
