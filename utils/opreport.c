@@ -27,23 +27,20 @@ static struct error *weigh_by_latency(struct reading *reading, struct query *que
 	return query_run(query, &reading->reader, &reading->labels, &reading->selection, how);
 }
 
-static struct error *explain_lack(const struct view_entry *view, const struct profile *profile)
+// A difference of trees or stacks has room for one event, and OProfile's table for all.
+static bool has_one_event(const struct report_options *options)
 {
-	bool is_of_accesses = view->query.series && equal(view->query.series, METRIC_ACCESSES);
-	if (!is_of_accesses || !profile_fact(profile, FACT_MEMORY))
-		return error_new("the session has no %s", view->lacking);
-	return error_new("the session has no memory accesses, since no sample fell on one; %s",
-			 profile_fact(profile, FACT_SILENT)
-				 ? "'opreport --summary' says why"
-				 : "the program may have run too little in user mode");
+	const struct view_entry *entry = &view_catalog[options->kind];
+	return entry->one_event || (options->reading.braces && !entry->oprofile_layout);
 }
 
 static struct error *run_query(struct report_options *options, struct query *query)
 {
 	struct reading *reading = &options->reading;
+	const struct view_entry *entry = &view_catalog[options->kind];
 	struct query_options how = options->exporter && !options->exporter->has_columns
 					   ? options->exporter->query
-					   : view_catalog[options->kind].query;
+					   : entry->query;
 	how.axis = options->axis ? options->axis : how.axis;
 	how.perspective = options->view.inclusive ? TOP_DOWN : how.perspective;
 	how.every_note = options->exporter && !options->exporter->one_event;
@@ -52,11 +49,11 @@ static struct error *run_query(struct report_options *options, struct query *que
 	const char *merged = profile_fact(&reading->reader.profile, FACT_MERGE);
 	how.merge_applications |=
 		merged && equal(merged, "images") && !reading->selection.exclude_dependent;
-	how.merge_kernel = merged && options->kind != VIEW_CALLGRAPH;
-	bool has_columns = view_catalog[options->kind].oprofile_layout;
+	how.merge_kernel = merged && !entry->kernel_by_application;
+	bool has_columns = entry->oprofile_layout;
 	TRY(columns_check_axis(reading, options->axis));
 	// Whoever records waits compares those, in a view that has room for one event.
-	if (reading->braces && options->kind != VIEW_SYMBOLS && has_waits(&reading->reader.profile))
+	if (reading->braces && has_one_event(options) && has_waits(&reading->reader.profile))
 		how.series = METRIC_OFF_CPU;
 	if (has_columns && how.axis == AXIS_NONE && !reading->braces)
 		TRY(columns_recorded_axis(reading, options->merge, &how.axis));
@@ -65,15 +62,7 @@ static struct error *run_query(struct report_options *options, struct query *que
 	TRY(query_run(query, &reading->reader, &reading->labels, &reading->selection, how));
 	if (options->exports_data)
 		TRY(weigh_by_latency(reading, query));
-	bool other_event = options->kind == VIEW_DATA && reading->selection.events.count;
-	if (!other_event && !view_applies(options->kind, query))
-		return explain_lack(&view_catalog[options->kind], query->profile);
-	if (options->view.by_time && !profile_fact(query->profile, FACT_WASTE_SOURCE))
-		return error_new(
-			"--sort=time is for sampled redundancy; an exact run measures no time");
-	if (options->kind == VIEW_IMBALANCE && query->any && imbalance_groups(query) < 2)
-		return error_new(
-			"there is only one of them, and so nothing to compare; select more, or another kind with --separate");
+	TRY(view_check(options->kind, &options->view, query));
 	return has_columns && !options->exporter ? columns_check(query) : NULL;
 }
 
@@ -109,18 +98,15 @@ static struct error *prepare(struct report_options *options, struct query *query
 	struct error *error = run_query(options, query);
 	if (query->reader)
 		view_notes(query, &options->view.notes);
-	// Without observations, the view of sampled redundancy says what to do.
-	bool explains = options->kind == VIEW_SUMMARY ||
-			(options->kind == VIEW_REDUNDANCY &&
-			 profile_fact(&options->reading.reader.profile, FACT_WASTE_SOURCE));
-	return error || query->any || explains ? error : reading_explain_empty(query);
+	return error || view_has_content(options->kind, query) ? error
+							       : reading_explain_empty(query);
 }
 
 // The views that show one event alone need only that one to be the same.
 static struct error *check_events(const struct report_options *options, const struct query *before,
 				  const struct query *after)
 {
-	bool all = options->kind == VIEW_SYMBOLS,
+	bool all = !has_one_event(options),
 	     same = !all || before->shown.count == after->shown.count;
 	for (size_t i = 0; same && i < (all ? after->shown.count : 1); i++)
 		same = equal(query_shown(before, i)->name, query_shown(after, i)->name);
@@ -153,10 +139,7 @@ static struct error *report(struct report_options *options, struct report_option
 	struct error *error = prepare(options, &query);
 	if (!error && first)
 		error = prepare_baseline(options, first, &query, &baseline);
-	bool one_event = options->exporter
-				 ? options->exporter->one_event
-				 : options->kind == VIEW_IMBALANCE || options->kind == VIEW_DATA ||
-					   (first && options->kind != VIEW_SYMBOLS);
+	bool one_event = options->exporter ? options->exporter->one_event : has_one_event(options);
 	if (!error && one_event && query.shown.count > 1)
 		strings_add(&view->notes, "This is of %s alone; event:NAME selects another event.",
 			    query_shown(&query, 0)->name);

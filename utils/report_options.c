@@ -9,11 +9,8 @@ static const struct exporter *const exporters[] = {
 	&export_callgrind, &export_speedscope, &export_dot,  &export_hpcrun};
 
 enum {
-	KEY_TREE = 0x100,
-	KEY_FORMAT,
+	KEY_FORMAT = 0x100,
 	KEY_SEPARATE,
-	KEY_MEMORY,
-	KEY_IMBALANCE,
 	KEY_NO_SOURCE,
 	KEY_SEARCH_DIRS,
 	KEY_BASE_DIRS,
@@ -22,27 +19,7 @@ enum {
 
 static const struct argp_option option_list[] = {
 	{NULL, 0, NULL, 0, "Views (default: samples by application and image):", 1},
-	{"symbols", 'l', NULL, 0, "Samples by function", 0},
 	{"details", 'd', NULL, 0, "Samples by function and address", 0},
-	{"callgraph", 'c', NULL, 0, "Each function with its callers and callees", 0},
-	{"tree", KEY_TREE, "callers", OPTION_ARG_OPTIONAL,
-	 "The call tree; with =callers, from the sampled functions up", 0},
-	{"memory", KEY_MEMORY, "BY", OPTION_ARG_OPTIONAL,
-	 "Memory accesses and their latency, by level (default), function, line or context", 0},
-	{"data", KEY_VIEW + VIEW_DATA, NULL, 0, "Memory accesses by variable and allocation site",
-	 0},
-	{"redundancy", KEY_VIEW + VIEW_REDUNDANCY, "BY", OPTION_ARG_OPTIONAL,
-	 "Wasted loads and stores, as pairs by context (default), instruction, line or function",
-	 0},
-	{"reuse", KEY_VIEW + VIEW_REUSE, "BY", OPTION_ARG_OPTIONAL,
-	 "Reuse distances, miss ratios, and the pairs that evict each other", 0},
-	{"schedule", KEY_VIEW + VIEW_SCHEDULE, NULL, 0,
-	 "Switches, migrations, and running and waiting time, by CPU and thread", 0},
-	{"sharing", KEY_VIEW + VIEW_SHARING, NULL, 0, "Cache lines that threads contend for", 0},
-	{"ibs", KEY_VIEW + VIEW_IBS, NULL, 0, "Miss rates and mean latencies from IBS samples", 0},
-	{"imbalance", KEY_IMBALANCE, "total", OPTION_ARG_OPTIONAL,
-	 "Each function's least, mean and most over ranks; with =total, with what it calls", 0},
-	{"summary", KEY_VIEW + VIEW_SUMMARY, NULL, 0, "What was recorded, lost and cut short", 0},
 	{NULL, 0, NULL, 0, "Selection:", 2},
 	{"threshold", 't', "PERCENT", 0, "Hide what has a smaller share", 0},
 	{"include-symbols", 'i', "NAMES", 0,
@@ -72,16 +49,59 @@ static const struct argp_option option_list[] = {
 	{0},
 };
 
+static int key_of(enum view_kind kind)
+{
+	return view_catalog[kind].short_option ?: KEY_VIEW + (int)kind;
+}
+
+// The options of the catalog's views go under the first heading.
+static void list_options(struct argp_option all[VIEW_KINDS + ARRAY_SIZE(option_list)])
+{
+	*all++ = option_list[0];
+	for (enum view_kind kind = 0; kind < VIEW_KINDS; kind++) {
+		const struct view_entry *entry = &view_catalog[kind];
+		if (entry->help)
+			*all++ = (struct argp_option){entry->option + strlen("--"),
+						      key_of(kind),
+						      entry->argument,
+						      entry->argument ? OPTION_ARG_OPTIONAL : 0,
+						      entry->help,
+						      0};
+	}
+	memcpy(all, option_list + 1, sizeof(option_list) - sizeof(*option_list));
+}
+
 static void set_view(struct report_options *options, enum view_kind kind)
 {
 	enum view_kind was = options->kind;
-	// -c implies -l, and any view of stacks can be folded.
+	// -c implies -l.
 	if (was == VIEW_CALLGRAPH && kind == VIEW_SYMBOLS)
 		return;
 	if (was != VIEW_IMAGES && was != kind && !(was == VIEW_SYMBOLS && kind == VIEW_CALLGRAPH))
 		cli_check(error_new("%s and %s are two views; choose one", view_catalog[was].option,
 				    view_catalog[kind].option));
 	options->kind = kind;
+}
+
+static bool parse_view(struct report_options *options, int key, const char *argument)
+{
+	enum view_kind kind = 0;
+	while (kind < VIEW_KINDS && key_of(kind) != key)
+		kind++;
+	if (kind == VIEW_KINDS)
+		return false;
+	const struct view_entry *entry = &view_catalog[kind];
+	size_t choice = argument ? cli_choice(entry->option, argument, entry->choices) : 0;
+	if (entry->chooses == CHOOSES_GROUPING && argument)
+		options->view.grouping = entry->first_grouping + choice;
+	if (entry->chooses == CHOOSES_INCLUSIVE)
+		options->view.inclusive = choice;
+	// --memory goes together with other views; see settle_memory.
+	if (kind == VIEW_MEMORY)
+		options->memory = true;
+	else
+		set_view(options, kind + (entry->chooses == CHOOSES_VIEW ? choice : 0));
+	return true;
 }
 
 static void set_format(struct report_options *options, const char *name)
@@ -126,29 +146,6 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 	case ARGP_KEY_INIT:
 		state->child_inputs[0] = &options->reading;
 		break;
-	case 'l':
-	case 'c':
-		set_view(options, key == 'l' ? VIEW_SYMBOLS : VIEW_CALLGRAPH);
-		break;
-	case KEY_TREE:
-		set_view(options, argument && cli_choice("--tree", argument, "callees, callers")
-					  ? VIEW_CALLERS
-					  : VIEW_TREE);
-		break;
-	case KEY_MEMORY:
-		if (argument)
-			options->view.grouping =
-				cli_choice("--memory", argument, "level, function, line, context");
-		options->memory = true;
-		break;
-	case KEY_VIEW ... KEY_VIEW + VIEW_KINDS - 1:
-		set_view(options, key - KEY_VIEW);
-		if (argument)
-			options->view.grouping =
-				GROUP_FUNCTION + cli_choice(view_catalog[key - KEY_VIEW].option,
-							    argument,
-							    "function, line, context, instruction");
-		break;
 	case 't':
 		options->view.threshold = cli_percent("--threshold", argument);
 		options->view.threshold_given = true;
@@ -167,11 +164,6 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 		options->axis =
 			AXIS_PROCESS + cli_choice("--separate", argument,
 						  "process, thread, cpu, object, rank, host");
-		break;
-	case KEY_IMBALANCE:
-		set_view(options, VIEW_IMBALANCE);
-		options->view.inclusive =
-			argument && cli_choice("--imbalance", argument, "self, total");
 		break;
 	case KEY_FORMAT:
 	case 'X':
@@ -196,7 +188,9 @@ static error_t parse_option(int key, char *argument, struct argp_state *state)
 			cli_choice("--demangle", argument, "none, normal, smart");
 		break;
 	default:
-		return parse_flag(options, key) ? 0 : ARGP_ERR_UNKNOWN;
+		return parse_view(options, key, argument) || parse_flag(options, key)
+			       ? 0
+			       : ARGP_ERR_UNKNOWN;
 	}
 	return 0;
 }
@@ -224,7 +218,7 @@ static struct error *settle_export(struct report_options *options)
 	const char *path = options->view.path;
 	bool has_columns = options->exporter->has_columns;
 	if (has_columns ? !view_catalog[options->kind].oprofile_layout
-			: options->kind != VIEW_IMAGES && options->kind != VIEW_TREE)
+			: !view_catalog[options->kind].exports)
 		return error_new("%s has no %s form; use --format=%s alone",
 				 view_catalog[options->kind].option, options->format,
 				 options->format);
@@ -256,9 +250,32 @@ static struct error *check_difference(const struct report_options *options)
 	if (!compares)
 		return error_new(
 			"a difference is shown by -l, --tree, --format=folded or --format=html; choose one, and select with event: or object: what it is of");
-	if (options->axis && options->kind == VIEW_SYMBOLS)
+	if (options->axis && view_catalog[options->kind].oprofile_layout)
 		return error_new(
 			"-l compares no columns of --separate; select one, as in { tid:1 } { tid:2 }");
+	return NULL;
+}
+
+static struct error *check_options_taken(const struct report_options *options)
+{
+	const struct view *view = &options->view;
+	const struct view_entry *entry = &view_catalog[options->kind];
+	const struct selection *selection = &options->reading.selection;
+	bool of_symbols = view->show_address || view->debug_info || view->accumulated ||
+			  selection->symbols.count || selection->excluded_symbols.count;
+	for (size_t i = 0; i < view->order.count; i++)
+		of_symbols |= view->order.keys[i] == SORT_VMA;
+	if (options->axis && !(entry->takes & TAKES_SEPARATE))
+		return error_new(
+			"%s keeps nothing apart; select with tid:, cpu: or rank: instead of --separate",
+			entry->option);
+	if (of_symbols && !(entry->takes & TAKES_SYMBOLS))
+		return error_new("-w, -g, -a, -i, -e and '-s vma' apply to symbols; add -l");
+	if (view->global_percent && !view->details && !(entry->takes & TAKES_GLOBAL_PERCENT))
+		return error_new(
+			"--global-percent applies to nested rows, and -l has none; add -d, or leave it out");
+	if (view->by_time && !(entry->takes & TAKES_SORT_TIME))
+		return error_new("--sort=time applies to --redundancy");
 	return NULL;
 }
 
@@ -266,12 +283,13 @@ static struct error *settle_options(struct report_options *options)
 {
 	struct view *view = &options->view;
 	const struct selection *selection = &options->reading.selection;
-	if (view->details && options->kind == VIEW_CALLGRAPH)
-		return error_new("--callgraph and --details are two views; choose one");
 	if (view->details)
 		set_view(options, VIEW_SYMBOLS);
+	if (view->details && !(view_catalog[options->kind].takes & TAKES_DETAILS))
+		return error_new("%s and --details are two views; choose one",
+				 view_catalog[options->kind].option);
 	// Stacks by data are those of the accesses, each under its object.
-	if (options->kind == VIEW_DATA && options->exporter) {
+	if (view_catalog[options->kind].exports == EXPORTS_STACKS_BY_OBJECT && options->exporter) {
 		options->kind = VIEW_TREE;
 		options->axis = AXIS_OBJECT;
 		options->memory = true;
@@ -283,25 +301,9 @@ static struct error *settle_options(struct report_options *options)
 		TRY(settle_export(options));
 	if (options->reading.braces)
 		TRY(check_difference(options));
-	if (options->axis && !options->exporter && options->kind != VIEW_REUSE &&
-	    view_catalog[options->kind].query.totals_only)
-		return error_new(
-			"%s keeps nothing apart; select with tid:, cpu: or rank: instead of --separate",
-			view_catalog[options->kind].option);
-	bool by_address = false;
-	for (size_t i = 0; i < view->order.count; i++)
-		by_address |= view->order.keys[i] == SORT_VMA;
-	if (options->kind == VIEW_IMAGES &&
-	    (view->show_address || view->debug_info || view->accumulated || by_address ||
-	     selection->symbols.count || selection->excluded_symbols.count))
-		return error_new("-w, -g, -a, -i, -e and '-s vma' apply to symbols; add -l");
-	if (options->kind == VIEW_SYMBOLS && view->global_percent && !view->details)
-		return error_new(
-			"--global-percent applies to nested rows, and -l has none; add -d, or leave it out");
+	TRY(check_options_taken(options));
 	if ((options->merge & MERGE_LIB) && selection->exclude_dependent)
 		return error_new("--merge=lib sums libraries, and -x leaves them out; choose one");
-	if (view->by_time && options->kind != VIEW_REDUNDANCY)
-		return error_new("--sort=time applies to --redundancy");
 	view->show_address |= view->details;
 	if (options->merge & MERGE_ALL)
 		options->merge |= MERGE_CPU | MERGE_TGID | MERGE_UNIT_MASK |
@@ -315,8 +317,10 @@ static struct error *settle_options(struct report_options *options)
 void report_options_parse(struct report_options *options, int argc, char **argv, int side)
 {
 	static const struct argp_child children[] = {{&reading_argp, 0, "Input:", 4}, {0}};
+	static struct argp_option all_options[VIEW_KINDS + ARRAY_SIZE(option_list)];
+	list_options(all_options);
 	static const struct argp argp = {
-		.options = option_list,
+		.options = all_options,
 		.parser = parse_option,
 		.args_doc = "[SPECIFICATION...]\n[COMMON...] { BEFORE... } { AFTER... }",
 		.doc = "Show where the samples of a session fell.\v"

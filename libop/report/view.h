@@ -59,8 +59,8 @@ void view_schedule(const struct view *view, const struct query *query);
 void view_redundancy(const struct view *view, const struct query *query);
 void view_reuse(const struct view *view, const struct query *query);
 void view_imbalance(const struct view *view, const struct query *query);
-// How many ranks, threads or the like that compares.
-size_t imbalance_groups(const struct query *query);
+// It needs two or more ranks, threads or the like.
+struct error *imbalance_check(const struct view *view, const struct query *query);
 void view_ibs(const struct view *view, const struct query *query);
 
 // These compare the query with view->baseline, which shows the same events.

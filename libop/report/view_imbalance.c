@@ -65,7 +65,7 @@ static void measure(struct imbalance *imbalance, bool inclusive)
 }
 
 // A rank that took no sample at all counts too.
-size_t imbalance_groups(const struct query *query)
+static size_t imbalance_groups(const struct query *query)
 {
 	size_t ranks = 0, sampled = 0;
 	const char *rank;
@@ -76,6 +76,15 @@ size_t imbalance_groups(const struct query *query)
 	vec_each (column, &query->columns)
 		sampled += column->of.series == 0;
 	return MAX(ranks, sampled);
+}
+
+struct error *imbalance_check(const struct view *view, const struct query *query)
+{
+	(void)view;
+	if (query->any && imbalance_groups(query) < 2)
+		return error_new(
+			"there is only one of them, and so nothing to compare; select more, or another kind with --separate");
+	return NULL;
 }
 
 struct figures {
@@ -107,7 +116,7 @@ static void write_spread(const struct view *view, const struct imbalance *imbala
 }
 
 typedef VEC(struct ranked {
-	uint64_t evenness;
+	uint64_t sort_key;
 	uint32_t function;
 	const struct spread *spread;
 }) ranking;
