@@ -4,7 +4,7 @@ import re
 import shutil
 
 import pytest
-from lab import ROOT, needs_tracer
+from lab import ROOT, SOURCE, needs_tracer
 
 BOTH = ["{", "session:previous", "}", "{", "}"]
 RECORD = ["operf", "-e", "cpu-clock:u", "-F", 4000]
@@ -108,6 +108,60 @@ def test_waits_are_what_is_compared(lab):
     report = lab.json("--tree", *BOTH)
     assert report["event"] == "off-cpu"
     assert report["rows"][0]["before_weight"] > 0 < report["rows"][0]["after_weight"]
+
+
+class TestMeasured:
+    """One wait or one allocation is no sample of one: its change is not noise."""
+
+    def test_a_longer_wait(self, lab):
+        for seconds in 0.02, 0.4:
+            lab.run("operf", "--off-cpu", "sleep", seconds)
+        report = lab.json("--tree", *BOTH)
+        row = report["rows"][0]
+        assert row["after_weight"] >= 0.4e9 and not row["amount_within_noise"]
+        assert [total["sampled"] for total in report["before_totals"]] == [False]
+        text = lab.report("--tree", *BOTH)
+        assert "~" not in text and re.search(r"^after: +off-cpu: [\d.]+ s, measured$", text, re.M)
+        assert re.search(r"\(amount [\d.]+x\)$", lab.report("-l", "event:off-cpu", *BOTH), re.M)
+
+    def test_a_larger_allocation(self, lab):
+        (lab.path / "block.c").write_text(
+            "#include <stdlib.h>\nvoid *volatile kept;\n"
+            "int main(int argc, char **argv) { kept = malloc(atol(argv[1]) << 20); }\n"
+        )
+        lab.run("gcc", "-g", "block.c", "-o", "block")
+        for size in 16, 160:
+            lab.run("operf", "--memory", "./block", size)
+        row = by_symbol(lab.json("--tree", "event:allocated-bytes", *BOTH))["main"]
+        assert (row["before_weight"], row["after_weight"]) == (16 << 20, 160 << 20)
+        assert not row["amount_within_noise"]
+        assert "main (amount 10.00x)" in lab.report("-l", "event:allocated-bytes", *BOTH)
+
+    @pytest.mark.parametrize(
+        "session, event, sampled",
+        [
+            ("off-cpu", "cpu-clock", True),
+            ("off-cpu", "off-cpu-sleep", False),
+            ("exact", "redundant-bytes", False),
+            ("exact", "memory-accesses", False),
+            ("watched", "redundant-bytes", True),
+            ("trace", "instructions", False),
+            ("synthetic-ibs", "IBS_OP_LOAD", True),
+        ],
+    )
+    def test_sessions_of_format_1(self, lab, session, event, sampled):
+        words = f"session:{SOURCE}/tests/sessions/1/{session}", f"event:{event}", "{}", "{}"
+        report = lab.json("-l", *words)
+        assert report["totals"][0]["sampled"] == sampled
+        assert {row["amount_within_noise"] for row in report["rows"]} == {sampled}
+
+
+def test_a_cycle_of_latency_is_no_sample(lab):
+    """40 loads against 60 is within chance, though 1400 samples against 2070 would not be."""
+    session = f"session:{SOURCE}/tests/sessions/1/synthetic-pebs"
+    report = lab.json("-l", session, "event:memory-latency", "{", "level:l1", "}", "{}")
+    (row,) = report["rows"]
+    assert row["after_samples"] - row["before_samples"] == 670 and row["amount_within_noise"]
 
 
 def test_different_events_are_not_compared(lab):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import time
 
@@ -111,3 +112,25 @@ def test_the_whole_system_sees_idle(lab):
 def test_a_session_without_switches_says_so(lab):
     lab.run("operf", lab.build("shares"), 30)
     assert "operf --off-cpu" in lab.fails("opreport", "--schedule")
+
+
+def test_views_agree_on_incomplete_stacks_and_notes(lab):
+    if PARANOID != 2:
+        pytest.skip("needs waits without stacks, as at kernel.perf_event_paranoid=2")
+    lab.build("shares")
+    lab.become_ordinary_user()
+    lab.run("operf", "--off-cpu", "sh", "-c", "./shares 40; sleep 0.05")
+    summary, tree = (
+        re.search(r"^Incomplete: ([^;\n]*)", lab.report(view), re.M)[1]
+        for view in ("--summary", "--tree")
+    )
+    assert summary == tree and "100.00% of off-cpu" in tree
+    summary = lab.summary()
+    assert summary["incomplete"] == sum(t["incomplete"] for t in lab.json("--tree")["totals"]) > 0
+    assert any("no stack was taken" in row["cause"] for row in summary["incomplete_causes"])
+
+    def mentions(*words):
+        return sum("Waiting time is given" in note for note in lab.json(*words)["notes"])
+
+    assert mentions("--summary") == mentions("--tree") == mentions("-l", "event:off-cpu-sleep") == 1
+    assert mentions("--tree", "event:cpu-clock") == mentions("--schedule") == 0

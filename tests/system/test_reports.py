@@ -220,3 +220,53 @@ def test_version_and_manual_page(lab, command):
     )
     page = next(BUILD.glob(f"doc/man/{command}.[18]")).read_text().replace("\\-", "-")
     assert options and all(option in page for option in options)
+
+
+def stored(name):
+    return f"session:{SOURCE}/tests/sessions/1/{name}"
+
+
+@pytest.mark.parametrize(
+    "session, view",
+    [("sampled", view) for view in ("-l", "-c", "--tree", "--tree=callers", "--summary")]
+    + [("exact", view) for view in ("--memory", "--data", "--sharing", "--redundancy", "--reuse")]
+    + [("off-cpu", "--schedule"), ("synthetic-ibs", "--ibs"), ("job", "--imbalance")],
+)
+def test_json_says_what_was_selected(lab, session, view):
+    assert lab.json(stored(session), view)["selection"] == []
+    report = lab.json(stored(session), view, "process:*", "-e", "none", "--to=2099-01-02 03:04:05")
+    assert report["selection"][:2] == ["process:*", "-e none"]
+    assert report["selection"][2].startswith("--to=2099-01-02 03:04:05")
+
+
+def test_a_difference_says_what_each_side_selected(lab):
+    report = lab.json("-l", stored("job"), "rank:0", "{}", "{", "rank:1", "}")
+    assert (report["before_selection"], report["selection"]) == (["rank:0"], ["rank:1"])
+
+
+@pytest.mark.parametrize(
+    "session, view, words",
+    [
+        ("synthetic-pebs", "--memory", "20 found the line modified"),
+        ("synthetic-pebs", "--sharing", "HITM counts"),
+        ("memory", "--data", "Shares of the time"),
+        ("watched", "--redundancy", "are redundant, from 78 observations."),
+        ("exact", "--reuse", "in 1000 instructions"),
+        ("off-cpu", "--schedule", "Waiting is for a CPU"),
+    ],
+)
+def test_json_has_the_remarks_of_the_text(lab, session, view, words):
+    remarks = lab.json(stored(session), view)["remarks"]
+    lines = lab.report(stored(session), view).splitlines()
+    assert any(words in remark for remark in remarks)
+    assert all(remark in lines for remark in remarks if "in frame slots" not in remark)
+
+
+def test_arcs_are_those_of_the_selected_symbol(lab):
+    rows = lab.json(stored("sampled"), "-c", "-i", "b")["rows"]
+    assert rows and all("b" in (row["caller_symbol"], row["callee_symbol"]) for row in rows)
+
+
+def test_sampled_bytes_are_not_given_as_amounts(lab):
+    assert re.search(r"loaded-bytes, \d+ bytes", lab.report(stored("exact"), "--summary"))
+    assert re.search("loaded-bytes$", lab.report(stored("watched"), "--summary"), re.M)
