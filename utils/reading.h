@@ -1,5 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* What the commands that read a session share: its options, and opening it. */
+/*
+ * What opreport, opannotate, oparchive and opgprof share. A reading holds the options that say
+ * where a session is and which of its samples count, and then the opened session itself. For a
+ * difference the command line is parsed twice, into one reading for each side.
+ */
 #pragma once
 
 #include "libop/report/view.h"

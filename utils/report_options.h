@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* opreport's command line. */
+/*
+ * opreport's command line. Parsing settles it to one view of the catalog and, for another tool's
+ * format, an exporter; options that the view does not take are refused before a session is read.
+ */
 #pragma once
 
 #include "libop/export/export.h"

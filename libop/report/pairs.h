@@ -1,5 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* Entries that have an earlier context too, summed by the two. */
+/*
+ * Pairs of contexts. A redundant load or a cache miss has two causes: the access itself, and an
+ * earlier one that had loaded the same value or used the evicted line. An entry holds both
+ * contexts. This sums entries by the two, as finely as the view's grouping tells contexts apart.
+ */
 #pragma once
 
 #include "libop/base/map.h"
@@ -30,7 +34,7 @@ struct pairs {
 	VEC(struct pair_end) ends; // by node
 	struct map data_objects;   // a pair and a data object, to their weight
 	VEC(struct ranked_pair {
-		uint64_t lightness;
+		uint64_t sort_key; // the complement of its weight, so that the heaviest sorts first
 		const struct pair *pair;
 	}) ranked;
 };

@@ -40,58 +40,58 @@ void layout_deinit(struct symbol_layout *layout)
 }
 
 // A field's padding is written only once another follows it.
-struct pen {
+struct line_cursor {
 	FILE *out;
-	int owed;
+	int padding;
 };
 
-static void put(struct pen *pen, const char *text, int width)
+static void put(struct line_cursor *cursor, const char *text, int width)
 {
-	fprintf(pen->out, "%*s", pen->owed, "");
-	text_write(pen->out, text, ESCAPE_TERMINAL);
-	pen->owed = MAX(width - (int)strlen(text), 1);
+	fprintf(cursor->out, "%*s", cursor->padding, "");
+	text_write(cursor->out, text, ESCAPE_TERMINAL);
+	cursor->padding = MAX(width - (int)strlen(text), 1);
 }
 
-static void put_number(struct pen *pen, uint64_t number, int width)
+static void put_number(struct line_cursor *cursor, uint64_t number, int width)
 {
 	char text[24];
 	snprintf(text, sizeof(text), "%" PRIu64, number);
-	put(pen, text, width);
+	put(cursor, text, width);
 }
 
-static void put_percent(struct pen *pen, uint64_t part, uint64_t whole, int width)
+static void put_percent(struct line_cursor *cursor, uint64_t part, uint64_t whole, int width)
 {
 	char text[16];
 	view_percent(text, percent_of(part, whole));
-	put(pen, text, width);
+	put(cursor, text, width);
 }
 
 void layout_write_titles(const struct symbol_layout *layout)
 {
 	const struct view *view = layout->view;
-	struct pen pen = {view->out, 0};
+	struct line_cursor cursor = {view->out, 0};
 	view_write_header(view, layout->query);
 	if (view->no_header)
 		return;
 	if (view->show_address)
-		put(&pen, "vma", VMA_WIDTH);
+		put(&cursor, "vma", VMA_WIDTH);
 	for (size_t i = 0; i < layout->query->columns.count; i++) {
-		put(&pen, "samples", AMOUNT_WIDTH);
+		put(&cursor, "samples", AMOUNT_WIDTH);
 		if (view->accumulated)
-			put(&pen, "cum. samples", RUNNING_WIDTH);
-		put(&pen, "%", AMOUNT_WIDTH);
+			put(&cursor, "cum. samples", RUNNING_WIDTH);
+		put(&cursor, "%", AMOUNT_WIDTH);
 		if (view->accumulated)
-			put(&pen, "cum. %", RUNNING_PERCENT_WIDTH);
+			put(&cursor, "cum. %", RUNNING_PERCENT_WIDTH);
 		if (view->baseline)
-			put(&pen, "diff %", CHANGE_WIDTH);
+			put(&cursor, "diff %", CHANGE_WIDTH);
 	}
 	if (view->debug_info)
-		put(&pen, "linenr info", LINE_WIDTH);
+		put(&cursor, "linenr info", LINE_WIDTH);
 	if (layout->show_image)
-		put(&pen, "image name", IMAGE_WIDTH);
+		put(&cursor, "image name", IMAGE_WIDTH);
 	if (layout->show_application)
-		put(&pen, "app name", IMAGE_WIDTH);
-	put(&pen, "symbol name", 0);
+		put(&cursor, "app name", IMAGE_WIDTH);
+	put(&cursor, "symbol name", 0);
 	fputc('\n', view->out);
 }
 
@@ -110,7 +110,7 @@ static uint64_t address_of(const struct profile *profile, struct row_key key)
 }
 
 // As a percentage of the old share.
-static void put_change(struct pen *pen, struct change change, bool is_gone)
+static void put_change(struct line_cursor *cursor, struct change change, bool is_gone)
 {
 	char text[32];
 	double percent = change.before ? 100 * (change.after - change.before) / change.before : 0;
@@ -120,10 +120,10 @@ static void put_change(struct pen *pen, struct change change, bool is_gone)
 		view_percent(text, 0);
 	else
 		snprintf(text, sizeof(text), fabs(percent) <= 0.001 ? "%+7.1e" : "%+7.4f", percent);
-	put(pen, text, CHANGE_WIDTH);
+	put(cursor, text, CHANGE_WIDTH);
 }
 
-static void put_amounts(const struct symbol_layout *layout, struct pen *pen,
+static void put_amounts(const struct symbol_layout *layout, struct line_cursor *cursor,
 			struct layout_line line)
 {
 	for (size_t i = 0; i < layout->query->columns.count; i++) {
@@ -132,22 +132,22 @@ static void put_amounts(const struct symbol_layout *layout, struct pen *pen,
 			amounts_add(&line.running[i], &running, 1);
 			running = line.running[i];
 		}
-		put_number(pen, line.amounts[i].samples, AMOUNT_WIDTH);
+		put_number(cursor, line.amounts[i].samples, AMOUNT_WIDTH);
 		if (layout->view->accumulated)
-			put_number(pen, running.samples, RUNNING_WIDTH);
+			put_number(cursor, running.samples, RUNNING_WIDTH);
 		bool is_gone = layout->query == layout->view->baseline;
 		if (is_gone)
-			put(pen, "---", AMOUNT_WIDTH);
+			put(cursor, "---", AMOUNT_WIDTH);
 		else
-			put_percent(pen, line.amounts[i].weight, line.whole[i].weight,
+			put_percent(cursor, line.amounts[i].weight, line.whole[i].weight,
 				    AMOUNT_WIDTH);
 		if (layout->view->accumulated && is_gone)
-			put(pen, "---", RUNNING_PERCENT_WIDTH);
+			put(cursor, "---", RUNNING_PERCENT_WIDTH);
 		else if (layout->view->accumulated)
-			put_percent(pen, running.weight, line.whole[i].weight,
+			put_percent(cursor, running.weight, line.whole[i].weight,
 				    RUNNING_PERCENT_WIDTH);
 		if (line.changes)
-			put_change(pen, line.changes[i], is_gone);
+			put_change(cursor, line.changes[i], is_gone);
 	}
 }
 
@@ -155,26 +155,26 @@ void layout_write_line(const struct symbol_layout *layout, struct layout_line li
 {
 	const struct view *view = layout->view;
 	struct labels *labels = layout->query->labels;
-	struct pen pen = {view->out, 0};
+	struct line_cursor cursor = {view->out, 0};
 	fputs(line.indent ? line.indent : "", view->out);
 	if (view->show_address) {
 		char address[24];
 		snprintf(address, sizeof(address), "%0*" PRIx64, layout->wide_addresses ? 16 : 8,
 			 address_of(labels->profile, line.key));
-		put(&pen, address, VMA_WIDTH);
+		put(&cursor, address, VMA_WIDTH);
 	}
-	put_amounts(layout, &pen, line);
+	put_amounts(layout, &cursor, line);
 	if (view->debug_info) {
 		struct location place = place_of(labels->profile, line.key);
 		autofree char *text = label_line(labels, place.file, place.line);
-		put(&pen, text ? text : "(no location information)", LINE_WIDTH);
+		put(&cursor, text ? text : "(no location information)", LINE_WIDTH);
 	}
 	if (!line.key.frame) {
 		if (layout->show_image)
-			put(&pen, label_image(labels, line.key.image), IMAGE_WIDTH);
+			put(&cursor, label_image(labels, line.key.image), IMAGE_WIDTH);
 		if (layout->show_application)
-			put(&pen, label_image(labels, line.key.application), IMAGE_WIDTH);
-		put(&pen, label_symbol(labels, line.key.function), 0);
+			put(&cursor, label_image(labels, line.key.application), IMAGE_WIDTH);
+		put(&cursor, label_symbol(labels, line.key.function), 0);
 	}
 	fprintf(view->out, "%s\n", line.suffix ? line.suffix : "");
 }

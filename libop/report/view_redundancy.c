@@ -45,7 +45,7 @@ static const char *const section_titles[SECTIONS] = {
 #define LEAST_SHARE 0.05 // percent
 
 struct object_row {
-	uint64_t lightness, data_object;
+	uint64_t sort_key, data_object;
 	uint64_t bytes[SUMS];
 	const struct pair *top_spatial;
 };
@@ -138,9 +138,9 @@ static void rank_objects(struct waste *waste)
 	}
 	vec_each (row, &waste->objects) {
 		row->data_object = row - waste->objects.at;
-		row->lightness = UINT64_MAX;
+		row->sort_key = UINT64_MAX;
 		for (enum sum sum = 0; sum < SUMS; sum++)
-			row->lightness -= sums[sum].kind ? row->bytes[sum] : 0;
+			row->sort_key -= sums[sum].kind ? row->bytes[sum] : 0;
 	}
 	vec_sort_by_key(&waste->objects);
 }
@@ -184,7 +184,7 @@ static double time_share(const struct waste *waste, const struct pair *pair)
 static void rank_by_time(struct waste *waste)
 {
 	vec_each (item, &waste->pairs.ranked)
-		item->lightness = ~percent_key(time_share(waste, item->pair));
+		item->sort_key = ~percent_key(time_share(waste, item->pair));
 	vec_sort_by_key(&waste->pairs.ranked);
 }
 
@@ -359,8 +359,8 @@ static void write_objects(const struct waste *waste)
 	size_t shown = 0;
 	vec_each (row, &waste->objects) {
 		double wasted =
-			percent_of(~row->lightness, waste->totals[LOADED] + waste->totals[STORED]);
-		if (!~row->lightness || wasted < view->threshold ||
+			percent_of(~row->sort_key, waste->totals[LOADED] + waste->totals[STORED]);
+		if (!~row->sort_key || wasted < view->threshold ||
 		    (!view->threshold_given && shown++ == OBJECTS_IN_TEXT))
 			break;
 		for (enum sum sum = 0; sum < SUMS; sum++)

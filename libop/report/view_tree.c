@@ -116,7 +116,7 @@ static void write_tree(const struct view *view, const struct tree *tree)
 {
 	if (view->format == FORMAT_TEXT)
 		return write_text(view, tree);
-	autovec VEC(struct { uint64_t lightness, id; }) rows = {0};
+	autovec VEC(struct { uint64_t sort_key, id; }) rows = {0};
 	vec_each (id, &tree->order)
 		if (tree_function(tree, *id) && tree_percent(tree, *id) >= view->threshold)
 			vec_push(&rows, {~tree_weight(tree, *id), *id});

@@ -110,7 +110,7 @@ static void write_table(const struct view *view, const struct comparison *compar
 {
 	const struct difference *difference = &comparison->difference;
 	bool inverted = comparison->trees->inverted;
-	autovec VEC(struct { uint64_t smallness, id; }) rows = {0};
+	autovec VEC(struct { uint64_t sort_key, id; }) rows = {0};
 	vec_each (id, &difference->order) {
 		double size = size_of(comparison, amounts_of(comparison, *id));
 		if ((inverted || difference_node(difference, *id)->parent) &&
