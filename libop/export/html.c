@@ -70,11 +70,7 @@ static void write_views(const struct view *view, const struct query *query, stri
 			is_ready = !error;
 			error_free(error);
 		}
-		// Without observations, the view of sampled redundancy says what to do.
-		bool explains = embedded->kind == VIEW_SUMMARY ||
-				(embedded->kind == VIEW_REDUNDANCY &&
-				 profile_fact(query->profile, FACT_WASTE_SOURCE));
-		if (!is_ready || !(own.any || explains))
+		if (!is_ready || !view_has_content(embedded->kind, &own))
 			continue;
 		view_notes(&own, notes);
 		write_view(view, embedded, &own);

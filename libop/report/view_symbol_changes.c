@@ -140,7 +140,7 @@ static void list_symbols(const struct view *view, struct pairing *pairing, symbo
  */
 static char *describe_change(const struct pairing *pairing, struct symbol symbol)
 {
-	bool is_noise = true, is_measured = false;
+	bool is_noise = true, gives_amount = false;
 	char ratio[16] = "";
 	for (size_t i = 0; i < pairing->columns; i++) {
 		struct sides sides = sides_of(pairing, symbol, i);
@@ -151,14 +151,16 @@ static char *describe_change(const struct pairing *pairing, struct symbol symbol
 		if (*ratio || change.is_growth_noise)
 			continue;
 		describe_ratio(ratio, sides.part);
-		is_measured = !query_shown(pairing->queries[AFTER], i)->is_sampled;
+		// A measured amount is worth giving unless neither it nor its share has moved.
+		gives_amount = !query_shown(pairing->queries[AFTER], i)->is_sampled &&
+			       ends_with(ratio, "x") &&
+			       (!equal(ratio, "1.00x") ||
+				fabs(change.after - change.before) > change.before / 100);
 	}
 	if (is_noise)
 		return *ratio ? format_text(" (share within noise; amount %s)", ratio)
 			      : xstrdup(" (within noise)");
-	return is_measured && ends_with(ratio, "x") && !equal(ratio, "1.00x")
-		       ? format_text(" (amount %s)", ratio)
-		       : NULL;
+	return gives_amount ? format_text(" (amount %s)", ratio) : NULL;
 }
 
 static void write_text(const struct view *view, const struct pairing *pairing,
