@@ -1,12 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 /* The block "difference": the tree of two profiles, and the change of each function. */
+#include <math.h>
+
 #include "libop/export/html.h"
 #include "libop/report/difference.h"
-
-struct function_change {
-	struct amount total[SIDES], self[SIDES];
-	uint32_t open; // how often it is on the path that the walk has reached
-};
 
 // Bit 0 is for the share, and bit 1 for the amount.
 static unsigned noise_bits(struct change change)
@@ -24,30 +21,21 @@ static void write_change(struct table *table, const char *name, const struct dif
 	table_close(table);
 }
 
-// Recursion counts once in a function's total.
-static void write_functions(struct table *table, const struct difference *difference)
+// They are the roots of the difference that --tree=callers shows.
+static void write_functions(struct table *table, const struct tree *before,
+			    const struct tree *after)
 {
-	size_t count = difference->names.strings.count;
-	autofree struct function_change *functions = xcalloc(count, sizeof(*functions));
-	autovec id_vec path = {0};
-	vec_each (id, &difference->order) {
-		const struct difference_node *node = difference_node(difference, *id);
-		while (path.count > node->depth)
-			functions[path.at[--path.count]].open--;
-		uint32_t name = node->parent ? node->name : 0;
-		vec_push(&path, name);
-		amounts_add(functions[name].self, node->self, SIDES);
-		if (!functions[name].open++)
-			amounts_add(functions[name].total, node->total, SIDES);
-	}
+	cleanup(tree_deinit) struct tree earlier, later;
+	tree_invert(&earlier, before, INFINITY);
+	tree_invert(&later, after, INFINITY);
+	cleanup(difference_deinit) struct difference difference;
+	difference_build(&difference, &earlier, &later);
 	table_open_rows(table, "functions");
-	for (uint32_t name = 1; name < count; name++) {
-		if (!functions[name].total[BEFORE].weight && !functions[name].total[AFTER].weight)
-			continue;
+	vec_each (id, &difference.order) {
 		table_open_object(table, NULL);
-		table_number(table, "label", name);
-		write_change(table, "self", difference, functions[name].self);
-		write_change(table, "total", difference, functions[name].total);
+		table_text(table, "name", difference_label(&difference, *id));
+		write_change(table, "self", &difference, difference_node(&difference, *id)->self);
+		write_change(table, "total", &difference, difference_node(&difference, *id)->total);
 		table_close(table);
 	}
 	table_close(table);
@@ -100,8 +88,7 @@ static struct error *build_side(struct tree *tree, struct query *own, const stru
 	struct query_options options = query->options;
 	options.totals_only = false;
 	TRY(query_run(own, query->reader, query->labels, query->selection, options));
-	tree_build(tree, own,
-		   (struct tree_options){.inlined = true, .fold_recursion = true, .by_name = true});
+	tree_build(tree, own, (struct tree_options){.inlined = true, .fold_recursion = true});
 	return NULL;
 }
 
@@ -124,7 +111,7 @@ struct error *html_write_difference(const struct view *view, const struct query 
 	table_texts(&table, "names", (const char *const *)difference.names.strings.at,
 		    difference.names.strings.count);
 	write_nodes(&table, &difference, view);
-	write_functions(&table, &difference);
+	write_functions(&table, &before, &after);
 	table_end(&table);
 	html_block_end(&block, "difference", view->out);
 	return NULL;

@@ -495,6 +495,18 @@ def test_functions_of_random_stacks_agree_with_opreport(lab, page):
     assert page.amounts() == of_thread
 
 
+def test_difference_of_random_stacks_has_the_functions_of_each_side(lab):
+    sides = []
+    for seed in 3, 4:
+        import_stacks(lab, seed)
+        sides.append({name: (own, total) for name, _, own, total in reported_amounts(lab)})
+    text = lab.report("--format=html", "{", "session:previous", "}", "{", "}")
+    rows = block(text, "difference")["functions"]
+    for side, expected in zip(("before", "after"), sides):
+        shown = {row["name"]: (row["self"][side], row["total"][side]) for row in rows}
+        assert {name: pair for name, pair in shown.items() if any(pair)} == expected
+
+
 def test_contexts_that_pruning_keeps_have_their_true_amounts(lab, page):
     import_stacks(lab, seed=2)
     page.open(lab, "-t", "5")

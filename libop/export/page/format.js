@@ -77,7 +77,6 @@ function baseName(path) {
  */
 function callersOf(context) {
 	const names = context.slice(Math.max(context.lastIndexOf("main"), 0)).reverse();
-	const stems = names.map(name => name.replace(/\.(part|isra|constprop|cold)\b.*/, ""));
-	return names.flatMap((name, i) => stems[i] !== stems[i - 2] || stems[i] !== stems[i - 1] ? [name]
-		: stems[i] === stems[i - 3] ? [] : ["…"]);
+	return names.flatMap((name, i) => name !== names[i - 2] || name !== names[i - 1] ? [name]
+		: name === names[i - 3] ? [] : ["…"]);
 }

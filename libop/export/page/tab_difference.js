@@ -26,9 +26,9 @@ function changeColour({before, after, noise}) {
 
 /**
  * @param {DifferenceBlock} block @param {(weights: Weights) => Change} scale
- * @param {boolean[] | null} matches @param {GridOrder} order
+ * @param {Report["isMatch"]} isMatch @param {GridOrder} order
  */
-function changeGrid({names, functions}, scale, matches, order) {
+function changeGrid({functions}, scale, isMatch, order) {
 	/** @type {Column<DifferenceBlock["functions"][0]>[]} */
 	const columns = [];
 	for (const [title, part] of /** @type {const} */ ([["Self", "self"], ["Total", "total"]]))
@@ -36,9 +36,9 @@ function changeGrid({names, functions}, scale, matches, order) {
 			numberColumn(`${title} after`, row => scale(row[part]).after, formatPercent),
 			{title: `${title} change`, value: row => Math.abs(scale(row[part]).after - scale(row[part]).before),
 				cell: row => changeCell(scale(row[part]))});
-	columns.push({title: "Function", text: true, value: row => names[row.label],
-		cell: row => make("code", {}, names[row.label])});
-	return grid(columns, functions.filter(row => !matches || matches[row.label]), order);
+	columns.push({title: "Function", text: true, value: row => row.name,
+		cell: row => make("code", {}, row.name)});
+	return grid(columns, functions.filter(row => !isMatch || isMatch(row.name)), order);
 }
 
 /** @param {string} title @param {Side} side */
@@ -97,7 +97,8 @@ async function differenceTab(report) {
 		make("div", {class: "tools"},
 			menu("Compare", ["Amounts", "Shares"], byShare, i => report.redraw(() => byShare = i)),
 			menu("Widths", widths.map(({title}) => title), width, i => report.redraw(() => width = i)), key),
-		flame.element, prunedNote(block, "are not drawn"), changeGrid(block, scale, matches, order)];
+		flame.element, prunedNote(block, "are not drawn"),
+		changeGrid(block, scale, report.isMatch, order)];
 	};
 	return {id: "difference", title: "Difference", searches: true, render};
 }

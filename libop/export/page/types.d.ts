@@ -71,7 +71,7 @@ interface DifferenceBlock extends Record<DifferenceColumn, Packed> {
 	exact: boolean;
 	names: string[];
 	pruned_below_percent: string | null;
-	functions: { label: number; self: Weights; total: Weights }[];
+	functions: { name: string; self: Weights; total: Weights }[];
 }
 
 // What every view has besides its figures.
