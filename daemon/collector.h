@@ -60,7 +60,7 @@ uint64_t collector_next_write_ns(const struct collector *collector);
 bool collector_is_sampling(const struct collector *collector);
 void collector_pause(struct collector *collector);
 void collector_resume(struct collector *collector);
-// Writes every sample so far. Their names follow, from the namer's thread.
+// Writes every sample so far. Their names follow, from the symbolizer's thread.
 struct error *collector_sync(struct collector *collector, bool end_part);
 // Stops sampling and writes everything. It fails, after that, if the disk is full to the end.
 struct error *collector_finish(struct collector *collector);

@@ -56,13 +56,13 @@ struct process_state {
 	uint32_t pid;
 	uint64_t started_ns;
 	_Atomic size_t mapped; // bytes of address space
-	_Atomic uint32_t lane_count, next_to_reuse;
-	struct lane {
+	_Atomic uint32_t ring_count, next_to_reuse;
+	struct ring {
 		_Atomic int tid;
 		struct agent_slot *slot;
 		uint8_t *bytes;
 		struct path *path;
-	} lanes[AGENT_SLOTS];
+	} rings[AGENT_SLOTS];
 	_Alignas(PAGE) _Atomic uint64_t seen[SEEN_CONTEXTS]; // hashes that operf has the frames of
 };
 
@@ -71,8 +71,8 @@ struct thread_state {
 	bool is_writing;     // a record, so that a signal handler may not
 	int calls;	     // how deep it is within calls_begin
 	long small_blocks;   // its allowance, in sparse.h
-	uint64_t started_ns; // of the process that `lane` belongs to
-	struct lane *lane;
+	uint64_t started_ns; // of the process that `ring` belongs to
+	struct ring *ring;
 	uint64_t head, room;		 // bytes that are known to be free from the head on
 	uint64_t last_ns;		 // of its last record
 	uintptr_t stack_low, stack_high; // what is known to be readable
@@ -152,19 +152,19 @@ bool sandbox_allows_agent(uintptr_t program);
 // From now on, programs that this process runs are not given the agent.
 void exec_without_agent(void);
 
-// lane.c
+// ring.c
 
-// Room for the largest record in this thread's lane, or NULL if nothing is being recorded.
-struct agent_record *lane_begin(void);
+// Room for the largest record in this thread's ring, or NULL if nothing is being recorded.
+struct agent_record *ring_begin(void);
 // `backdate` saves reading the clock.
-void lane_commit(struct agent_record *record, bool backdate);
+void ring_commit(struct agent_record *record, bool backdate);
 // Wakes operf, if it sleeps.
-void lane_ring(void);
+void ring_bell(void);
 
-// After a lane_begin that gave a record, once the lane, the path and the rules are done with.
-static inline void lane_end(void)
+// After a ring_begin that gave a record, once the ring, the path and the rules are done with.
+static inline void ring_end(void)
 {
-	atomic_store_explicit(&thread.lane->slot->is_writing, false, memory_order_release);
+	atomic_store_explicit(&thread.ring->slot->is_writing, false, memory_order_release);
 }
 
 // The agent that watches

@@ -104,8 +104,8 @@ static bool wait_for_writers(void)
 	    arch_syscall(SYS_membarrier, MEMBARRIER_CMD_PRIVATE_EXPEDITED, 0, 0) < 0)
 		return false;
 	int naps = 0;
-	for (uint32_t i = 0; i < process->lane_count; i++)
-		for (; process->lanes[i].slot->is_writing && naps < MOST_NAPS; naps++)
+	for (uint32_t i = 0; i < process->ring_count; i++)
+		for (; process->rings[i].slot->is_writing && naps < MOST_NAPS; naps++)
 			nap();
 	return naps < MOST_NAPS;
 }
@@ -116,16 +116,16 @@ static void unmap(const volatile void *start, size_t size)
 		arch_syscall(SYS_munmap, start, size);
 }
 
-// Other threads may still look at the header and the table of lanes, so those have to stay.
+// Other threads may still look at the header and the table of rings, so those have to stay.
 static void give_back(void)
 {
 	struct process_state *state = process;
 	if (!state || has_given_back || (!is_single_threaded() && !wait_for_writers()))
 		return;
 	has_given_back = true;
-	for (uint32_t i = 0; i < state->lane_count; i++) {
-		unmap(state->lanes[i].bytes, AGENT_SLOT_SIZE);
-		unmap(state->lanes[i].path, sizeof(struct path));
+	for (uint32_t i = 0; i < state->ring_count; i++) {
+		unmap(state->rings[i].bytes, AGENT_SLOT_SIZE);
+		unmap(state->rings[i].path, sizeof(struct path));
 	}
 	unmap(state->rules, AGENT_SLOT_SIZE);
 	unmap(state->seen, sizeof(state->seen));

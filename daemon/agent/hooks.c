@@ -67,17 +67,17 @@ static inline void write_record(struct agent_record *record, enum agent_kind kin
 		return walk_and_commit(record, *caller);
 	record->size = kind == AGENT_UNMAP ? offsetof(struct agent_record, context)
 					   : offsetof(struct agent_record, length);
-	lane_commit(record, false);
+	ring_commit(record, false);
 }
 
-static void write_to_lane(enum agent_kind kind, const void *address, size_t length,
+static void write_to_ring(enum agent_kind kind, const void *address, size_t length,
 			  const struct caller *caller)
 {
-	struct agent_record *record = lane_begin();
+	struct agent_record *record = ring_begin();
 	if (!record)
 		return;
 	write_record(record, kind, address, length, caller);
-	lane_end();
+	ring_end();
 }
 
 // Memory is announced after it is had and before it is given up, so that times never overlap.
@@ -90,7 +90,7 @@ static inline void announce(enum agent_kind kind, const void *address, size_t le
 		return;
 	thread.is_writing = true;
 	atomic_signal_fence(memory_order_seq_cst);
-	write_to_lane(kind, address, length, caller);
+	write_to_ring(kind, address, length, caller);
 	atomic_signal_fence(memory_order_seq_cst);
 	thread.is_writing = false;
 }

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 /*
  * What the agent, preloaded into a program, shares with operf: one memory file, made of a header
- * and slots. Each thread writes records into a slot of its own, its lane. Each process has one
+ * and slots. Each thread writes records into a slot of its own, its ring. Each process has one
  * more slot, in which operf publishes unwind rules. A thread that is watched for wasted accesses
  * also has a post in the header, where it says what it wants of the perf events that operf holds
  * for it. Neither side trusts what the other wrote.
@@ -61,7 +61,7 @@ static const uint16_t agent_calls[] = {SYS_access,
 				       SYS_sigaltstack,
 				       SYS_tgkill};
 
-enum slot_state { SLOT_FREE, SLOT_CLAIMED, SLOT_LANE, SLOT_RULES };
+enum slot_state { SLOT_FREE, SLOT_CLAIMED, SLOT_RING, SLOT_RULES };
 
 struct agent_slot {
 	_Alignas(64) _Atomic uint64_t head; // bytes written, ever
@@ -69,7 +69,7 @@ struct agent_slot {
 	_Atomic uint32_t state;
 	uint32_t pid;
 	uint64_t claimed_ns;
-	_Atomic bool is_writing; // the lane's thread is using the agent's mappings
+	_Atomic bool is_writing; // the ring's thread is using the agent's mappings
 	// In a slot for rules: how much of the process is recorded, and since when.
 	_Atomic uint32_t coverage;
 	uint64_t coverage_ns;
@@ -132,10 +132,10 @@ struct agent_header {
 _Static_assert(sizeof(struct agent_header) <= AGENT_SLOT_SIZE, "the header takes one slot's room");
 
 enum agent_kind {
-	AGENT_PADDING, // up to the end of the lane
+	AGENT_PADDING, // up to the end of the ring
 	AGENT_ALLOCATE,
 	AGENT_FREE,
-	AGENT_RESTORE, // the last block that this lane freed is live after all
+	AGENT_RESTORE, // the last block that this ring freed is live after all
 	AGENT_MAP,
 	AGENT_UNMAP,
 	AGENT_REMAP,	   // where what was just unmapped has moved to

@@ -180,7 +180,7 @@ void walk_and_commit(struct agent_record *record, struct caller at)
 {
 	if (at.sp < thread.stack_low || !thread.stack_high)
 		find_stack(at.sp);
-	struct path *path = thread.lane->path;
+	struct path *path = thread.ring->path;
 	const bool on_own_stack = at.sp >= thread.stack_low && at.sp < thread.stack_high;
 	const uint64_t current = atomic_load_explicit(&generation, memory_order_relaxed);
 	if (path->generation != current || path->ending == ENDING_TOO_DEEP)
@@ -195,8 +195,8 @@ void walk_and_commit(struct agent_record *record, struct caller at)
 		record->frame_count = count;
 		record->size = sizeof(*record) + count * sizeof(uint64_t);
 		add_rest(record, at, on_own_stack, current);
-		lane_commit(record, false);
-		return lane_ring();
+		ring_commit(record, false);
+		return ring_bell();
 	}
 	uint64_t hash = record->context = path->frames[path->count - 1].hash;
 	_Atomic uint64_t *seen = &process->seen[hash >> 32 & (SEEN_CONTEXTS - 1)];
@@ -208,7 +208,7 @@ void walk_and_commit(struct agent_record *record, struct caller at)
 	record->size = sizeof(*record) + count * sizeof(uint64_t);
 	// With one thread, nothing can have happened at the address since that thread's last
 	// record.
-	lane_commit(record, known && record->kind == AGENT_ALLOCATE && process->lane_count == 1);
+	ring_commit(record, known && record->kind == AGENT_ALLOCATE && process->ring_count == 1);
 	if (!known)
 		atomic_store_explicit(seen, hash, memory_order_release);
 }

@@ -61,7 +61,7 @@ static void report(const struct watch *watch, enum finding finding, const struct
 {
 	static const uint8_t dwarf_order[16] = {0, 2, 1,  3,  6,  7,  5,  4,
 						8, 9, 10, 11, 12, 13, 14, 15};
-	struct agent_record *record = lane_begin();
+	struct agent_record *record = ring_begin();
 	if (!record)
 		return;
 	struct agent_observation *seen = (void *)record->frames;
@@ -80,8 +80,8 @@ static void report(const struct watch *watch, enum finding finding, const struct
 	size_t stack =
 		finding == FINDING_NEEDED ? 0 : copy_stack(seen->stack, view->registers[RSP]);
 	record->size = sizeof(*record) + sizeof(*seen) + stack / 8 * 8;
-	lane_commit(record, false);
-	lane_end();
+	ring_commit(record, false);
+	ring_end();
 }
 
 static void release(struct watch *watch)

@@ -160,7 +160,7 @@ static void deliver(void *context, const struct record *record)
 		return;
 	import->failure = recorder_flush(recorder);
 	if (!import->failure)
-		import->failure = namer_wait(recorder_namer(recorder), 64);
+		import->failure = symbolizer_wait(recorder_symbolizer(recorder), 64);
 }
 
 struct error *import_open(struct import *import, int fd, const char *name)

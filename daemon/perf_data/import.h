@@ -1,5 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* Makes a session of a perf.data recording, through the recorder that live samples go through. */
+/*
+ * The source that reads a perf.data file or stream. It declares the events and facts of the header
+ * to a recorder, and passes on the records in order of time. So a recording from other hardware
+ * runs through the same code as live samples do.
+ */
 #pragma once
 
 #include "libop/attribute/recorder.h"

@@ -1,5 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* The open perf events of a recording: each event, on each CPU, for each target thread. */
+/*
+ * The open perf events of a recording. One of the user's events may need several attrs, as on a CPU
+ * with two kinds of core; each attr is a channel. A channel is opened on each of its CPUs for each
+ * target thread, and all descriptors of one CPU write to that CPU's ring.
+ */
 #pragma once
 
 #include "daemon/rings/ring.h"

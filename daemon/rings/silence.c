@@ -16,19 +16,19 @@ static bool is_hardware(const struct event *event)
 
 static bool awaits_sample(const struct silence *silence, size_t index, bool is_end)
 {
-	const struct hearing *hearing = &silence->hearings[index];
+	const struct event_state *state = &silence->states[index];
 	const struct event *event = &silence->events->at[index];
-	if (hearing->is_kept || hearing->is_explained || event->secondary || event->at_switch)
+	if (state->is_kept || state->is_explained || event->secondary || event->at_switch)
 		return false;
-	return is_end || (is_hardware(event) && !hearing->is_heard);
+	return is_end || (is_hardware(event) && !state->has_sample);
 }
 
 bool silence_read(struct silence *silence, bool is_end)
 {
 	bool any = false;
 	for (size_t i = 0; i < silence->events->count; i++) {
-		struct hearing *hearing = &silence->hearings[i];
-		hearing->count = hearing->running_ns = hearing->largest_count = 0;
+		struct event_state *state = &silence->states[i];
+		state->count = state->running_ns = state->largest_count = 0;
 		any |= awaits_sample(silence, i, is_end);
 	}
 	if (!any)
@@ -46,10 +46,10 @@ bool silence_read(struct silence *silence, bool is_end)
 		silence->busy_ns += is_clock ? reading.enabled_ns : 0;
 		if (stream->silent)
 			continue;
-		struct hearing *hearing = &silence->hearings[stream->index];
-		hearing->count += reading.value;
-		hearing->running_ns += reading.running_ns;
-		hearing->largest_count = MAX(hearing->largest_count, reading.value);
+		struct event_state *state = &silence->states[stream->index];
+		state->count += reading.value;
+		state->running_ns += reading.running_ns;
+		state->largest_count = MAX(state->largest_count, reading.value);
 	}
 	return silence->busy_ns >= (is_end ? LEAST_AT_END_NS : LEAST_MEANWHILE_NS);
 }
@@ -59,12 +59,12 @@ bool silence_read(struct silence *silence, bool is_end)
  * inherited it, each of which began a period of its own. At a frequency, the kernel's first period
  * is at most that of an event of 1 GHz (intel_pmu_freq_start_period).
  */
-static bool has_passed_period(const struct silence *silence, const struct hearing *hearing,
+static bool has_passed_period(const struct silence *silence, const struct event_state *state,
 			      const struct event *event)
 {
 	uint64_t period = event->count ?: NS_PER_S / event->frequency_hz,
 		 tasks = silence->counters->target.kind == TARGET_SYSTEM ? 1 : silence->forks + 1;
-	return hearing->largest_count / tasks / 2 > period;
+	return state->largest_count / tasks / 2 > period;
 }
 
 // Whether it counts more than what it gives samples of.
@@ -84,36 +84,36 @@ static const char *likely_cause(const struct machine *machine, const struct even
 }
 
 // NULL unless the source does not work.
-static char *describe_fault(const struct silence *silence, const struct hearing *hearing,
+static char *describe_fault(const struct silence *silence, const struct event_state *state,
 			    const struct event *event)
 {
-	if (hearing->is_heard || !is_hardware(event))
+	if (state->has_sample || !is_hardware(event))
 		return NULL;
 	const char *cause = likely_cause(silence->counters->machine, event);
-	if (!drops_samples(event) && has_passed_period(silence, hearing, event))
+	if (!drops_samples(event) && has_passed_period(silence, state, event))
 		return format_text("it occurred %" PRIu64 " times, but no interrupt came. %s",
-				   hearing->count, cause);
+				   state->count, cause);
 	// A process that was running already may have been in the kernel all along.
 	bool must_occur = event->is_ceaseless && event->user &&
 			  (event->kernel || silence->counters->target.kind != TARGET_PROCESS);
-	return must_occur && !hearing->count && hearing->running_ns >= LEAST_AT_END_NS
+	return must_occur && !state->count && state->running_ns >= LEAST_AT_END_NS
 		       ? format_text(
 				 "the hardware counted nothing, though every program causes it. %s",
 				 cause)
 		       : NULL;
 }
 
-static char *describe_rarity(const struct silence *silence, const struct hearing *hearing,
+static char *describe_rarity(const struct silence *silence, const struct event_state *state,
 			     const struct event *event, bool took_turns)
 {
-	if (!hearing->running_ns)
+	if (!state->running_ns)
 		return xstrdup(
 			event->encodings.at->cpus.count
 				? "the program ran only on cores that lack it, or it never had a counter"
 				: "it never had a counter");
 	if (event->filtered)
 		return xstrdup("nothing passed its filter");
-	if (!hearing->count)
+	if (!state->count)
 		return format_text(
 			"%s%s",
 			event->pebs == PEBS_LOADS
@@ -123,8 +123,7 @@ static char *describe_rarity(const struct silence *silence, const struct hearing
 			event->precise && !event->pebs && event->encodings.at->core_pmu
 				? ", or this CPU cannot sample it precisely"
 				: "");
-	if (drops_samples(event) &&
-	    (hearing->is_heard || has_passed_period(silence, hearing, event)))
+	if (drops_samples(event) && (state->has_sample || has_passed_period(silence, state, event)))
 		return xstrdup(
 			event->user
 				? "the program hardly ran in user mode, and the kernel is left out"
@@ -139,21 +138,21 @@ static char *describe_rarity(const struct silence *silence, const struct hearing
 void silence_explain(struct silence *silence, bool is_end, struct recorder *recorder)
 {
 	for (size_t i = 0; i < silence->events->count; i++) {
-		struct hearing *hearing = &silence->hearings[i];
+		struct event_state *state = &silence->states[i];
 		const struct event *event = &silence->events->at[i];
 		if (!awaits_sample(silence, i, is_end))
 			continue;
 		bool took_turns = event_times_took_turns(&recorder_event_times(recorder)->at[i]);
 		bool may_be_lost = recorder_count(recorder, COUNT_LOST) &&
-				   has_passed_period(silence, hearing, event);
-		autofree char *cause = may_be_lost ? NULL : describe_fault(silence, hearing, event);
+				   has_passed_period(silence, state, event);
+		autofree char *cause = may_be_lost ? NULL : describe_fault(silence, state, event);
 		if (!cause && is_end)
 			cause = may_be_lost
 					? xstrdup("they may be among the records that were lost")
-					: describe_rarity(silence, hearing, event, took_turns);
+					: describe_rarity(silence, state, event, took_turns);
 		if (!cause)
 			continue;
-		hearing->is_explained = true;
+		state->is_explained = true;
 		autofree char *note = format_text(
 			"%s gave no samples in %.2f s%s: %s.", event->name,
 			(double)silence->busy_ns / NS_PER_S,

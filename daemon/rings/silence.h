@@ -13,13 +13,13 @@
 struct silence {
 	const struct counters *counters;
 	const event_vec *events;
-	struct hearing {
-		bool is_heard;		    // the kernel has sent a sample,
+	struct event_state {
+		bool has_sample;	    // the kernel has sent a sample,
 		bool is_kept;		    // and one that was wanted
 		bool is_explained;	    // there is a note of it
 		uint64_t count, running_ns; // at the last reading, of all its descriptors
 		uint64_t largest_count;	    // of one of them
-	} hearings[EVENT_LIMIT];	    // by event
+	} states[EVENT_LIMIT];		    // by event
 	uint64_t forks;
 	uint64_t busy_ns; // the CPU time of the target; for the whole system, the time that passed
 };
@@ -29,8 +29,8 @@ static inline void silence_take(struct silence *silence, const struct record *re
 	silence->forks += record->type == PERF_RECORD_FORK;
 	if (record->type != PERF_RECORD_SAMPLE || record->event->silent)
 		return;
-	silence->hearings[record->event->index].is_heard = true;
-	silence->hearings[record->event->index].is_kept |= is_kept;
+	silence->states[record->event->index].has_sample = true;
+	silence->states[record->event->index].is_kept |= is_kept;
 }
 
 /*

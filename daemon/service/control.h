@@ -16,7 +16,7 @@ struct error *control_ask(const char *request, char **reply);
 
 // The work that the daemon's other threads had been given at some moment.
 struct milestone {
-	uint64_t names, files; // the namer's submissions, and the publisher's files
+	uint64_t names, files; // the symbolizer's submissions, and the publisher's files
 	uint64_t deadline_ns;  // after which nobody waits for it
 };
 

@@ -180,7 +180,7 @@ bool publisher_step(struct publisher *publisher)
 		if (pthread_tryjoin_np(publisher->thread, NULL) == 0)
 			end_current(publisher);
 	} else if (publisher->queue.count &&
-		   namer_finished(publisher->namer) >= publisher->queue.at->names) {
+		   symbolizer_finished(publisher->symbolizer) >= publisher->queue.at->names) {
 		start_next(publisher);
 	}
 	return !publisher->running;
@@ -210,7 +210,7 @@ static void enqueue(struct publisher *publisher, uint64_t end_us, uint64_t last_
 	struct publication publication = {
 		.covered = {publisher->next_us, end_us - 1},
 		.read = {publisher->next_us, last_read_us},
-		.names = namer_submitted(publisher->namer),
+		.names = symbolizer_submitted(publisher->symbolizer),
 		.top = fcntl(publisher->session->top, F_DUPFD_CLOEXEC, 0),
 	};
 	open_parts(publisher->session, &publication);

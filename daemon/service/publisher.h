@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "libop/attribute/namer.h"
+#include "libop/attribute/symbolizer.h"
 #include "libop/profile/session.h"
 
 #define PUBLISHER_DIRECTORY "pprof" // in the session directory
@@ -13,14 +13,14 @@
 // A file to write. It has its parts open, so the session may be saved or erased meanwhile.
 struct publication {
 	struct time_range covered, read;
-	uint64_t names; // it waits until the namer has finished this many submissions
+	uint64_t names; // it waits until the symbolizer has finished this many submissions
 	int top;	// the session directory
 	VEC(int) parts;
 };
 
 struct publisher {
 	const struct session *session;
-	struct namer *namer;
+	struct symbolizer *symbolizer;
 	uint64_t interval_us; // 0 for no files; intervals begin at its multiples
 	uint64_t most_files;
 	uint64_t next_us;	       // where the next file begins
@@ -42,5 +42,5 @@ bool publisher_step(struct publisher *publisher);
 void publisher_advance(struct publisher *publisher, uint64_t written_us);
 // Queues all that is left in a session that ended at that time.
 void publisher_end_session(struct publisher *publisher, uint64_t end_us);
-// Writes the queued files, and waits for that. The namer must be idle.
+// Writes the queued files, and waits for that. The symbolizer must be idle.
 void publisher_finish(struct publisher *publisher);

@@ -108,13 +108,15 @@ struct error *service_open(struct service *service, const struct settings *setti
 		service->options.log = service->log;
 	TRY(collector_start(service->collector, &service->options, service->session));
 	TRY(collector_open_logs(service->collector));
-	service->keeper = (struct keeper){.keep_us = settings->numbers[SET_KEEP],
-					  .compact_after_us = settings->numbers[SET_COMPACT_AFTER]};
-	service->publisher = (struct publisher){.session = service->session,
-						.namer = recorder_namer(recorder_of(service)),
-						.interval_us = settings->numbers[SET_PPROF_EVERY],
-						.most_files = settings->numbers[SET_PPROF_FILES],
-						.next_us = real_time_us()};
+	service->retention =
+		(struct retention){.keep_us = settings->numbers[SET_KEEP],
+				   .compact_after_us = settings->numbers[SET_COMPACT_AFTER]};
+	service->publisher =
+		(struct publisher){.session = service->session,
+				   .symbolizer = recorder_symbolizer(recorder_of(service)),
+				   .interval_us = settings->numbers[SET_PPROF_EVERY],
+				   .most_files = settings->numbers[SET_PPROF_FILES],
+				   .next_us = real_time_us()};
 	write_pid_file(service);
 	service_log(service, "started as process %d", getpid());
 	vec_each (note, collector_notes(service->collector))
@@ -134,7 +136,7 @@ static struct error *end_session(struct service *service)
 struct error *service_close(struct service *service)
 {
 	struct error *error = NULL;
-	keeper_deinit(&service->keeper);
+	retention_deinit(&service->retention);
 	if (service->collector && recorder_of(service)) {
 		collector_pause(service->collector);
 		error = end_session(service);
@@ -263,26 +265,26 @@ static void reconsider(struct service *service, struct error *failure)
 // Retention and compaction go by whole parts, so short settings need short parts.
 static uint64_t at_most(const struct service *service, uint64_t interval_ns)
 {
-	uint64_t limits_us[] = {service->keeper.keep_us, service->keeper.compact_after_us};
+	uint64_t limits_us[] = {service->retention.keep_us, service->retention.compact_after_us};
 	for (size_t i = 0; i < ARRAY_SIZE(limits_us); i++)
 		if (limits_us[i] && limits_us[i] / 4 < interval_ns / NS_PER_US)
 			interval_ns = limits_us[i] / 4 * NS_PER_US;
 	return interval_ns;
 }
 
-static void tend_keeper(struct service *service, uint64_t now_ns)
+static void tend_retention(struct service *service, uint64_t now_ns)
 {
-	struct keeper *keeper = &service->keeper;
-	bool was_running = keeper->running;
-	if (!keeper_is_idle(keeper))
+	struct retention *retention = &service->retention;
+	bool was_running = retention->running;
+	if (!retention_is_idle(retention))
 		return;
 	if (was_running)
 		measure(service);
-	log_news(service, &keeper->news);
+	log_news(service, &retention->news);
 	if (service->kept_ns && now_ns - service->kept_ns < at_most(service, ROUND_NS))
 		return;
 	service->kept_ns = now_ns;
-	keeper_start(keeper, service->session);
+	retention_start(retention, service->session);
 }
 
 // Call it after a write, when the session has all that the recorder has taken in.
@@ -310,7 +312,7 @@ static void follow_threads(struct service *service)
 	if (publisher_step(&service->publisher))
 		log_news(service, &service->publisher.news);
 	if (!service->is_dumping ||
-	    namer_finished(recorder_namer(recorder_of(service))) < service->dump_names)
+	    symbolizer_finished(recorder_symbolizer(recorder_of(service))) < service->dump_names)
 		return;
 	service->is_dumping = false;
 	autofree char *failure = error_to_message(session_flush(service->session));
@@ -331,7 +333,7 @@ void service_step(struct service *service)
 		service->part_ns = now_ns;
 		failure = recorder_end_part(recorder_of(service));
 	}
-	tend_keeper(service, now_ns);
+	tend_retention(service, now_ns);
 	if (!failure)
 		tend_publisher(service);
 	reconsider(service, failure);
@@ -363,7 +365,7 @@ struct error *service_dump(struct service *service)
 	TRY(collector_sync(service->collector, false));
 	reconsider(service, NULL);
 	service->is_dumping = true;
-	service->dump_names = namer_submitted(recorder_namer(recorder_of(service)));
+	service->dump_names = symbolizer_submitted(recorder_symbolizer(recorder_of(service)));
 	return NULL;
 }
 
@@ -392,14 +394,15 @@ struct error *service_renew(struct service *service, const char *name)
 
 struct milestone service_milestone(const struct service *service)
 {
-	return (struct milestone){.names = namer_submitted(recorder_namer(recorder_of(service))),
-				  .files = service->publisher.queued,
-				  .deadline_ns = monotonic_ns() + PATIENCE_NS};
+	return (struct milestone){
+		.names = symbolizer_submitted(recorder_symbolizer(recorder_of(service))),
+		.files = service->publisher.queued,
+		.deadline_ns = monotonic_ns() + PATIENCE_NS};
 }
 
 static bool is_done(const struct service *service, struct milestone milestone)
 {
-	return namer_finished(recorder_namer(recorder_of(service))) >= milestone.names &&
+	return symbolizer_finished(recorder_symbolizer(recorder_of(service))) >= milestone.names &&
 	       service->publisher.finished >= milestone.files;
 }
 

@@ -1,15 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 /*
  * The daemon: a system-wide collector that pauses, resumes, and keeps within its disk budget. Until
- * it closes, its thread never waits for the namer, the keeper or the publisher. A request does its
- * own part at once, and whoever made it waits for a milestone.
+ * it closes, its thread never waits for the symbolizer, retention or the publisher. A request does
+ * its own part at once, and whoever made it waits for a milestone.
  */
 #pragma once
 
 #include "daemon/collector.h"
 #include "daemon/service/control.h"
-#include "daemon/service/keeper.h"
 #include "daemon/service/publisher.h"
+#include "daemon/service/retention.h"
 #include "daemon/service/settings.h"
 
 struct service {
@@ -17,16 +17,16 @@ struct service {
 	struct collector_options options;
 	struct collector *collector;
 	struct session *session;
-	struct keeper keeper;
+	struct retention retention;
 	struct publisher publisher;
 	FILE *log;
 	bool wanted;		   // the user wants it to sample
 	char *obstacle;		   // why it does not all the same, or NULL
-	uint64_t part_ns, kept_ns; // when it last began a part, and a round of the keeper
+	uint64_t part_ns, kept_ns; // when it last began a part, and a round of retention
 	uint64_t closed_bytes;	   // of the parts before the present one
 	uint32_t measured_epoch;
 	bool is_dumping;     // the names of a dump are not all written yet
-	uint64_t dump_names; // they are, with this many of the namer's submissions
+	uint64_t dump_names; // they are, with this many of the symbolizer's submissions
 	char *notice;	     // what last befell the session's files, or NULL
 	bool is_notice_new;  // no client has been told of it
 };

@@ -1,5 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* Redundant loads in one stream. Its threads share what is remembered of memory. */
+/*
+ * A load is redundant if its bytes have the values that they had when they were last loaded. To
+ * tell, the analysis keeps for each loaded byte its last value and the context that loaded it, and
+ * counts redundant bytes by that pair of contexts. The threads of a stream share this memory.
+ */
 #pragma once
 
 #include "libop/attribute/waste.h"

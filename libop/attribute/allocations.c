@@ -38,17 +38,17 @@ void allocations_deinit(struct allocations *allocations)
 	vec_free(&allocations->sites);
 }
 
-void ledger_init(struct ledger *ledger, struct allocations *allocations)
+void process_sites_init(struct process_sites *own, struct allocations *allocations)
 {
-	*ledger = (struct ledger){.serial = ++allocations->ledgers};
+	*own = (struct process_sites){.serial = ++allocations->processes};
 }
 
-void ledger_deinit(struct ledger *ledger)
+void process_sites_deinit(struct process_sites *own)
 {
-	map_free(&ledger->known_sites);
-	map_free(&ledger->by_step);
-	vec_free(&ledger->sites);
-	vec_free(&ledger->unwritten);
+	map_free(&own->by_stack_id);
+	map_free(&own->by_step);
+	vec_free(&own->all);
+	vec_free(&own->unwritten);
 }
 
 static struct step *step_at(const struct allocations *allocations, uint32_t id)
@@ -85,7 +85,7 @@ static uint32_t add_step(struct allocations *allocations, size_t depth, struct s
 	return id;
 }
 
-uint32_t allocations_site(struct allocations *allocations, struct ledger *ledger,
+uint32_t allocations_site(struct allocations *allocations, struct process_sites *own,
 			  const struct walk *walk, enum walk_end end)
 {
 	uint32_t step = add_step(allocations, 0, (struct step_key){.address = end + 1});
@@ -96,17 +96,17 @@ uint32_t allocations_site(struct allocations *allocations, struct ledger *ledger
 	}
 	// A context that comes again has mostly been in this process alone.
 	uint32_t site = step_at(allocations, step)->site;
-	if (site && allocations->sites.at[site].ledger != ledger->serial)
-		site = map_get(&ledger->by_step, step);
+	if (site && allocations->sites.at[site].process != own->serial)
+		site = map_get(&own->by_step, step);
 	if (!site) {
 		site = allocations->sites.count;
 		vec_push(&allocations->sites,
 			 {.step = step,
-			  .ledger = ledger->serial,
+			  .process = own->serial,
 			  .within_agent = step_at(allocations, step)->within_agent});
-		vec_push(&ledger->sites, site);
+		vec_push(&own->all, site);
 		if (step_at(allocations, step)->site)
-			map_put(&ledger->by_step, step, site);
+			map_put(&own->by_step, step, site);
 		else
 			step_at(allocations, step)->site = site;
 	}
@@ -159,20 +159,20 @@ void allocations_declare(struct sink *sink, uint32_t *bytes_shape, uint32_t *liv
 				"Bytes not freed by the end of their process", METRIC_BYTES);
 }
 
-void allocations_write(struct allocations *allocations, struct ledger *ledger, struct entry blank,
-		       bool end)
+void allocations_write(struct allocations *allocations, struct process_sites *own,
+		       struct entry blank, bool end)
 {
-	if (ledger->sites.count && !allocations->bytes_shape)
+	if (own->all.count && !allocations->bytes_shape)
 		allocations_declare(allocations->contexts->sink, &allocations->bytes_shape,
 				    &allocations->live_shape);
-	vec_each (id, &ledger->unwritten) {
+	vec_each (id, &own->unwritten) {
 		struct site *site = &allocations->sites.at[*id];
 		add_entry(allocations, blank, *id, allocations->bytes_shape, site->count,
 			  site->bytes);
 		site->count = site->bytes = 0;
 	}
-	ledger->unwritten.count = 0;
-	vec_each (id, &ledger->sites)
+	own->unwritten.count = 0;
+	vec_each (id, &own->all)
 		if (end && allocations->sites.at[*id].live)
 			add_entry(allocations, blank, *id, allocations->live_shape, 0,
 				  allocations->sites.at[*id].live);

@@ -10,14 +10,14 @@
  * for the names, as at the end of a recording. Then the rest of its queue is named from symbols
  * alone, and after a second stall not at all.
  *
- * All of this but `waiters` belongs to the namer's thread.
+ * All of this but `waiters` belongs to the symbolizer's thread.
  */
 #pragma once
 
 #include "libop/attribute/part_names.h"
 #include "libop/image/worker.h"
 
-// What the namer knows of an image.
+// What the symbolizer knows of an image.
 struct named_image {
 	struct image *image; // a reference
 	uint64_t serial;
@@ -27,7 +27,7 @@ struct named_image {
 	enum parse_failure failure; // the latest
 };
 
-// One call of namer_submit.
+// One call of symbolizer_submit.
 struct submission {
 	struct part_names *names;
 	uint32_t batches; // that are unfinished
@@ -38,7 +38,7 @@ struct name_queues {
 	struct zygote zygote;
 	struct lookups local;
 	struct map by_user;
-	struct accounts accounts; // of the namer's own time
+	struct accounts accounts; // of the symbolizer's own time
 	struct lookup_request request;
 	_Atomic uint32_t waiters; // threads that can do nothing until the names are there
 };

@@ -25,7 +25,7 @@ static void memory_destroy(struct memory_map *memory)
 {
 	account_hold(memory->account, -(int64_t)memory->charged_bytes, 0);
 	heap_unref(memory->heap);
-	ledger_deinit(&memory->ledger);
+	process_sites_deinit(&memory->sites);
 	space_clear(&memory->regions);
 	space_clear(&memory->others);
 	free(memory);
@@ -51,7 +51,7 @@ static struct memory_map *find_process(struct objects *objects, uint32_t pid)
 	if (!memory) {
 		memory = xmalloc(sizeof(*memory));
 		*memory = (struct memory_map){.pid = pid, .heap = heap_create()};
-		ledger_init(&memory->ledger, &objects->allocations);
+		process_sites_init(&memory->sites, &objects->allocations);
 		map_put_pointer(&objects->processes, pid, memory);
 	}
 	return objects->recent = memory;
@@ -63,15 +63,15 @@ static inline struct memory_map *objects_process(struct objects *objects, uint32
 							      : find_process(objects, pid);
 }
 
-static void write_ledger(struct objects *objects, struct memory_map *memory, uint64_t now_ns,
-			 bool end)
+static void write_sites(struct objects *objects, struct memory_map *memory, uint64_t now_ns,
+			bool end)
 {
-	if (!memory->ledger.sites.count || objects->source.is_sparse)
+	if (!memory->sites.all.count || objects->source.is_sparse)
 		return;
 	struct thread *leader = tasks_thread(objects->tasks, memory->pid, memory->pid);
 	struct entry blank = {.time_us = tasks_time_us(objects->tasks, now_ns),
 			      .task = tasks_row(objects->tasks, objects->sink, leader)};
-	allocations_write(&objects->allocations, &memory->ledger, blank, end);
+	allocations_write(&objects->allocations, &memory->sites, blank, end);
 }
 
 // Returns why the agent stepped aside in the process, if it did.
@@ -112,7 +112,7 @@ static enum coverage end_process(struct objects *objects, uint32_t pid, uint64_t
 	struct memory_map *memory = map_get_pointer(&objects->processes, pid);
 	if (!memory)
 		return COVERAGE_WHOLE;
-	write_ledger(objects, memory, time_ns, true);
+	write_sites(objects, memory, time_ns, true);
 	enum coverage cause = count_coverage(objects, memory, time_ns);
 	map_remove(&objects->processes, pid);
 	objects->recent = NULL;
@@ -280,7 +280,7 @@ void objects_write(struct objects *objects, uint64_t now_ns, bool end)
 			vec_push(&gone, memory->pid);
 			continue;
 		}
-		write_ledger(objects, memory, now_ns, end);
+		write_sites(objects, memory, now_ns, end);
 
 		if (end)
 			count_coverage(objects, memory, UINT64_MAX);
@@ -293,8 +293,7 @@ void objects_write(struct objects *objects, uint64_t now_ns, bool end)
 
 static void release(struct objects *objects, struct memory_map *memory, struct heap_block block)
 {
-	allocations_change(&objects->allocations, &memory->ledger, block.site,
-			   -(int64_t)block.size);
+	allocations_change(&objects->allocations, &memory->sites, block.site, -(int64_t)block.size);
 }
 
 static void objects_allocate(struct objects *objects, struct memory_map *memory,
@@ -304,7 +303,7 @@ static void objects_allocate(struct objects *objects, struct memory_map *memory,
 		return;
 	heap_unshare(&memory->heap);
 	release(objects, memory, heap_add(memory->heap, block));
-	allocations_count(&objects->allocations, &memory->ledger, block.site, block.size);
+	allocations_count(&objects->allocations, &memory->sites, block.site, block.size);
 }
 
 static struct heap_block objects_free(struct objects *objects, struct memory_map *memory,
@@ -323,7 +322,7 @@ static void objects_restore(struct objects *objects, struct memory_map *memory,
 		return;
 	heap_unshare(&memory->heap);
 	heap_add(memory->heap, block);
-	allocations_change(&objects->allocations, &memory->ledger, block.site, (int64_t)block.size);
+	allocations_change(&objects->allocations, &memory->sites, block.site, (int64_t)block.size);
 }
 
 static void objects_unmap(struct objects *objects, struct memory_map *memory, uint64_t start,
@@ -360,7 +359,7 @@ static void objects_map(struct objects *objects, struct memory_map *memory, stru
 	space_map(&memory->regions, (struct mapping){.start = block.start,
 						     .end = block.start + block.size,
 						     .bias = block.site});
-	allocations_count(&objects->allocations, &memory->ledger, block.site, block.size);
+	allocations_count(&objects->allocations, &memory->sites, block.site, block.size);
 }
 
 // The block that a change makes. Its site is 0 if the stack of that id has been lost.
@@ -370,16 +369,16 @@ static inline struct heap_block block_of(struct objects *objects, struct memory_
 	const struct user_stack *stack = change->stack;
 	bool has_id = !stack || stack->frames_end != FRAMES_GO_ON;
 	struct heap_block block = {change->address, change->size,
-				   has_id ? map_get(&memory->ledger.known_sites, change->stack_id)
+				   has_id ? map_get(&memory->sites.by_stack_id, change->stack_id)
 					  : 0};
 	if (block.site || !stack)
 		return block;
 	struct context_builder *contexts = objects->allocations.contexts;
 	const struct thread *leader = tasks_thread(objects->tasks, memory->pid, memory->pid);
 	enum walk_end end = context_walk(contexts, &leader->process->space, stack);
-	block.site = allocations_site(&objects->allocations, &memory->ledger, &contexts->walk, end);
+	block.site = allocations_site(&objects->allocations, &memory->sites, &contexts->walk, end);
 	if (has_id)
-		map_put(&memory->ledger.known_sites, change->stack_id, block.site);
+		map_put(&memory->sites.by_stack_id, change->stack_id, block.site);
 	return block;
 }
 
@@ -410,7 +409,7 @@ static void prefetch_change(struct objects *objects, const struct heap_change *c
 	const struct memory_map *memory = objects_process(objects, change->pid);
 	map_prefetch(&memory->heap->blocks, change->address);
 	if (change->action == HEAP_ALLOCATE)
-		map_prefetch(&memory->ledger.known_sites, change->stack_id);
+		map_prefetch(&memory->sites.by_stack_id, change->stack_id);
 }
 
 // The tables of a large heap miss the cache, so each change is prefetched well before its turn.

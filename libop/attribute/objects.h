@@ -23,7 +23,7 @@ struct memory_map {
 	bool unmapped_region;
 	uint64_t unmapped_other;
 	struct heap *heap;
-	struct ledger ledger;
+	struct process_sites sites;
 	// In these two a mapping has no module, and its bias says what it is.
 	address_space regions;	 // that the program mapped itself: their sites
 	address_space others;	 // files and stacks
@@ -40,7 +40,7 @@ struct objects {
 	struct memory_map *recent;
 	struct strtab paths;
 	uint64_t path_bytes, kept_path_bytes; // in that table: now, and after it was last pruned
-	uint64_t written_ns;		      // when the ledgers last were
+	uint64_t written_ns;		      // when the sites last were
 	struct heap_source source;	      // zeroed if there is none
 	VEC(struct heap_block) freed;	      // by writer: the last block that it freed
 	struct gaps gaps;

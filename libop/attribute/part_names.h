@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "libop/attribute/namer.h"
+#include "libop/attribute/symbolizer.h"
 #include "libop/base/bytes.h"
 
 struct part_names {

@@ -134,7 +134,7 @@ const event_times_vec *recorder_event_times(const struct recorder *recorder);
 // What the user should be told, since the last call. The caller frees it.
 string_vec recorder_take_news(struct recorder *recorder);
 // For waiting until names are written.
-struct namer *recorder_namer(const struct recorder *recorder);
+struct symbolizer *recorder_symbolizer(const struct recorder *recorder);
 // Fails if the logs were asked of events that cannot fill them.
 struct error *recorder_check_logs(const struct recorder *recorder);
 

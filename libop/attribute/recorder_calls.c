@@ -141,9 +141,9 @@ string_vec recorder_take_news(struct recorder *recorder)
 	return news;
 }
 
-struct namer *recorder_namer(const struct recorder *recorder)
+struct symbolizer *recorder_symbolizer(const struct recorder *recorder)
 {
-	return recorder->sink.namer;
+	return recorder->sink.symbolizer;
 }
 
 struct error *recorder_check_logs(const struct recorder *recorder)

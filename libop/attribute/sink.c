@@ -16,7 +16,7 @@ struct error *sink_init(struct sink *sink, struct session *session,
 {
 	*sink = (struct sink){.session = session, .epoch = 1};
 	profile_init(&sink->profile);
-	return namer_create(search, proc, &sink->namer);
+	return symbolizer_create(search, proc, &sink->symbolizer);
 }
 
 static void drop_unnamed(struct sink *sink)
@@ -31,8 +31,8 @@ void sink_deinit(struct sink *sink)
 	scribe_destroy(sink->scribe);
 	drop_unnamed(sink);
 	if (sink->part)
-		namer_submit(sink->namer, sink->part, &sink->unnamed, true);
-	namer_destroy(sink->namer);
+		symbolizer_submit(sink->symbolizer, sink->part, &sink->unnamed, true);
+	symbolizer_destroy(sink->symbolizer);
 	strings_free(&sink->news);
 	vec_free(&sink->entries);
 	vec_free(&sink->first_children);
@@ -168,9 +168,9 @@ static void add_job_facts(struct sink *sink)
 
 static bool is_all_named(struct sink *sink)
 {
-	if (namer_finished(sink->namer) == namer_submitted(sink->namer))
-		sink->frames_with_namer = 0;
-	return !sink->frames_with_namer;
+	if (symbolizer_finished(sink->symbolizer) == symbolizer_submitted(sink->symbolizer))
+		sink->frames_with_symbolizer = 0;
+	return !sink->frames_with_symbolizer;
 }
 
 // Notes outlast a part, and so the daemon's would outlast the session that they are about.
@@ -203,13 +203,13 @@ static struct error *write_out(struct sink *sink, bool last)
 	uint64_t size = part_size(sink->part);
 	sink->largest_flush = MAX(sink->largest_flush, size - MIN(size, sink->flushed_bytes));
 	sink->flushed_bytes = size;
-	sink->frames_with_namer += sink->unnamed.count;
-	namer_submit(sink->namer, sink->part, &sink->unnamed, last);
+	sink->frames_with_symbolizer += sink->unnamed.count;
+	symbolizer_submit(sink->symbolizer, sink->part, &sink->unnamed, last);
 	if (last)
 		renew_profile(sink);
 	if (sink->session->is_repeatable)
 		TRY(session_flush(sink->session));
-	return namer_wait(sink->namer, SIZE_MAX);
+	return symbolizer_wait(sink->symbolizer, SIZE_MAX);
 }
 
 // Under a limit on the size of files, half of it is left for the last write and its names.
@@ -257,7 +257,7 @@ struct error *sink_end_part(struct sink *sink)
 
 struct error *sink_finish(struct sink *sink)
 {
-	TRY(namer_wait(sink->namer, 0));
+	TRY(symbolizer_wait(sink->symbolizer, 0));
 	struct error *error = session_finish(sink->session);
 	pass_on_news(sink);
 	return error;
@@ -269,5 +269,6 @@ struct error *sink_reserve(struct sink *sink)
 	if (sink->session->disturbed_ns && !sink->session->trouble)
 		return NULL; // no file is made while the session is being removed
 	return session_reserve(sink->session,
-			       2 * sink->largest_flush + BYTES_OF_A_NAME * sink->frames_with_namer);
+			       2 * sink->largest_flush +
+				       BYTES_OF_A_NAME * sink->frames_with_symbolizer);
 }

@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "libop/attribute/namer.h"
+#include "libop/attribute/symbolizer.h"
 #include "libop/profile/scribe.h"
 #include "libop/profile/upkeep.h"
 #include "libop/unwind/space.h"
@@ -18,7 +18,7 @@ struct sink {
 	struct session *session;
 	struct part_writer *part; // NULL until there is something to write
 	struct written written;
-	struct namer *namer;
+	struct symbolizer *symbolizer;
 	unnamed_frames unnamed;
 	id_vec first_children; // by node
 	VEC(struct recent_node {
@@ -28,13 +28,13 @@ struct sink {
 	struct scribe *scribe; // owned, or NULL
 	// What tells how much room the next write needs.
 	uint64_t flushed_bytes,
-		largest_flush;	    // the part's size at the last flush; the most it grew
-	uint64_t frames_with_namer; // submitted since the namer was last seen idle
+		largest_flush;		 // the part's size at the last flush; the most it grew
+	uint64_t frames_with_symbolizer; // submitted since the symbolizer was last seen idle
 	string_vec
 		news; // the session's, once they are noted in it; whoever tells the user takes them
 };
 
-// Borrows the session and the search. `proc` is as for namer_create.
+// Borrows the session and the search. `proc` is as for symbolizer_create.
 struct error *sink_init(struct sink *sink, struct session *session,
 			const struct debug_search *search, const char *proc);
 void sink_deinit(struct sink *sink);

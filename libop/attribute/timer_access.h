@@ -1,5 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* The memory access behind a timer sample, on a machine whose hardware reports none. */
+/*
+ * The memory access behind a timer sample, on a machine whose hardware reports none. A timer's
+ * interrupt comes just after the instruction that stalled, so the code before the sampled address
+ * is decoded, and the access's address is worked out from the sample's registers and stack copy.
+ */
 #pragma once
 
 #include "libop/arch/x86_access.h"

@@ -1,5 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* The blocks of a stream, with what is known of them before they run. */
+/*
+ * A block is a straight run of instructions, as a stream's source defines it once and then refers
+ * to by number. Whatever is the same at each run is worked out at the definition: its costs, its
+ * function, and how control leaves it.
+ */
 #pragma once
 
 #include "libop/trace/code.h"

@@ -14,7 +14,7 @@ void cct_inherit(struct cct *to, const struct cct *from)
 	cct_init(to);
 	to->handles = from->handles;
 	vec_copy(&to->slots, &from->slots);
-	vec_copy(&to->signposts, &from->signposts);
+	vec_copy(&to->slot_hints, &from->slot_hints);
 }
 
 void cct_deinit(struct cct *cct)
@@ -22,7 +22,7 @@ void cct_deinit(struct cct *cct)
 	free(take(cct->entries));
 	map_free(&cct->carries);
 	vec_free(&cct->slots);
-	vec_free(&cct->signposts);
+	vec_free(&cct->slot_hints);
 }
 
 static void grow(struct cct *cct)
@@ -41,8 +41,8 @@ oplens_context cct_append(struct cct *cct, oplens_context caller, const struct b
 {
 	oplens_context base = cct->handles;
 	cct->handles += block->public.instruction_count;
-	while (cct->signposts.count * SIGNPOST_STEP < cct->handles)
-		vec_push(&cct->signposts, cct->slots.count);
+	while (cct->slot_hints.count * SLOT_HINT_STEP < cct->handles)
+		vec_push(&cct->slot_hints, cct->slots.count);
 	vec_push(&cct->slots, {base, owner, caller, block->public.id});
 	return base;
 }
@@ -66,7 +66,7 @@ struct cct_entry *cct_add(struct cct *cct, oplens_context caller, const struct b
 
 struct slot *cct_slot(const struct cct *cct, oplens_context context)
 {
-	struct slot *slot = &cct->slots.at[*cct_signpost(cct, context)];
+	struct slot *slot = &cct->slots.at[*cct_slot_hint(cct, context)];
 	while (slot + 1 < cct->slots.at + cct->slots.count && slot[1].base <= context)
 		slot++;
 	return slot;

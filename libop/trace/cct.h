@@ -27,11 +27,11 @@ struct cct {
 	unsigned shift;	    // from a hash to an index
 	struct map carries; // a key, to how often its count has wrapped
 	VEC(struct slot) slots;
-	id_vec signposts; // for every 16th handle, a slot at or before it
+	id_vec slot_hints; // for every 16th handle, a slot at or before it
 	uint64_t handles;
 };
 
-enum { CCT_HANDLE_LIMIT = 1U << 30, SIGNPOST_STEP = 16 };
+enum { CCT_HANDLE_LIMIT = 1U << 30, SLOT_HINT_STEP = 16 };
 
 void cct_init(struct cct *cct);
 // The handles stay valid, and the counts are left behind.
@@ -73,9 +73,9 @@ oplens_context cct_append(struct cct *cct, oplens_context caller, const struct b
 			  uint32_t owner);
 
 // Where the search for a handle's slot begins.
-static inline const uint32_t *cct_signpost(const struct cct *cct, oplens_context context)
+static inline const uint32_t *cct_slot_hint(const struct cct *cct, oplens_context context)
 {
-	return &cct->signposts.at[context / SIGNPOST_STEP];
+	return &cct->slot_hints.at[context / SLOT_HINT_STEP];
 }
 
 // That of a valid handle.

@@ -41,8 +41,8 @@ static struct error *write_draft(struct oplens_stream *stream, struct sink *sink
 {
 	struct oplens_trace *trace = stream->trace;
 	struct part_writer *part;
-	if (!trace->checkpoint_namer)
-		TRY(namer_create(&trace->search, NULL, &trace->checkpoint_namer));
+	if (!trace->checkpoint_symbolizer)
+		TRY(symbolizer_create(&trace->search, NULL, &trace->checkpoint_symbolizer));
 	const struct session *session = trace->session;
 	unlinkat(session->directory, stream->checkpoint.draft_name, 0);
 	TRY(part_create(session->directory, session->path, stream->checkpoint.draft_name,
@@ -53,8 +53,8 @@ static struct error *write_draft(struct oplens_stream *stream, struct sink *sink
 		part_destroy(part);
 		return error;
 	}
-	namer_submit(trace->checkpoint_namer, part, &sink->unnamed, true);
-	stream->checkpoint.draft = namer_submitted(trace->checkpoint_namer);
+	symbolizer_submit(trace->checkpoint_symbolizer, part, &sink->unnamed, true);
+	stream->checkpoint.draft = symbolizer_submitted(trace->checkpoint_symbolizer);
 	return NULL;
 }
 
@@ -119,10 +119,10 @@ static bool publish_draft(struct oplens_stream *stream)
 // Whether its names have been written.
 static bool is_draft_whole(const struct oplens_stream *stream)
 {
-	struct namer *namer = stream->trace->checkpoint_namer;
-	if (namer_finished(namer) < stream->checkpoint.draft)
+	struct symbolizer *symbolizer = stream->trace->checkpoint_symbolizer;
+	if (symbolizer_finished(symbolizer) < stream->checkpoint.draft)
 		return false;
-	struct error *error = namer_wait(namer, SIZE_MAX);
+	struct error *error = symbolizer_wait(symbolizer, SIZE_MAX);
 	bool is_whole = !error;
 	error_free(error);
 	return is_whole;
@@ -163,7 +163,7 @@ static struct error *store_apart(struct oplens_stream *stream)
 		TRY(store_stream(stream));
 		TRY(sink_end_part(&trace->sink));
 	}
-	TRY(namer_wait(trace->sink.namer, 0));
+	TRY(symbolizer_wait(trace->sink.symbolizer, 0));
 	TRACE_LOCKED(trace);
 	return sink_flush(&trace->sink); // which renames the draft
 }

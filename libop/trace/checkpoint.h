@@ -16,7 +16,7 @@ struct checkpoint {
 	char *name, *draft_name; // in the session; readers pass over the second
 	bool is_published;
 	int fd;		       // of the one that is published, or -1
-	uint64_t draft;	       // the namer's submission that completes the draft, or 0
+	uint64_t draft;	       // the symbolizer's submission that completes the draft, or 0
 	uint64_t last_ns;      // when the last was made, or the stream first seen
 	uint64_t cost_ns;      // of making that
 	uint64_t instructions; // that the last one covers

@@ -116,7 +116,7 @@ static void take_fork(struct oplens_stream *stream, uint32_t serial)
 	struct oplens_stream *child = stream_fork(stream), *earlier;
 	{
 		TRACE_LOCKED(stream->trace);
-		earlier = (struct oplens_stream *)map_put(&stream->trace->bequests,
+		earlier = (struct oplens_stream *)map_put(&stream->trace->forked_streams,
 							  map_key(stream->source->number, serial),
 							  (uintptr_t)child);
 		pthread_cond_broadcast(&stream->trace->changed);

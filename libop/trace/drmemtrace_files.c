@@ -20,7 +20,7 @@ struct files {
 };
 
 struct file_source {
-	struct source_of_records source;
+	struct stream_source source;
 	const char *path;
 	struct archive *archive;
 	bool is_in_member, has_ended;
@@ -137,7 +137,7 @@ static void describe_process(struct file_source *file, struct oplens_stream *str
 			break;
 }
 
-static struct error *fill(struct source_of_records *source, struct oplens_stream *stream,
+static struct error *fill(struct stream_source *source, struct oplens_stream *stream,
 			  struct cursor *ret)
 {
 	struct file_source *file = (struct file_source *)source;
@@ -162,7 +162,7 @@ static struct error *fill(struct source_of_records *source, struct oplens_stream
 	return NULL;
 }
 
-static void close_file(struct source_of_records *source)
+static void close_file(struct stream_source *source)
 {
 	struct file_source *file = (struct file_source *)source;
 	archive_read_free(file->archive);
@@ -177,10 +177,10 @@ static void *work(void *context)
 		struct file_source *file = xcalloc(1, sizeof(*file));
 		file->path = files->paths.at[index];
 		file->decoder = dr_decoder_create(file->path);
-		file->source = (struct source_of_records){.number = index + 1,
-							  .name = lbasename(file->path),
-							  .fill = fill,
-							  .destroy = close_file};
+		file->source = (struct stream_source){.number = index + 1,
+						      .name = lbasename(file->path),
+						      .fill = fill,
+						      .destroy = close_file};
 		trace_read_stream(files->trace, &file->source);
 	}
 	return NULL;

@@ -174,10 +174,10 @@ static void count_batch(const struct cct *cct, const struct cct_entry *batch, si
 	for (const struct cct_entry *entry = batch; entry < batch + size; entry++) {
 		used[count] = entry;
 		count += entry->base != 0;
-		__builtin_prefetch(cct_signpost(cct, entry->base));
+		__builtin_prefetch(cct_slot_hint(cct, entry->base));
 	}
 	for (size_t i = 0; i < count; i++) {
-		uint32_t near = *cct_signpost(cct, used[i]->base);
+		uint32_t near = *cct_slot_hint(cct, used[i]->base);
 		__builtin_prefetch(&cct->slots.at[near]);
 		__builtin_prefetch(&cct->slots.at[near] + 3);
 		__builtin_prefetch(&all[near] + 2, 1);

@@ -248,7 +248,14 @@ static inline const struct block *block_at(const struct blocks *blocks, const ui
 	return block->size == *size ? block : NULL;
 }
 
-// The runs that only need counting, which most are: within one frame, in slots that it has.
+/*
+ * The runs that only need counting, which most are: they stay within one frame, and their slots
+ * exist. It stops at any other, which take_runs then handles. For speed it relies on these:
+ * - BLOCK_PLAIN is 0 and BLOCK_JUMPS is 1, so the sum with is_entry passes only those two, and no
+ *   jump to a function's entry, which may be a tail call.
+ * - A free cct_entry has a count of 0, so `count + 1 <= 1` catches it and a count about to wrap.
+ * - A block's four 16-bit costs are added as one word. Without is_large, a step cannot carry.
+ */
 static inline __attribute__((always_inline)) size_t take_plain_runs(struct oplens_stream *stream,
 								    size_t count, uint64_t *costs)
 {
@@ -343,7 +350,7 @@ static uint32_t next_word(const struct oplens_stream *stream)
 	return load_uint(stream->input.at, sizeof(uint32_t));
 }
 
-void stream_begin(struct oplens_stream *stream, struct source_of_records *source)
+void stream_begin(struct oplens_stream *stream, struct stream_source *source)
 {
 	stream->source = source;
 	stream->code.live_pid = source->live_pid;

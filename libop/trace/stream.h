@@ -1,5 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* One stream of a trace: its records become steps, each with its calling context. */
+/*
+ * A stream is one sequence of a trace's records, such as those of one process. Most of them say
+ * that a basic block ran. The stream follows calls and returns from those to keep each thread's
+ * call stack, counts each run under its calling context, and hands the runs to the analyses in
+ * steps of up to RUNS_IN_STEP.
+ */
 #pragma once
 
 #include "libop/trace/callstack.h"
@@ -56,7 +61,7 @@ struct record_cursor {
 
 struct oplens_stream {
 	struct oplens_trace *trace;
-	struct source_of_records *source;
+	struct stream_source *source;
 	struct cursor input;
 	struct trace_thread *thread; // NULL until the first, and after one ends
 	struct blocks blocks;
@@ -99,7 +104,7 @@ struct oplens_stream *stream_create(struct oplens_trace *trace);
 struct oplens_stream *stream_fork(struct oplens_stream *parent);
 void stream_destroy(struct oplens_stream *stream);
 // Borrows the source, and reads up to its first step.
-void stream_begin(struct oplens_stream *stream, struct source_of_records *source);
+void stream_begin(struct oplens_stream *stream, struct stream_source *source);
 
 // Adds the costs of the call that is folded now to its row.
 void stream_settle_fold(struct oplens_stream *stream);

@@ -29,9 +29,9 @@ void oplens_close(struct oplens_trace *trace)
 	if (!trace)
 		return;
 	trace->driver->destroy(trace->driver);
-	for (struct map_slot *slot = NULL; (slot = map_next(&trace->bequests, slot));)
+	for (struct map_slot *slot = NULL; (slot = map_next(&trace->forked_streams, slot));)
 		stream_destroy(slot->pointer);
-	namer_destroy(trace->checkpoint_namer);
+	symbolizer_destroy(trace->checkpoint_symbolizer);
 	sink_deinit(&trace->sink);
 	session_close(trace->session);
 	code_close_files(trace);
@@ -42,7 +42,7 @@ void oplens_close(struct oplens_trace *trace)
 	map_free(&trace->shape_traits);
 	map_free(&trace->inputs);
 	map_free(&trace->running);
-	map_free(&trace->bequests);
+	map_free(&trace->forked_streams);
 	error_free(trace->failure);
 	free(trace);
 }
@@ -64,11 +64,11 @@ struct error *trace_read(struct oplens_trace *trace, oplens_reader *read, void *
 	trace->argument = argument;
 	trace_fail(trace, trace->driver->read(trace));
 	trace_wait_for_streams(trace);
-	if (trace->bequests.count)
+	if (trace->forked_streams.count)
 		trace_fact(
 			trace, FACT_NOTE,
 			"%zu of the command's forks are not counted: they failed, or the child could not reach the profiler, as after chroot.",
-			(size_t)trace->bequests.count);
+			(size_t)trace->forked_streams.count);
 	return take(trace->failure);
 }
 
@@ -90,7 +90,7 @@ struct error *trace_commit(struct oplens_trace *trace)
 	if (!trace->session)
 		return NULL;
 	TRY(sink_end_part(&trace->sink));
-	TRY(namer_wait(trace->sink.namer, 0));
+	TRY(symbolizer_wait(trace->sink.symbolizer, 0));
 	return session_commit(trace->session);
 }
 
@@ -104,14 +104,15 @@ void trace_fail(struct oplens_trace *trace, struct error *error)
 }
 
 // NULL if the parent's stream ends short of the fork.
-static struct oplens_stream *await_bequest(struct oplens_trace *trace,
-					   const struct source_of_records *source)
+static struct oplens_stream *await_fork(struct oplens_trace *trace,
+					const struct stream_source *source)
 {
 	TRACE_LOCKED(trace);
 	uint64_t key = map_key(source->parent_stream, source->fork_serial);
-	while (!map_get(&trace->bequests, key) && map_get(&trace->running, source->parent_stream))
+	while (!map_get(&trace->forked_streams, key) &&
+	       map_get(&trace->running, source->parent_stream))
 		pthread_cond_wait(&trace->changed, &trace->lock);
-	return (struct oplens_stream *)map_remove(&trace->bequests, key);
+	return (struct oplens_stream *)map_remove(&trace->forked_streams, key);
 }
 
 static void set_running(struct oplens_trace *trace, uint32_t number, bool running)
@@ -124,10 +125,10 @@ static void set_running(struct oplens_trace *trace, uint32_t number, bool runnin
 	pthread_cond_broadcast(&trace->changed);
 }
 
-void trace_read_stream(struct oplens_trace *trace, struct source_of_records *source)
+void trace_read_stream(struct oplens_trace *trace, struct stream_source *source)
 {
 	struct oplens_stream *stream =
-		source->parent_stream ? await_bequest(trace, source) : stream_create(trace);
+		source->parent_stream ? await_fork(trace, source) : stream_create(trace);
 	if (stream) {
 		stream_begin(stream, source);
 		if (trace->read && stream->thread)
@@ -155,7 +156,7 @@ void trace_read_stream(struct oplens_trace *trace, struct source_of_records *sou
 
 struct started {
 	struct oplens_trace *trace;
-	struct source_of_records *source;
+	struct stream_source *source;
 };
 
 static void *read_started(void *context)
@@ -168,7 +169,7 @@ static void *read_started(void *context)
 	return NULL;
 }
 
-void trace_start_stream(struct oplens_trace *trace, struct source_of_records *source)
+void trace_start_stream(struct oplens_trace *trace, struct stream_source *source)
 {
 	struct started *started = xmalloc(sizeof(*started));
 	*started = (struct started){trace, source};

@@ -1,5 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* What the streams of one trace share: the session, the code files, and their threads. */
+/*
+ * A trace is the complete record of what some programs executed: live, from the tracer, or saved,
+ * from drmemtrace files. It is made of streams (see stream.h), which a driver finds and which are
+ * read in parallel. This is what they share: the session, the code files and the strings.
+ *
+ * A trace does not pass through the recorder. It has far too many records for that, so each stream
+ * counts by calling context, and makes entries of the sums when it ends (see store.h).
+ */
 #pragma once
 
 #include "libop/attribute/tasks.h"
@@ -15,15 +22,15 @@ struct trace_driver {
 };
 
 // The records of one stream. It is the first member of the source's own state.
-struct source_of_records {
+struct stream_source {
 	uint32_t number;		     // of the stream, from 1
 	uint32_t parent_stream, fork_serial; // 0 unless it goes on from a fork
 	uint32_t live_pid;		     // 0 unless it is a process that runs now
 	const char *name;
 	// The next records, or none at the end.
-	struct error *(*fill)(struct source_of_records *source, struct oplens_stream *stream,
+	struct error *(*fill)(struct stream_source *source, struct oplens_stream *stream,
 			      struct cursor *ret);
-	void (*destroy)(struct source_of_records *source);
+	void (*destroy)(struct stream_source *source);
 	struct wire_ring *ring; // gets the hooks, unless NULL
 };
 
@@ -54,14 +61,14 @@ struct oplens_trace {
 	struct debug_search search;
 	struct search_paths paths;
 	struct modules modules;
-	struct map files;	 // a module, to its struct code_file
-	struct strtab strings;	 // that clients were given
-	struct map shape_traits; // a shape, to the bits of the access that its entries have
-	struct map inputs;	 // process and thread, to a number from 1
-	struct map running;	 // the numbers of the streams that are being read
-	struct map bequests;	 // a stream and a fork's serial number, to the child's stream
-	uint64_t time_us;	 // of the entries
-	struct namer *checkpoint_namer; // NULL until it is needed
+	struct map files;	   // a module, to its struct code_file
+	struct strtab strings;	   // that clients were given
+	struct map shape_traits;   // a shape, to the bits of the access that its entries have
+	struct map inputs;	   // process and thread, to a number from 1
+	struct map running;	   // the numbers of the streams that are being read
+	struct map forked_streams; // a stream and a fork's serial number, to the child's stream
+	uint64_t time_us;	   // of the entries
+	struct symbolizer *checkpoint_symbolizer; // NULL until it is needed
 	uint32_t checkpoint_epoch;
 	struct error *failure;
 };
@@ -91,8 +98,8 @@ struct error *trace_tend(struct oplens_trace *trace);
 struct error *trace_commit(struct oplens_trace *trace);
 
 // Both take the source. The second reads it on a new thread.
-void trace_read_stream(struct oplens_trace *trace, struct source_of_records *source);
-void trace_start_stream(struct oplens_trace *trace, struct source_of_records *source);
+void trace_read_stream(struct oplens_trace *trace, struct stream_source *source);
+void trace_start_stream(struct oplens_trace *trace, struct stream_source *source);
 void trace_wait_for_streams(struct oplens_trace *trace);
 // Keeps the first failure. Accepts NULL.
 void trace_fail(struct oplens_trace *trace, struct error *error);

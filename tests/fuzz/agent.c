@@ -1,14 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 /*
  * Input: turns of a program with the agent. Each is a byte for the slot and its process, the
- * position in the lane (4 bytes), a size (2 bytes), and that much of daemon/agent/protocol.h.
+ * position in the ring (4 bytes), a size (2 bytes), and that much of daemon/agent/protocol.h.
  */
 #include <sys/stat.h>
 
 #include "daemon/agent/host/feed.h"
 #include "tests/fuzz/fuzz.h"
 
-enum { LANES = 4, FIRST_PID = 4242, CODE_START = 0x400000, RETIRES = 0x80 };
+enum { RINGS = 4, FIRST_PID = 4242, CODE_START = 0x400000, RETIRES = 0x80 };
 
 // Stacks are unwound through the agent's own file, which is small.
 static void map_code(struct recorder *recorder, const struct feed *feed)
@@ -31,14 +31,14 @@ static void map_code(struct recorder *recorder, const struct feed *feed)
 static void take_turn(struct feed *feed, struct recorder *recorder, struct cursor *input)
 {
 	uint8_t who = cursor_uint(input, 1);
-	uint32_t index = who % LANES, pid = FIRST_PID + who / LANES % 2;
+	uint32_t index = who % RINGS, pid = FIRST_PID + who / RINGS % 2;
 	struct agent_slot *slot = &feed->header->slots[index];
-	uint8_t *lane = feed_slot(feed, index);
+	uint8_t *ring = feed_slot(feed, index);
 	slot->head = slot->tail = cursor_u32(input);
 	for (size_t size = cursor_uint(input, 2); size && cursor_left(input); size--)
-		lane[slot->head++ % AGENT_SLOT_SIZE] = cursor_uint(input, 1);
+		ring[slot->head++ % AGENT_SLOT_SIZE] = cursor_uint(input, 1);
 	slot->pid = pid;
-	slot->state = SLOT_LANE;
+	slot->state = SLOT_RING;
 	recorder_begin_batch(recorder);
 	// The records of every other turn wait, and are merged with the next.
 	if (index % 2 == 0)
@@ -66,9 +66,9 @@ void fuzz_agent(struct cursor input)
 	feed_start_watching(feed, &(struct waste_options){.kinds = 7}, 1000, false);
 	recorder_set_origin(recorder, true, 0);
 	map_code(recorder, feed);
-	feed->header->slots[LANES].pid = FIRST_PID;
-	feed->header->slots[LANES].state = SLOT_RULES;
-	feed->header->slots_in_use = LANES + 1;
+	feed->header->slots[RINGS].pid = FIRST_PID;
+	feed->header->slots[RINGS].state = SLOT_RULES;
+	feed->header->slots_in_use = RINGS + 1;
 
 	while (cursor_left(&input))
 		take_turn(feed, recorder, &input);

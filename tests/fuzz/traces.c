@@ -49,11 +49,11 @@ void fuzz_drmemtrace(struct cursor input)
 // A process that sends the input, and if that forks, a child that sends it again.
 struct replay {
 	struct trace_driver driver;
-	struct source_of_records source;
+	struct stream_source source;
 	struct cursor all, left;
 };
 
-static struct error *fill(struct source_of_records *source, struct oplens_stream *stream,
+static struct error *fill(struct stream_source *source, struct oplens_stream *stream,
 			  struct cursor *ret)
 {
 	struct replay *replay = (void *)((char *)source - offsetof(struct replay, source));
@@ -62,7 +62,7 @@ static struct error *fill(struct source_of_records *source, struct oplens_stream
 	return NULL;
 }
 
-static void keep_source(struct source_of_records *source)
+static void keep_source(struct stream_source *source)
 {
 	(void)source;
 }
@@ -77,11 +77,11 @@ static struct error *read_processes(struct oplens_trace *trace)
 	struct replay *replay = (struct replay *)trace->driver;
 	for (uint32_t parent = 0; parent < 2; parent++) {
 		replay->left = replay->all;
-		replay->source = (struct source_of_records){.number = parent + 1,
-							    .parent_stream = parent,
-							    .live_pid = getpid(),
-							    .fill = fill,
-							    .destroy = keep_source};
+		replay->source = (struct stream_source){.number = parent + 1,
+							.parent_stream = parent,
+							.live_pid = getpid(),
+							.fill = fill,
+							.destroy = keep_source};
 		trace_read_stream(trace, &replay->source);
 	}
 	return NULL;

@@ -71,7 +71,7 @@ static void generate(struct sink *sink, struct module *module, const symtab *fun
 			 {.time_us = time_us, .count = rate, .weight = rate, .shape = counter});
 		check(second % 600 == 599 || second + 1 == seconds ? sink_end_part(sink)
 								   : sink_flush(sink));
-		check(namer_wait(sink->namer, 64));
+		check(symbolizer_wait(sink->symbolizer, 64));
 	}
 }
 

@@ -2,7 +2,7 @@
 #include <signal.h>
 #include <sys/resource.h>
 
-#include "libop/attribute/namer.h"
+#include "libop/attribute/symbolizer.h"
 #include "libop/base/file.h"
 #include "libop/image/demangle.h"
 #include "libop/image/jit_map.h"
@@ -174,7 +174,7 @@ START_TEST(names_that_cannot_be_written_are_kept)
 {
 	autofree char *path = format_text("/tmp/oplens-names-%d", getpid());
 	struct part_writer *part;
-	struct namer *namer;
+	struct symbolizer *symbolizer;
 	assert_ok(part_create(AT_FDCWD, "", path, &(struct ownership){.uid = -1}, 1, &part));
 	autoclose int fd = open(path, O_RDONLY);
 	unlink(path);
@@ -183,24 +183,24 @@ START_TEST(names_that_cannot_be_written_are_kept)
 	unnamed_frames frames = {0};
 	vec_push(&frames, {.address = image->segments.at->address, .image = image, .frame = 1});
 	struct debug_search search = {0};
-	assert_ok(namer_create(&search, NULL, &namer));
+	assert_ok(symbolizer_create(&search, NULL, &symbolizer));
 
 	struct rlimit before;
 	getrlimit(RLIMIT_FSIZE, &before);
 	signal(SIGXFSZ, SIG_IGN);
 	setrlimit(RLIMIT_FSIZE, &(struct rlimit){PART_HEADER_SIZE, before.rlim_max});
-	namer_submit(namer, part, &frames, true);
-	autofree char *first = error_to_message(namer_wait(namer, 0));
-	autofree char *second = error_to_message(namer_wait(namer, 0));
+	symbolizer_submit(symbolizer, part, &frames, true);
+	autofree char *first = error_to_message(symbolizer_wait(symbolizer, 0));
+	autofree char *second = error_to_message(symbolizer_wait(symbolizer, 0));
 	setrlimit(RLIMIT_FSIZE, &before);
 	ck_assert(first && second);
-	ck_assert_uint_eq(namer_finished(namer), 1);
+	ck_assert_uint_eq(symbolizer_finished(symbolizer), 1);
 
-	assert_ok(namer_wait(namer, 0));
+	assert_ok(symbolizer_wait(symbolizer, 0));
 	struct chunk_header header;
 	ck_assert(part_read_header(fd, PART_HEADER_SIZE, &header) && header.kind == CHUNK_NAMES);
 	ck_assert(part_read_end(fd, &header));
-	namer_destroy(namer);
+	symbolizer_destroy(symbolizer);
 }
 
 START_TEST(an_account_earns_time_by_the_records_clock)

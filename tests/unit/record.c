@@ -115,7 +115,7 @@ static struct error *define_load(unsigned wants, uint32_t address_at)
 		    3,
 		    {0x48, 0x8b, 0x07}};
 	struct trace_driver driver = {.destroy = keep_driver};
-	struct source_of_records source = {.name = "synthetic"};
+	struct stream_source source = {.name = "synthetic"};
 	struct oplens_trace *trace;
 	assert_ok(trace_create(&driver, wants, &trace));
 	struct oplens_stream *stream = stream_create(trace);

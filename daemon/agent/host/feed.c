@@ -199,29 +199,29 @@ uint8_t *feed_slot(struct feed *feed, uint32_t slot)
 }
 
 static const struct agent_record *next_record(const struct feed *feed,
-					      const struct waiting_lane *lane)
+					      const struct waiting_ring *ring)
 {
-	return (const void *)(feed->slots[lane->slot] + lane->tail % AGENT_SLOT_SIZE);
+	return (const void *)(feed->slots[ring->slot] + ring->tail % AGENT_SLOT_SIZE);
 }
 
 // Steps over padding, and sets the size and time of the next record. False if there is none.
-static bool peek(struct feed *feed, struct waiting_lane *lane)
+static bool peek(struct feed *feed, struct waiting_ring *ring)
 {
-	for (; lane->tail < lane->head; lane->tail += lane->size) {
-		const struct agent_record *record = next_record(feed, lane);
+	for (; ring->tail < ring->head; ring->tail += ring->size) {
+		const struct agent_record *record = next_record(feed, ring);
 
-		lane->size = *(const volatile uint32_t *)&record->size;
+		ring->size = *(const volatile uint32_t *)&record->size;
 		bool padding = record->kind == AGENT_PADDING;
-		if (lane->size % 8 ||
-		    lane->size < (padding ? 8 : offsetof(struct agent_record, length)) ||
-		    lane->size > MIN(lane->head - lane->tail,
-				     AGENT_SLOT_SIZE - lane->tail % AGENT_SLOT_SIZE)) {
+		if (ring->size % 8 ||
+		    ring->size < (padding ? 8 : offsetof(struct agent_record, length)) ||
+		    ring->size > MIN(ring->head - ring->tail,
+				     AGENT_SLOT_SIZE - ring->tail % AGENT_SLOT_SIZE)) {
 			feed->spoilt = true;
-			lane->tail = lane->head;
+			ring->tail = ring->head;
 			break;
 		}
 		if (!padding) {
-			lane->time_ns = record->time_ns;
+			ring->time_ns = record->time_ns;
 			return true;
 		}
 	}
@@ -230,15 +230,15 @@ static bool peek(struct feed *feed, struct waiting_lane *lane)
 
 static void sift_down(struct feed *feed, size_t at)
 {
-	struct waiting_lane *lanes = feed->waiting.at;
+	struct waiting_ring *rings = feed->waiting.at;
 	for (size_t child; (child = 2 * at + 1) < feed->waiting.count; at = child) {
 		child += child + 1 < feed->waiting.count &&
-			 lanes[child + 1].time_ns < lanes[child].time_ns;
-		if (lanes[at].time_ns <= lanes[child].time_ns)
+			 rings[child + 1].time_ns < rings[child].time_ns;
+		if (rings[at].time_ns <= rings[child].time_ns)
 			break;
-		struct waiting_lane later = lanes[at];
-		lanes[at] = lanes[child];
-		lanes[child] = later;
+		struct waiting_ring later = rings[at];
+		rings[at] = rings[child];
+		rings[child] = later;
 	}
 }
 
@@ -254,16 +254,16 @@ static void refresh(void *context)
 	feed->waiting.count = 0;
 	for (uint32_t index = 0, count = feed_slots_in_use(feed); index < count; index++) {
 		struct agent_slot *slot = &feed->header->slots[index];
-		if (slot->state != SLOT_LANE)
+		if (slot->state != SLOT_RING)
 			continue;
-		struct waiting_lane lane = {
+		struct waiting_ring ring = {
 			.tail = slot->tail & ~UINT64_C(7), .head = slot->head, .slot = index};
-		if (lane.head - lane.tail - 1 >= AGENT_SLOT_SIZE)
+		if (ring.head - ring.tail - 1 >= AGENT_SLOT_SIZE)
 			continue;
 		feed_slot(feed, index);
-		if (peek(feed, &lane))
-			vec_push(&feed->waiting, lane);
-		slot->tail = lane.tail;
+		if (peek(feed, &ring))
+			vec_push(&feed->waiting, ring);
+		slot->tail = ring.tail;
 	}
 	for (size_t at = feed->waiting.count / 2; at--;)
 		sift_down(feed, at);
@@ -279,33 +279,33 @@ void feed_deliver_changes(struct feed *feed)
 	feed->change_count = 0;
 }
 
-// Changes are gathered, unless they point into the lane: its room is about to be given back.
-static void take_record(struct feed *feed, uint32_t pid, const struct waiting_lane *lane)
+// Changes are gathered, unless they point into the ring: its room is about to be given back.
+static void take_record(struct feed *feed, uint32_t pid, const struct waiting_ring *ring)
 {
-	const struct agent_record *record = next_record(feed, lane);
+	const struct agent_record *record = next_record(feed, ring);
 	__builtin_prefetch((const char *)record + PREFETCH_BYTES);
 	unsigned kind = record->kind;
 	struct heap_change *change = &feed->changes[feed->change_count];
 	change->address = record->address;
 	change->pid = pid;
-	change->writer = lane->slot;
+	change->writer = ring->slot;
 	change->action = kind;
 	if (kind == AGENT_FREE || kind == AGENT_RESTORE) {
 		feed->change_count++;
-	} else if (kind == AGENT_UNMAP && lane->size >= offsetof(struct agent_record, context)) {
+	} else if (kind == AGENT_UNMAP && ring->size >= offsetof(struct agent_record, context)) {
 		change->size = record->length;
 		feed->change_count++;
-	} else if (lane->size < sizeof(*record)) {
+	} else if (ring->size < sizeof(*record)) {
 		return;
 	} else if (kind == AGENT_OBSERVATION) {
 		feed_deliver_changes(feed);
-		feed_observe(feed, lane->slot, record, lane->size);
+		feed_observe(feed, ring->slot, record, ring->size);
 	} else {
 		change->size = record->length;
 		change->stack_id = record->context;
 		feed->change_count++;
 		if (record->ending != ENDING_KNOWN)
-			feed_deliver_with_stack(feed, record, lane->size);
+			feed_deliver_with_stack(feed, record, ring->size);
 	}
 	if (feed->change_count == ARRAY_SIZE(feed->changes))
 		feed_deliver_changes(feed);
@@ -315,22 +315,23 @@ static void advance(void *context, uint64_t limit_ns)
 {
 	struct feed *feed = context;
 	while (feed->waiting.count && feed->waiting.at->time_ns <= limit_ns) {
-		// The earliest lane is read until it passes the next earliest, a child in the heap.
-		struct waiting_lane *lane = feed->waiting.at;
+		// The earliest ring is read until it passes the next earliest, a child in the heap.
+		struct waiting_ring *ring = feed->waiting.at;
 		uint64_t until_ns = limit_ns;
 		for (size_t other = 1; other < MIN(feed->waiting.count, 3); other++)
-			until_ns = MIN(until_ns, lane[other].time_ns);
-		struct agent_slot *slot = &feed->header->slots[lane->slot];
+			until_ns = MIN(until_ns, ring[other].time_ns);
+		struct agent_slot *slot = &feed->header->slots[ring->slot];
 		uint32_t pid = slot->pid;
 		bool more;
 		do {
-			take_record(feed, pid, lane);
-			lane->tail += lane->size;
-		} while ((more = peek(feed, lane)) && lane->time_ns <= until_ns);
-		// The agent loads the tail before it writes over what lies behind it.
-		atomic_store_explicit(&slot->tail, lane->tail, memory_order_release);
+			take_record(feed, pid, ring);
+			ring->tail += ring->size;
+		} while ((more = peek(feed, ring)) && ring->time_ns <= until_ns);
+		// Release: we are done with these bytes before the agent's wait_for_room sees them
+		// free.
+		atomic_store_explicit(&slot->tail, ring->tail, memory_order_release);
 		if (!more)
-			*lane = feed->waiting.at[--feed->waiting.count];
+			*ring = feed->waiting.at[--feed->waiting.count];
 		sift_down(feed, 0);
 	}
 	feed_deliver_changes(feed);
@@ -338,7 +339,7 @@ static void advance(void *context, uint64_t limit_ns)
 
 static bool is_claimed_by(const struct agent_slot *slot, uint32_t pid, uint64_t time_ns)
 {
-	return slot->state >= SLOT_LANE && slot->pid == pid && slot->claimed_ns <= time_ns;
+	return slot->state >= SLOT_RING && slot->pid == pid && slot->claimed_ns <= time_ns;
 }
 
 static enum coverage coverage_of(void *context, uint32_t pid, uint64_t time_ns)

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 /*
  * operf's side of the agent (see daemon/agent/protocol.h). It owns the shared memory, merges the
- * threads' lanes by time, and is the recorder's heap source. The program can write anywhere in that
+ * threads' rings by time, and is the recorder's heap source. The program can write anywhere in that
  * memory, so each size is read once and checked.
  */
 #pragma once
@@ -11,8 +11,8 @@
 #include "daemon/agent/host/watchpoints.h"
 #include "libop/attribute/recorder.h"
 
-// A lane that has records waiting.
-struct waiting_lane {
+// A ring that has records waiting.
+struct waiting_ring {
 	uint64_t time_ns; // of its next record
 	uint64_t tail, head;
 	uint32_t slot, size; // the size is read once, since the program could change it
@@ -32,8 +32,8 @@ struct feed {
 	pthread_t listener;
 	bool listening;
 	atomic_bool ending, called;
-	bool spoilt;			  // a program wrote over its lane
-	VEC(struct waiting_lane) waiting; // a binary heap by time
+	bool spoilt;			  // a program wrote over its ring
+	VEC(struct waiting_ring) waiting; // a binary heap by time
 	struct map rules_slots;		  // by process id: the slot, plus 1
 	bool is_sparse;
 	struct watchpoints *watchpoints; // NULL unless it watches

@@ -315,7 +315,7 @@ static void *serve(void *context)
 	return NULL;
 }
 
-static void ring(struct agent_watching *shared)
+static void ring_bell(struct agent_watching *shared)
 {
 	shared->bell = 1;
 	syscall(SYS_futex, &shared->bell, FUTEX_WAKE, 1);
@@ -327,7 +327,7 @@ static void stop_serving(struct watchpoints *watchpoints)
 		return;
 	watchpoints->is_serving = false;
 	watchpoints->ending = true;
-	ring(watchpoints->shared);
+	ring_bell(watchpoints->shared);
 	pthread_join(watchpoints->server, NULL);
 }
 
@@ -367,7 +367,7 @@ void watchpoints_retire(struct watchpoints *watchpoints, uint32_t pid, uint64_t 
 		    !atomic_compare_exchange_strong(&post->state, &open, POST_ENDED))
 			continue;
 		shared->calling[i / 64] |= UINT64_C(1) << i % 64;
-		ring(shared);
+		ring_bell(shared);
 	}
 }
 

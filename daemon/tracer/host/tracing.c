@@ -21,7 +21,7 @@
 enum { MOST_THREADS = 4000, LARGEST_STACK = 1 << 30, POLL_MS = 20, SILENCE_US = 250000 };
 
 struct channel {
-	struct source_of_records source;
+	struct stream_source source;
 	struct tracing *tracing;
 	int socket;
 	uint32_t taken;	 // whole buffers
@@ -55,7 +55,7 @@ static struct error *take_records(struct channel *channel, struct cursor *ret)
 	return NULL;
 }
 
-static struct error *fill(struct source_of_records *source, struct oplens_stream *stream,
+static struct error *fill(struct stream_source *source, struct oplens_stream *stream,
 			  struct cursor *ret)
 {
 	struct channel *channel = (struct channel *)source;
@@ -69,7 +69,7 @@ static struct error *fill(struct source_of_records *source, struct oplens_stream
 	return NULL;
 }
 
-static void hang_up(struct source_of_records *source)
+static void hang_up(struct stream_source *source)
 {
 	struct channel *channel = (struct channel *)source;
 	TRACE_LOCKED(channel->tracing->trace);

@@ -1,5 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* A command under the tracer, as a trace. Each of its processes connects, and becomes a stream. */
+/*
+ * operf's side of the tracer. The command runs under Valgrind with our tool, and each of its
+ * processes connects to a socket here and becomes a stream of the trace (see libop/trace/trace.h).
+ * Its records then come through shared memory.
+ */
 #pragma once
 
 #include "daemon/command/workload.h"

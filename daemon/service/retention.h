@@ -7,7 +7,7 @@
 
 #include "libop/profile/session.h"
 
-struct keeper {
+struct retention {
 	uint64_t keep_us, compact_after_us; // 0 for never
 	pthread_t thread;
 	bool running;
@@ -21,7 +21,7 @@ struct keeper {
 };
 
 // Cuts a round short, and waits for that.
-void keeper_deinit(struct keeper *keeper);
+void retention_deinit(struct retention *retention);
 // Begins a round, unless one is under way: ends parts that were cut off, compacts and deletes.
-void keeper_start(struct keeper *keeper, const struct session *session);
-bool keeper_is_idle(struct keeper *keeper);
+void retention_start(struct retention *retention, const struct session *session);
+bool retention_is_idle(struct retention *retention);

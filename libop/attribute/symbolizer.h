@@ -19,28 +19,30 @@ struct unnamed_frame {
 
 typedef VEC(struct unnamed_frame) unnamed_frames;
 
-struct namer;
+struct symbolizer;
 
 // Borrows the search. Without `proc`, the root of procfs, kernel addresses get no names.
-struct error *namer_create(const struct debug_search *search, const char *proc, struct namer **ret);
+struct error *symbolizer_create(const struct debug_search *search, const char *proc,
+				struct symbolizer **ret);
 // Finishes what was submitted first, and forgets what still cannot be written.
-void namer_destroy(struct namer *namer);
+void symbolizer_destroy(struct symbolizer *symbolizer);
 /*
  * Takes the frames, which the part must already hold, and leaves the list empty. With `last` it
  * takes the part too, and ends it.
  */
-void namer_submit(struct namer *namer, struct part_writer *part, unnamed_frames *frames, bool last);
+void symbolizer_submit(struct symbolizer *symbolizer, struct part_writer *part,
+		       unnamed_frames *frames, bool last);
 /*
  * Waits until at most `most` submissions are unfinished; files whose reading has stalled are given
  * up meanwhile, with a note. Names, and ends of parts, that could not
  * be written are kept: this call and each submission try them again, and this call fails for as
  * long as any is unwritten.
  */
-struct error *namer_wait(struct namer *namer, size_t most);
+struct error *symbolizer_wait(struct symbolizer *symbolizer, size_t most);
 /*
  * How many submissions there have been, and how many of those have been named, in order. Whether
- * the names are written too, namer_wait(namer, SIZE_MAX) tells. Any thread may call these three,
- * and none waits for naming.
+ * the names are written too, symbolizer_wait(symbolizer, SIZE_MAX) tells. Any thread may call these
+ * three, and none waits for naming.
  */
-uint64_t namer_submitted(struct namer *namer);
-uint64_t namer_finished(struct namer *namer);
+uint64_t symbolizer_submitted(struct symbolizer *symbolizer);
+uint64_t symbolizer_finished(struct symbolizer *symbolizer);

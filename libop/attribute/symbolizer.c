@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-#include "libop/attribute/namer.h"
+#include "libop/attribute/symbolizer.h"
 
 #include <errno.h>
 #include <sys/eventfd.h>
@@ -34,7 +34,7 @@ struct known_image {
 	uint64_t map_size, recheck_ns; // when all were last looked up; and when that may be again
 };
 
-struct namer {
+struct symbolizer {
 	struct queue jobs;
 	int wake_fd; // counts new jobs
 	atomic_bool is_closing;
@@ -50,23 +50,23 @@ struct namer {
 	VEC(struct job *) running; // oldest first
 };
 
-static struct known_image *know_image(struct namer *namer, struct image *image)
+static struct known_image *know_image(struct symbolizer *symbolizer, struct image *image)
 {
-	struct known_image *known = map_get_pointer(&namer->images, (uintptr_t)image);
+	struct known_image *known = map_get_pointer(&symbolizer->images, (uintptr_t)image);
 	if (!known) {
 		known = xcalloc(1, sizeof(*known));
 		known->named = (struct named_image){
-			.image = image_ref(image), .serial = ++namer->serials, .jit_fd = -1};
-		map_put_pointer(&namer->images, (uintptr_t)image, known);
+			.image = image_ref(image), .serial = ++symbolizer->serials, .jit_fd = -1};
+		map_put_pointer(&symbolizer->images, (uintptr_t)image, known);
 	}
 	return known;
 }
 
 // Forgets those that nobody else holds, or all.
-static void forget_images(struct namer *namer, bool all)
+static void forget_images(struct symbolizer *symbolizer, bool all)
 {
 	autovec VEC(struct known_image *) gone = {0};
-	for (struct map_slot *slot = NULL; (slot = map_next(&namer->images, slot));) {
+	for (struct map_slot *slot = NULL; (slot = map_next(&symbolizer->images, slot));) {
 		struct known_image *known = slot->pointer;
 		if (all || (known->named.image->references == 1 && !known->named.batches &&
 			    !known->awaited.count))
@@ -74,7 +74,7 @@ static void forget_images(struct namer *namer, bool all)
 	}
 	vec_each (known, &gone) {
 		struct named_image *named = &(*known)->named;
-		map_remove(&namer->images, (uintptr_t)named->image);
+		map_remove(&symbolizer->images, (uintptr_t)named->image);
 		account_hold(named->image->account, 0, -(named->jit_fd >= 0));
 		close_indirect(&named->jit_fd);
 		image_unref(named->image);
@@ -110,7 +110,7 @@ static bool open_jit_map(struct named_image *named, struct part_names *names)
 }
 
 // Looks up a process's new JIT frames; and the earlier ones too, if its map has grown.
-static void ask_jit_map(struct namer *namer, struct job *job, struct known_image *known)
+static void ask_jit_map(struct symbolizer *symbolizer, struct job *job, struct known_image *known)
 {
 	unnamed_frames *awaited = &known->awaited;
 	bool is_end = job->last || known->named.image->references == 1;
@@ -127,7 +127,7 @@ static void ask_jit_map(struct namer *namer, struct job *job, struct known_image
 		unnamed_frames wanted = {awaited->at + known->asked, awaited->count - known->asked,
 					 0};
 		vec_sort(&wanted, compare_frames, NULL);
-		name_queues_add(&namer->queues, &job->submission, &known->named, wanted.at,
+		name_queues_add(&symbolizer->queues, &job->submission, &known->named, wanted.at,
 				wanted.count, is_end);
 		known->asked = awaited->count;
 	}
@@ -138,56 +138,56 @@ static void ask_jit_map(struct namer *namer, struct job *job, struct known_image
 }
 
 // Takes frames that are all in one image.
-static void take_frames(struct namer *namer, struct job *job, const struct unnamed_frame *frames,
-			size_t count)
+static void take_frames(struct symbolizer *symbolizer, struct job *job,
+			const struct unnamed_frame *frames, size_t count)
 {
 	struct image *image = frames->image;
 	if (image->kind == IMAGE_KERNEL || image->fd >= 0)
-		name_queues_add(&namer->queues, &job->submission, &know_image(namer, image)->named,
-				frames, count, false);
+		name_queues_add(&symbolizer->queues, &job->submission,
+				&know_image(symbolizer, image)->named, frames, count, false);
 	if (image->kind != IMAGE_ANONYMOUS || !image->jit_pid)
 		return;
-	struct known_image *known = know_image(namer, image);
+	struct known_image *known = know_image(symbolizer, image);
 	for (size_t i = 0; i < count; i++)
 		vec_push(&known->awaited, frames[i]);
 }
 
-static void begin_job(struct namer *namer, struct job *job)
+static void begin_job(struct symbolizer *symbolizer, struct job *job)
 {
-	if (!namer->names)
-		namer->names = part_names_create(job->part);
-	job->submission.names = job->last ? take(namer->names) : namer->names;
-	vec_push(&namer->running, job);
+	if (!symbolizer->names)
+		symbolizer->names = part_names_create(job->part);
+	job->submission.names = job->last ? take(symbolizer->names) : symbolizer->names;
+	vec_push(&symbolizer->running, job);
 	unnamed_frames *frames = &job->frames;
 	vec_sort(frames, compare_frames, NULL);
 	for (size_t first = 0, end = 0; first < frames->count; first = end) {
 		while (end < frames->count && frames->at[end].image == frames->at[first].image)
 			end++;
-		take_frames(namer, job, frames->at + first, end - first);
+		take_frames(symbolizer, job, frames->at + first, end - first);
 	}
 	vec_each (frame, frames)
 		image_unref(frame->image);
 	vec_free(frames);
-	for (struct map_slot *slot = NULL; (slot = map_next(&namer->images, slot));)
+	for (struct map_slot *slot = NULL; (slot = map_next(&symbolizer->images, slot));)
 		if (((struct known_image *)slot->pointer)->awaited.count)
-			ask_jit_map(namer, job, slot->pointer);
-	forget_images(namer, false);
+			ask_jit_map(symbolizer, job, slot->pointer);
+	forget_images(symbolizer, false);
 }
 
-static void add_pending(struct namer *namer, struct pending_chunk chunk)
+static void add_pending(struct symbolizer *symbolizer, struct pending_chunk chunk)
 {
-	pthread_mutex_lock(&namer->pending_lock);
-	vec_push(&namer->pending, chunk);
-	pthread_mutex_unlock(&namer->pending_lock);
+	pthread_mutex_lock(&symbolizer->pending_lock);
+	vec_push(&symbolizer->pending, chunk);
+	pthread_mutex_unlock(&symbolizer->pending_lock);
 }
 
 // Writes in order, up to the first failure. So a part that lacks names has no end either.
-static struct error *write_pending(struct namer *namer, bool give_up)
+static struct error *write_pending(struct symbolizer *symbolizer, bool give_up)
 {
 	struct error *error = NULL;
 	size_t kept = 0;
-	pthread_mutex_lock(&namer->pending_lock);
-	vec_each (chunk, &namer->pending) {
+	pthread_mutex_lock(&symbolizer->pending_lock);
+	vec_each (chunk, &symbolizer->pending) {
 		if (!error)
 			error = chunk->kind == CHUNK_END
 					? part_write_end(chunk->part, CHUNK_END)
@@ -195,135 +195,139 @@ static struct error *write_pending(struct namer *namer, bool give_up)
 							   (struct time_range){0},
 							   &chunk->contents);
 		if (error && !give_up) {
-			namer->pending.at[kept++] = *chunk;
+			symbolizer->pending.at[kept++] = *chunk;
 			continue;
 		}
 		vec_free(&chunk->contents);
 		if (chunk->kind == CHUNK_END)
 			part_destroy(chunk->part);
 	}
-	namer->pending.count = kept;
-	pthread_mutex_unlock(&namer->pending_lock);
+	symbolizer->pending.count = kept;
+	pthread_mutex_unlock(&symbolizer->pending_lock);
 	return error;
 }
 
-static void write_names(struct namer *namer, struct part_names *names, bool end)
+static void write_names(struct symbolizer *symbolizer, struct part_names *names, bool end)
 {
 	byte_vec contents = {0};
 	if (codec_encode_tables(&names->tables, &names->written, &contents))
-		add_pending(namer, (struct pending_chunk){names->part, CHUNK_NAMES, contents});
+		add_pending(symbolizer, (struct pending_chunk){names->part, CHUNK_NAMES, contents});
 	else
 		vec_free(&contents);
 	if (end) {
-		add_pending(namer, (struct pending_chunk){.part = names->part, .kind = CHUNK_END});
+		add_pending(symbolizer,
+			    (struct pending_chunk){.part = names->part, .kind = CHUNK_END});
 		part_names_destroy(names);
 	}
-	error_free(write_pending(namer, false)); // namer_wait tries again, and reports
+	error_free(write_pending(symbolizer, false)); // symbolizer_wait tries again, and reports
 }
 
 // Jobs finish in order, but each user's names are written as soon as they are there.
-static void finish_jobs(struct namer *namer)
+static void finish_jobs(struct symbolizer *symbolizer)
 {
 	size_t kept = 0;
-	vec_each (running, &namer->running) {
+	vec_each (running, &symbolizer->running) {
 		struct job *job = *running;
 		bool is_finished = !kept && !job->submission.batches;
 		if (is_finished || job->submission.has_news)
-			write_names(namer, job->submission.names, is_finished && job->last);
+			write_names(symbolizer, job->submission.names, is_finished && job->last);
 		job->submission.has_news = false;
 		if (!is_finished) {
-			namer->running.at[kept++] = job;
+			symbolizer->running.at[kept++] = job;
 			continue;
 		}
 		free(job);
-		namer->finished++;
-		queue_done(&namer->jobs);
+		symbolizer->finished++;
+		queue_done(&symbolizer->jobs);
 	}
-	namer->running.count = kept;
+	symbolizer->running.count = kept;
 }
 
 static void *run(void *context)
 {
-	struct namer *namer = context;
+	struct symbolizer *symbolizer = context;
 	for (;;) {
-		eventfd_read(namer->wake_fd, &(eventfd_t){0});
-		bool is_closing = namer->is_closing;
-		for (struct job *job; (job = queue_pop(&namer->jobs, false));)
-			begin_job(namer, job);
-		finish_jobs(namer);
-		if (is_closing && !namer->running.count)
+		eventfd_read(symbolizer->wake_fd, &(eventfd_t){0});
+		bool is_closing = symbolizer->is_closing;
+		for (struct job *job; (job = queue_pop(&symbolizer->jobs, false));)
+			begin_job(symbolizer, job);
+		finish_jobs(symbolizer);
+		if (is_closing && !symbolizer->running.count)
 			return NULL;
-		name_queues_run(&namer->queues, namer->wake_fd);
+		name_queues_run(&symbolizer->queues, symbolizer->wake_fd);
 	}
 }
 
-static void namer_free(struct namer *namer)
+static void symbolizer_free(struct symbolizer *symbolizer)
 {
-	name_queues_deinit(&namer->queues);
-	forget_images(namer, true);
-	map_free(&namer->images);
-	vec_free(&namer->running);
-	part_names_destroy(namer->names);
-	error_free(write_pending(namer, true));
-	vec_free(&namer->pending);
-	close_indirect(&namer->wake_fd);
-	free(namer);
+	name_queues_deinit(&symbolizer->queues);
+	forget_images(symbolizer, true);
+	map_free(&symbolizer->images);
+	vec_free(&symbolizer->running);
+	part_names_destroy(symbolizer->names);
+	error_free(write_pending(symbolizer, true));
+	vec_free(&symbolizer->pending);
+	close_indirect(&symbolizer->wake_fd);
+	free(symbolizer);
 }
 
-struct error *namer_create(const struct debug_search *search, const char *proc, struct namer **ret)
+struct error *symbolizer_create(const struct debug_search *search, const char *proc,
+				struct symbolizer **ret)
 {
-	struct namer *namer = xcalloc(1, sizeof(*namer));
-	namer->jobs = QUEUE_INIT;
-	namer->pending_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
-	name_queues_init(&namer->queues, search, proc ? kallsyms_create(proc) : NULL);
-	namer->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-	struct error *error = namer->wake_fd < 0
-				      ? error_os(errno, "start the thread oplens-names")
-				      : thread_start(&namer->thread, "oplens-names", run, namer);
+	struct symbolizer *symbolizer = xcalloc(1, sizeof(*symbolizer));
+	symbolizer->jobs = QUEUE_INIT;
+	symbolizer->pending_lock = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
+	name_queues_init(&symbolizer->queues, search, proc ? kallsyms_create(proc) : NULL);
+	symbolizer->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+	struct error *error =
+		symbolizer->wake_fd < 0
+			? error_os(errno, "start the thread oplens-names")
+			: thread_start(&symbolizer->thread, "oplens-names", run, symbolizer);
 	if (error)
-		namer_free(namer);
+		symbolizer_free(symbolizer);
 	else
-		*ret = namer;
+		*ret = symbolizer;
 	return error;
 }
 
-void namer_destroy(struct namer *namer)
+void symbolizer_destroy(struct symbolizer *symbolizer)
 {
-	if (!namer)
+	if (!symbolizer)
 		return;
-	namer->is_closing = true;
-	namer->queues.waiters++;
-	eventfd_write(namer->wake_fd, 1);
-	pthread_join(namer->thread, NULL);
-	namer_free(namer);
+	symbolizer->is_closing = true;
+	symbolizer->queues.waiters++;
+	eventfd_write(symbolizer->wake_fd, 1);
+	pthread_join(symbolizer->thread, NULL);
+	symbolizer_free(symbolizer);
 }
 
-void namer_submit(struct namer *namer, struct part_writer *part, unnamed_frames *frames, bool last)
+void symbolizer_submit(struct symbolizer *symbolizer, struct part_writer *part,
+		       unnamed_frames *frames, bool last)
 {
 	struct job *job = xmalloc(sizeof(*job));
 	*job = (struct job){.part = part, .frames = *frames, .last = last};
 	*frames = (unnamed_frames){0};
-	namer->submitted++;
-	queue_push(&namer->jobs, &job->link);
-	eventfd_write(namer->wake_fd, 1);
+	symbolizer->submitted++;
+	queue_push(&symbolizer->jobs, &job->link);
+	eventfd_write(symbolizer->wake_fd, 1);
 }
 
-struct error *namer_wait(struct namer *namer, size_t most)
+struct error *symbolizer_wait(struct symbolizer *symbolizer, size_t most)
 {
 	if (most != SIZE_MAX) {
-		namer->queues.waiters++;
-		queue_wait(&namer->jobs, most);
-		namer->queues.waiters--;
+		symbolizer->queues.waiters++;
+		queue_wait(&symbolizer->jobs, most);
+		symbolizer->queues.waiters--;
 	}
-	return write_pending(namer, false);
+	return write_pending(symbolizer, false);
 }
 
-uint64_t namer_submitted(struct namer *namer)
+uint64_t symbolizer_submitted(struct symbolizer *symbolizer)
 {
-	return namer->submitted;
+	return symbolizer->submitted;
 }
 
-uint64_t namer_finished(struct namer *namer)
+uint64_t symbolizer_finished(struct symbolizer *symbolizer)
 {
-	return namer->finished;
+	return symbolizer->finished;
 }

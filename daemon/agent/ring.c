@@ -1,5 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* A thread's lane: the ring in shared memory to which it writes records, and operf reads them. */
+/*
+ * A thread's ring in shared memory. Only that thread writes records and moves the head, and only
+ * operf moves the tail. The release of the head in ring_commit pairs with its load in refresh (see
+ * host/feed.c), and the release of the tail in advance there with its load in wait_for_room. No
+ * record wraps around: where the largest might not fit, padding fills the ring to its end.
+ */
 #include <errno.h>
 #include <linux/futex.h>
 #include <sys/mman.h>
@@ -12,7 +17,7 @@ enum {
 	LARGEST_RECORD = sizeof(struct agent_record) + AGENT_MOST_FRAMES * 8 +
 			 sizeof(struct agent_rest) + AGENT_MOST_STACK,
 	BETWEEN_CHECKS = AGENT_SLOT_SIZE / 4,
-	LANES_TO_TRY = 8,
+	RINGS_TO_TRY = 8,
 };
 
 // The program goes on without operf if that reads nothing for 5 s, or does not run for 1 s.
@@ -20,42 +25,42 @@ enum { NAPS_UNREAD = 20000, NAPS_UNANSWERED = 4000 };
 
 THREAD_LOCAL struct thread_state thread;
 
-// There is no safe hook for the end of a thread, so a new one looks for a lane whose thread is
+// There is no safe hook for the end of a thread, so a new one looks for a ring whose thread is
 // gone.
-static struct lane *reuse_lane(int tid)
+static struct ring *reuse_ring(int tid)
 {
-	uint32_t count = process->lane_count;
-	for (uint32_t i = 0; i < count && i < LANES_TO_TRY; i++) {
-		struct lane *lane = &process->lanes[process->next_to_reuse++ % count];
-		int owner = lane->tid;
+	uint32_t count = process->ring_count;
+	for (uint32_t i = 0; i < count && i < RINGS_TO_TRY; i++) {
+		struct ring *ring = &process->rings[process->next_to_reuse++ % count];
+		int owner = ring->tid;
 		if (owner && arch_syscall(SYS_tgkill, process->pid, owner, 0) == -ESRCH &&
-		    atomic_compare_exchange_strong(&lane->tid, &owner, tid))
-			return lane;
+		    atomic_compare_exchange_strong(&ring->tid, &owner, tid))
+			return ring;
 	}
 	return NULL;
 }
 
-static struct lane *add_lane(int tid)
+static struct ring *add_ring(int tid)
 {
 	struct agent_slot *slot;
 	bool fits = memory_fits(sizeof(struct path) + AGENT_SLOT_SIZE, memory_limit());
 	struct path *path = fits ? memory_map(sizeof(*path)) : NULL;
-	uint8_t *bytes = path ? slot_claim(SLOT_LANE, &slot) : NULL;
+	uint8_t *bytes = path ? slot_claim(SLOT_RING, &slot) : NULL;
 	if (!bytes) {
 		agent_step_aside(path ? COVERAGE_NO_SLOT : COVERAGE_MEMORY_LIMIT);
 		return NULL;
 	}
 	arch_syscall(SYS_madvise, path, sizeof(*path), MADV_DONTFORK);
 	process->mapped += sizeof(*path);
-	struct lane *lane = &process->lanes[process->lane_count++];
-	lane->slot = slot;
-	lane->bytes = bytes;
-	lane->path = path;
-	lane->tid = tid;
-	return lane;
+	struct ring *ring = &process->rings[process->ring_count++];
+	ring->slot = slot;
+	ring->bytes = bytes;
+	ring->path = path;
+	ring->tid = tid;
+	return ring;
 }
 
-void lane_ring(void)
+void ring_bell(void)
 {
 	if (header->bell || !calls_begin())
 		return;
@@ -66,10 +71,10 @@ void lane_ring(void)
 
 static bool wait_for_room(size_t needed)
 {
-	struct agent_slot *slot = thread.lane->slot;
+	struct agent_slot *slot = thread.ring->slot;
 	uint64_t tail = slot->tail;
 	if (thread.head - tail > BETWEEN_CHECKS)
-		lane_ring();
+		ring_bell();
 	uint32_t answers = header->answers;
 	for (unsigned unread = 0, unanswered = 0;
 	     thread.head + needed - slot->tail > AGENT_SLOT_SIZE; nap()) {
@@ -81,7 +86,7 @@ static bool wait_for_room(size_t needed)
 			header->is_stalled = true;
 		if (header->closed || header->is_stalled || unread > NAPS_UNREAD || !is_recording())
 			return false;
-		lane_ring();
+		ring_bell();
 	}
 	return !header->closed;
 }
@@ -92,10 +97,10 @@ static bool make_room(void)
 	if (to_end < LARGEST_RECORD) {
 		if (!wait_for_room(to_end))
 			return false;
-		struct agent_record *padding = (void *)(thread.lane->bytes + offset);
+		struct agent_record *padding = (void *)(thread.ring->bytes + offset);
 		padding->size = to_end;
 		padding->kind = AGENT_PADDING;
-		thread.lane->slot->head = thread.head += to_end;
+		thread.ring->slot->head = thread.head += to_end;
 		to_end = AGENT_SLOT_SIZE;
 	}
 	thread.room = to_end < BETWEEN_CHECKS ? to_end : BETWEEN_CHECKS;
@@ -104,15 +109,15 @@ static bool make_room(void)
 
 static bool prepare(void)
 {
-	if (!is_recording() || !thread.lane || thread.started_ns != process->started_ns) {
+	if (!is_recording() || !thread.ring || thread.started_ns != process->started_ns) {
 		if (!agent_join() || is_on_borrowed_thread())
 			return false;
 		int tid = (int)arch_syscall(SYS_gettid);
-		thread.lane = reuse_lane(tid) ?: add_lane(tid);
-		if (!thread.lane)
+		thread.ring = reuse_ring(tid) ?: add_ring(tid);
+		if (!thread.ring)
 			return false;
-		thread.head = thread.lane->slot->head;
-		thread.lane->path->count = 0;
+		thread.head = thread.ring->slot->head;
+		thread.ring->path->count = 0;
 		thread.last_ns = monotonic_ns();
 		thread.started_ns = process->started_ns;
 	}
@@ -132,26 +137,26 @@ static __attribute__((noinline)) bool prepare_if_allowed(void)
 	return ready;
 }
 
-struct agent_record *lane_begin(void)
+struct agent_record *ring_begin(void)
 {
 	if ((!is_recording() || thread.started_ns != process->started_ns ||
 	     thread.room < LARGEST_RECORD) &&
 	    !prepare_if_allowed())
 		return NULL;
 	// The barrier between this store and the load below is the membarrier in aside.c.
-	atomic_store_explicit(&thread.lane->slot->is_writing, true, memory_order_relaxed);
+	atomic_store_explicit(&thread.ring->slot->is_writing, true, memory_order_relaxed);
 	atomic_signal_fence(memory_order_seq_cst);
 	if (process->phase == PHASE_RECORDING)
-		return (void *)(thread.lane->bytes + thread.head % AGENT_SLOT_SIZE);
-	lane_end();
+		return (void *)(thread.ring->bytes + thread.head % AGENT_SLOT_SIZE);
+	ring_end();
 	return NULL;
 }
 
-void lane_commit(struct agent_record *record, bool backdate)
+void ring_commit(struct agent_record *record, bool backdate)
 {
 	__builtin_prefetch((char *)record + 1024, 1);
 	record->time_ns = thread.last_ns = backdate ? thread.last_ns : monotonic_ns();
 	thread.room -= record->size;
 	thread.head += record->size;
-	atomic_store_explicit(&thread.lane->slot->head, thread.head, memory_order_release);
+	atomic_store_explicit(&thread.ring->slot->head, thread.head, memory_order_release);
 }
