@@ -2,6 +2,10 @@
 /* C++ and Rust names. */
 #pragma once
 
+// How names show the scopes that have none of their own.
+#define ANONYMOUS_SCOPE "(anonymous namespace)"
+#define LAMBDA_SCOPE "{lambda}" // if it is known from DWARF alone; demanglers give it a number
+
 enum demangle {
 	DEMANGLE_NONE,
 	DEMANGLE_NORMAL, // with parameters

@@ -5,6 +5,7 @@
 
 #include "libop/base/map.h"
 #include "libop/base/sort.h"
+#include "libop/image/die_names.h"
 
 enum { NESTING_LIMIT = 256 };
 
@@ -41,6 +42,7 @@ struct source {
 	spans unit_spans;
 	struct map units;     // by the address of the DIE
 	struct map functions; // the same, to inlined_vec
+	struct die_names names;
 };
 
 char *source_path(const struct source_position *position)
@@ -72,6 +74,7 @@ void source_destroy(struct source *source)
 		vec_free((inlined_vec *)slot->pointer);
 		free(slot->pointer);
 	}
+	die_names_deinit(&source->names);
 	map_free(&source->units);
 	map_free(&source->functions);
 	vec_free(&source->unit_spans);
@@ -253,23 +256,12 @@ static struct source_position read_position(const struct unit *unit, Dwarf_Die *
 	return position;
 }
 
-static struct source_frame describe(const struct unit *unit, Dwarf_Die *die)
+static struct source_frame describe(struct source *source, const struct unit *unit, Dwarf_Die *die)
 {
-	static const unsigned names[] = {DW_AT_linkage_name, DW_AT_MIPS_linkage_name, DW_AT_name};
-	struct source_frame frame = {
-		.declared = read_position(unit, die, DW_AT_decl_file, DW_AT_decl_line)};
-	Dwarf_Attribute attribute;
-	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {
-		const char *name =
-			dwarf_formstring(dwarf_attr_integrate(die, names[i], &attribute));
-		if (!name)
-			continue;
-		frame.function = name;
-		// A linkage name that is not mangled is an alias, such as glibc's __GI_ ones.
-		if (starts_with(name, "_Z") || starts_with(name, "_R"))
-			break;
-	}
-	return frame;
+	Dwarf_Die declaration = die_names_declaration(&source->names, die);
+	return (struct source_frame){
+		.function = die_names_function(&source->names, die),
+		.declared = read_position(unit, &declaration, DW_AT_decl_file, DW_AT_decl_line)};
 }
 
 static void add_functions(struct source *source, struct unit *unit, uint64_t address,
@@ -284,7 +276,7 @@ static void add_functions(struct source *source, struct unit *unit, uint64_t add
 		vec_push(frames, {0});
 		return;
 	}
-	vec_push(frames, describe(unit, &function->die));
+	vec_push(frames, describe(source, unit, &function->die));
 	inlined_vec *list = function_inlines(source, &function->die);
 	for (size_t i = 0, end = list->count; i < end;) {
 		struct inlined *call = &list->at[i];
@@ -294,7 +286,7 @@ static void add_functions(struct source *source, struct unit *unit, uint64_t add
 		}
 		frames->at[frames->count - 1].at =
 			read_position(unit, &call->die, DW_AT_call_file, DW_AT_call_line);
-		vec_push(frames, describe(unit, &call->die));
+		vec_push(frames, describe(source, unit, &call->die));
 		i = call->children;
 		end = call->end;
 	}

@@ -115,9 +115,11 @@ static void describe_copies(struct partition *partition)
 	}
 }
 
-// Whether `brief` is all or the end of a qualified name that can be of no other instance.
+// Whether DWARF's name fits that of a symbol from the same line, and no other instance's.
 static bool abbreviates(const char *brief, const char *name)
 {
+	if (ends_with(brief, LAMBDA_SCOPE "::operator()"))
+		return !strchr(brief, '<') && ends_with(name, "}::operator()");
 	if (!ends_with(name, brief))
 		return false;
 	size_t scope = strlen(name) - strlen(brief);

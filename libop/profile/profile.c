@@ -28,9 +28,9 @@ void profile_deinit(struct profile *profile)
 }
 
 /*
- * An inlined function may have no place of declaration: GCC gives none to a lambda's operator(),
- * so they would all be one row. Each inlined call gets the row for the first line that it shares,
- * directly or through other calls, with calls of the same name.
+ * A session may have inlined functions without a place of declaration, and then all of one name,
+ * such as the operator() of each lambda, are one row. Each inlined call gets the row for the first
+ * line that it shares, directly or through other calls, with calls of the same name.
  */
 static void place_undeclared_functions(struct profile *profile)
 {

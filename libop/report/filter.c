@@ -96,10 +96,11 @@ static char *without_arguments(const char *name)
 {
 	char *brief = xstrdup(name), *end = brief;
 	for (size_t depth = 0, length; *name; name += length) {
+		name += starts_with(name, ANONYMOUS_SCOPE "::") ? strlen(ANONYMOUS_SCOPE "::") : 0;
 		// An operator's own brackets are part of its name.
 		length = starts_with(name, "operator[]") ? 10
 			 : starts_with(name, "operator") ? 8 + strspn(name + 8, "<>=-")
-							 : 1;
+							 : strnlen(name, 1);
 		depth += *name == '<' || *name == '[';
 		if (!depth)
 			end = mempcpy(end, name, length);
