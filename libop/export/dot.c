@@ -32,14 +32,19 @@ static void drawing_deinit(struct drawing *drawing)
 	vec_free(&drawing->hidden);
 }
 
-// Within a quoted label, where Graphviz expands both backslashes and HTML's entities.
-static void write_text(FILE *out, const char *text, size_t most)
+/*
+ * Within a quoted label, where Graphviz expands both backslashes and HTML's entities. After `most`
+ * bytes the text goes on in a new line if it `wraps`, or else is cut. Returns whether it was cut.
+ */
+static bool write_text(FILE *out, const char *text, size_t most, bool wraps)
 {
 	autofree char *printable = text_escape(text, ESCAPE_TERMINAL);
-	for (const char *at = printable; *at; at++) {
-		if ((size_t)(at - printable) >= most && (*at & 0xc0) != 0x80) {
-			fputs("...", out);
-			return;
+	for (const char *at = printable, *line = at; *at; at++) {
+		if ((size_t)(at - line) >= most && (*at & 0xc0) != 0x80) {
+			fputs(wraps ? "\\l\" + \"" : "...", out);
+			if (!wraps)
+				return true;
+			line = at;
 		}
 		if (*at == '"' || *at == '\\')
 			fputc('\\', out);
@@ -47,6 +52,7 @@ static void write_text(FILE *out, const char *text, size_t most)
 		if (*at == '&')
 			fputs("amp;", out);
 	}
+	return false;
 }
 
 // A line for each event. Returns the greatest share, from 0 to 1.
@@ -60,7 +66,7 @@ static double write_amounts(const struct drawing *drawing, const struct amount *
 		most = MAX(most, percent);
 		fputs("\\n", drawing->out);
 		if (drawing->events.count > 1) {
-			write_text(drawing->out, drawing->events.at[i], LONGEST_NAME);
+			write_text(drawing->out, drawing->events.at[i], LONGEST_NAME, false);
 			fputs(": ", drawing->out);
 		}
 		fprintf(drawing->out, "%.2f%% (%" PRIu64 ")", percent, inclusive[i].weight);
@@ -81,7 +87,9 @@ static void write_node(const struct drawing *drawing, uint32_t id)
 		heat = MAX(heat, percent_of(tree_self(tree, id)[i].weight,
 					    tree_node(tree, 0)->amounts[i].weight));
 	fprintf(drawing->out, "n%u [label=\"", id);
-	write_text(drawing->out, tree_label(tree, id), LONGEST_NAME);
+	// Names that are cut may begin alike, so a number tells them apart.
+	if (write_text(drawing->out, tree_label(tree, id), LONGEST_NAME, false))
+		fprintf(drawing->out, " #%u", node->label);
 	fputs(node->recursive ? " (recursive)" : "", drawing->out);
 	double share = write_amounts(drawing, node->amounts, tree_self(tree, id));
 	fprintf(drawing->out, "\", fillcolor=\"0.07 %.3f 1\"%s];\n", 0.075 * sqrt(heat),
@@ -139,10 +147,10 @@ static void write_caption(const struct drawing *drawing, const struct view *view
 	const struct query *query = drawing->tree.query;
 	FILE *out = drawing->out;
 	fputs("graph [labelloc=t, labeljust=l, fontname=Helvetica, label=\"", out);
-	write_text(out, export_title(query), LONGEST_NAME);
+	write_text(out, export_title(query), LONGEST_NAME, false);
 	for (size_t i = 0; i < drawing->events.count; i++) {
 		fputs("\\l\" + \"", out);
-		write_text(out, drawing->events.at[i], LONGEST_NAME);
+		write_text(out, drawing->events.at[i], LONGEST_NAME, false);
 		fprintf(out, ": %" PRIu64 " %s", tree_node(&drawing->tree, 0)->amounts[i].weight,
 			export_unit(query_shown(query, i), "events"));
 	}
@@ -151,7 +159,7 @@ static void write_caption(const struct drawing *drawing, const struct view *view
 			drawing->threshold);
 	vec_each (note, &view->notes) {
 		fputs("\\l\" + \"", out);
-		write_text(out, *note, LONGEST_NOTE);
+		write_text(out, *note, LONGEST_NOTE, true);
 	}
 	fputs("\\l\"];\n", out);
 }

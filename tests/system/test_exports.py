@@ -327,6 +327,19 @@ class TestExact(EveryFormat):
             pairs[" ".join(names_on(file, node, program, symbols))] += value
         assert pairs["_start main first [followed by] _start main again"] == 8000
 
+    def test_callgrind_has_counts_of_calls(self, lab):
+        text = """
+        #include "spin.h"
+        KEEP void leaf(int depth) { if (depth) leaf(depth - 1); }
+        KEEP void often(void) { for (int i = 0; i < 700; i++) leaf(0); }
+        int main(void) { for (int i = 0; i < 3; i++) often(); leaf(50); }
+        """
+        lab.run("operf", "--exact", build_text(lab, "calling", text))
+        text = callgrind_annotate(lab, export(lab, "callgrind"), "--tree=caller")
+        (callers,) = re.findall(r"((?:.* < .*\n)+).* \* .*:leaf\b", text)
+        counts = dict(re.findall(r":(\w+) \(([\d,]+)x\)", callers))
+        assert counts == {"often": "2,100", "main": "1", "leaf": "50"}
+
     def test_gprof_counts_past_sixteen_bits(self, shared_lab):
         shared_lab.run("opgprof", "twice")
         text, rows = gprof(shared_lab, "-p", "twice"), functions_of(shared_lab, "-x")
@@ -409,7 +422,8 @@ class TestHostileNames:
 
     def test_dot(self, shared_lab, stacks):
         names = [lines[0] for lines, _ in read_dot(shared_lab, export(shared_lab, "dot"))]
-        assert {*self.SHOWN, '.p"\\x0a\\xfe\\', "x" + "\u00e9" * 60 + "..."} <= set(names)
+        assert {*self.SHOWN, '.p"\\x0a\\xfe\\'} <= set(names)
+        assert any(re.fullmatch("x\u00e9{60}[.]{3} #[0-9]+", name) for name in names)
 
     def test_hpcrun(self, shared_lab, stacks):
         path = export(shared_lab, "hpcrun")
