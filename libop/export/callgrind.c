@@ -315,7 +315,7 @@ static void write_header(const struct view *view, const struct query *query)
 	write_field(
 		view, "desc: Note: ",
 		profile_fact(query->profile, FACT_EXACT)
-			? "Calls were counted, other than those of inlined functions; each place of those is given as one."
+			? "Calls were counted. Those that a function makes of itself count as its caller's; an inlined call is given as one."
 			: "Calls were not counted; each place of call is given as one.");
 	vec_each (note, &view->notes)
 		write_field(view, "desc: Note: ", *note);

@@ -45,10 +45,8 @@ static void put(struct gmon *gmon, uint64_t number, size_t size)
 // A sample of the mean period, as in OProfile; or else the event's own unit. gprof counts in ints.
 static void choose_unit(struct gmon *gmon)
 {
-	const struct query *query = gmon->input->flat;
-	const struct series *series = query_shown(query, 0);
-	bool sampled = !(series->metric.flags & METRIC_UNSAMPLED) &&
-		       !profile_fact(query->profile, FACT_EXACT) && series->total.samples;
+	const struct series *series = query_shown(gmon->input->flat, 0);
+	bool sampled = series->is_sampled && series->total.samples;
 	const char *name = sampled				       ? "samples"
 			   : series->metric.flags & METRIC_NANOSECONDS ? "ns"
 			   : series->metric.flags & METRIC_BYTES       ? "bytes"

@@ -279,7 +279,7 @@ static void put_stacks(struct encoder *encoder)
 // The mean, where it varies; 1 for what is measured whole.
 static uint64_t period_of(const struct series *series)
 {
-	if ((series->metric.flags & METRIC_UNSAMPLED) || !series->total.samples)
+	if (!series->is_sampled || !series->total.samples)
 		return 1;
 	return MAX(series->total.weight / series->total.samples, 1);
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* What the exports call things, and what they all refuse. */
+/* What the exports share: the names of events and units, a title, and what they refuse. */
 #pragma once
 
 #include "libop/report/view.h"

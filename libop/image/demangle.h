@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* C++ and Rust names. */
+/*
+ * Turns the mangled names of C++ and Rust into those of the source, with libiberty. Sessions store
+ * mangled names, so each report may choose its style. Any other name stays as it is.
+ */
 #pragma once
 
 // How names show the scopes that have none of their own.

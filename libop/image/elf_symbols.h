@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* The symbols of an ELF file, and the stubs of its procedure linkage table. */
+/*
+ * The symbols of an ELF file, and the stubs of its procedure linkage table (PLT). A stub has no
+ * symbol, so it is named after the function that it jumps to.
+ */
 #pragma once
 
 #include "libop/image/elf_file.h"

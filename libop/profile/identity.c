@@ -53,11 +53,20 @@ static size_t stem_length(const char *name)
 	return strlen(name);
 }
 
+// Rust's usual mangling has a hash in place of the arguments of an instance.
+static bool has_rust_hash(const char *name)
+{
+	const char *hash = starts_with(name, "_ZN") ? strstr(name, "17h") : NULL;
+	while (hash && strspn(hash + 3, "0123456789abcdef") != 16)
+		hash = strstr(hash + 1, "17h");
+	return hash;
+}
+
 // In the Itanium ABI's names, an L before an identifier's length means `static`.
 static bool has_external_linkage(const char *name)
 {
 	if (!starts_with(name, "_Z") || starts_with(name, "_ZZ") || strstr(name, "_GLOBAL__N") ||
-	    strstr(name, "17h") || strchr(name, '$'))
+	    has_rust_hash(name) || strchr(name, '$'))
 		return false;
 	for (const char *at = name; (at = strchr(at, 'L'));)
 		if (isdigit((unsigned char)*++at))
@@ -111,7 +120,7 @@ static void describe_copies(struct partition *partition)
 				add_path(partition, profile_string(profile, row->file)));
 		copy->file = map_get(&paths, row->file);
 		copy->line = row->file ? row->line : 0;
-		copy->address = row->file ? 0 : row->start;
+		copy->address = row->file && !has_rust_hash(name) ? 0 : row->start;
 	}
 }
 
@@ -127,45 +136,40 @@ static bool abbreviates(const char *brief, const char *name)
 }
 
 /*
- * Some copies say less than others. GCC gives no mangled name to an inlined function without
- * external linkage, and one part of a session may have had no debug information for a symbol.
+ * Some copies say less than the symbol of their function does: an inlined one has no address, and
+ * may have been stored without its scope. A part of a session may also have had no
+ * debug information for a symbol.
  */
 static void complete_copies(struct partition *partition)
 {
 	struct identity *copies = partition->identities->copies.at;
-	cleanup(intern_deinit) struct intern places;
-	struct place {
-		uint64_t image, where[2];
-		uint32_t symbol;
-	};
-	intern_init(&places, sizeof(struct place), offsetof(struct place, symbol));
+	cleanup(map_free) struct map by_place = {0}, by_stem = {0};
 	for (int completing = 0; completing < 2; completing++) {
 		for (uint32_t id = 1; id < partition->count; id++) {
 			const struct function *row = profile_function(partition->profile, id);
 			struct identity *copy = &copies[id];
-			struct place declared = {row->image, {row->file, row->line}, 0},
-				     start = {row->image, {0, row->start}, 0};
-			if (!completing && row->file && !row->inlined) {
-				((struct place *)intern_row(&places,
-							    intern_add(&places, &declared)))
-					->symbol = id;
-				((struct place *)intern_row(&places, intern_add(&places, &start)))
-					->symbol = id;
-			}
-			if (!completing || (row->inlined ? !row->file : !copy->address))
+			uint64_t place = hash_bytes((uint32_t[]){row->image, row->file, row->line},
+						    3 * sizeof(uint32_t)),
+				 stem = map_key(row->image, copy->stem);
+			if (row->file && !row->inlined) {
+				map_put(&by_place, place, id);
+				map_put(&by_stem, stem, id);
 				continue;
-			const struct place *found = intern_row(
-				&places, intern_find(&places, row->inlined ? &declared : &start));
-			const struct identity *symbol = &copies[found->symbol];
-			if (found->symbol &&
-			    (row->inlined ? copy->name == copy->stem &&
-						    abbreviates(text_of(partition, copy->name),
-								text_of(partition, symbol->name))
-					  : copy->stem == symbol->stem)) {
-				bool is_part = copy->is_part;
-				*copy = *symbol;
-				copy->is_part = is_part;
 			}
+			bool is_bare = row->inlined && copy->name == copy->stem;
+			uint32_t symbol =
+				is_bare ? map_get(&by_place, place) : map_get(&by_stem, stem);
+			const struct function *full = profile_function(partition->profile, symbol);
+			if (!completing || !symbol ||
+			    !(is_bare	     ? abbreviates(text_of(partition, copy->name),
+							   text_of(partition, copies[symbol].name))
+			      : row->inlined ? copy->file == copies[symbol].file &&
+						       copy->line == copies[symbol].line
+					     : row->start == full->start))
+				continue;
+			bool is_part = copy->is_part;
+			*copy = copies[symbol];
+			copy->is_part = is_part;
 		}
 	}
 }
@@ -180,11 +184,11 @@ static void keep_telling_addresses(struct partition *partition)
 		const char *name = profile_string(partition->profile, row->name);
 		// Link-time optimisation numbers static namesakes, and Rust's hashes do as much.
 		bool is_numbered = strstr(name, ".lto_priv.") || strstr(name, ".llvm.") ||
-				   strstr(name, ".__uniq.") || strstr(name, "17h");
+				   strstr(name, ".__uniq.") || has_rust_hash(name);
 		uint32_t text = is_numbered && !copies[id].is_part ? copies[id].name
 								   : add_text(partition, name);
-		if (copies[id].address &&
-		    first_seen(&starts, map_key(row->image, text), row->start) != row->start)
+		if (copies[id].address && first_seen(&starts, map_key(row->image, text),
+						     copies[id].address) != copies[id].address)
 			map_put(&repeated, partition->namesakes.at[id], true);
 	}
 	for (uint32_t id = 1; id < partition->count; id++)

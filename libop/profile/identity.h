@@ -10,7 +10,8 @@
  *    part (`.constprop.0`, `.part.1`, `.cold`) and without Rust's hash;
  *  - the place of the declaration, unless the name is known to be unique, as are those of C++ with
  *    external linkage, of PLT stubs and of JIT code;
- *  - the address, if no place is known and two symbols have that name.
+ *  - the address, if two symbols have that name and nothing else can tell them apart: static
+ *    functions without debug information, and instances of a generic function of Rust.
  *
  * Functions that have one plain name are *namesakes*. Their labels show just those of the above
  * in which they differ, so a label stands for one function.

@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* Callers and callees. An arc counts each sample whose stack held that pair, once. */
+/*
+ * The call graph of symbols, for -c and gprof. An arc is a caller and a callee. It counts each
+ * sample whose stack held that pair once, however often recursion repeats it there.
+ */
 #pragma once
 
 #include "libop/report/group.h"

@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* A query's cells, summed by the code that was sampled: the rows of flat tables. */
+/*
+ * The rows of flat tables: a query's cells, summed by the program, image, symbol or address that
+ * was sampled. Callers play no part, and inlined code counts for the symbol that holds it.
+ */
 #pragma once
 
 #include "libop/report/query.h"

@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* Any tree as indented text, pruned to fit a screen. */
+/*
+ * Draws any tree as indented text. Unless a threshold is given, it takes the lowest at which the
+ * tree fits the screen, and may leave out runs of frames that only pass their cost on.
+ */
 #pragma once
 #include "libop/report/view.h"
 

@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* A profile specification: which sessions to read, and which of their samples count. */
+/*
+ * A profile specification, as OProfile calls it: which sessions to read, and which of their samples
+ * count. It holds only the user's words; filter.h applies them to a profile.
+ */
 #pragma once
 
 #include "libop/profile/reader.h"

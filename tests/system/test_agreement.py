@@ -37,6 +37,7 @@ def functions():
 
     go, jit = ("/lib/libgo.so", FILE), ("anon", JIT)
     closure = "_ZN4mill4main28_$u7b$$u7b$closure$u7d$$u7d$17h0123456789abcde"
+    generic = "_ZN4mill3sum17h0123456789abcde"
     return {
         "parse": symbols("parse,parse.cold,parse.constprop.0.isra.0,parse.part.3", "/s/a.c", 5)
         + inlined("parse", "/s/x/../a.c", 5),
@@ -55,7 +56,11 @@ def functions():
         "ns::local": symbols("_ZN2nsL5localEv", "/s/c.cc", 15) + inlined("local", "/s/c.cc", 15),
         "run [c.cc:30]": inlined("run", "/s/c.cc", 30),
         "run [c.cc:31]": inlined("run", "/s/c.cc", 31),
-        "mill::main::{{closure}} [m.rs:4]": symbols(f"{closure}0E,{closure}1E", "/s/m.rs", 4),
+        "mill::main::{{closure}} [m.rs:4]": symbols(f"{closure}0E", "/s/m.rs", 4)
+        + inlined(f"{closure}0E", "/s/m.rs", 4),
+        "mill::sum [0x300]": [Copy(PROGRAM, f"{generic}0E", "/s/m.rs", 9, 0x300)],
+        "mill::sum [0x400]": [Copy(PROGRAM, f"{generic}1E", "/s/m.rs", 9, 0x400)]
+        + inlined(f"{generic}1E", "/s/m.rs", 9),
         "mill::main::{{closure}} [m.rs:6]": symbols(f"{closure}2E.llvm.7", "/s/m.rs", 6),
         "main.hot": symbols("main.hot", "/s/m.go", 1, go),
         "main.cold": symbols("main.cold", "/s/m.go", 1, go),
@@ -234,7 +239,7 @@ def assert_agreement(lab, *selection):
     profile, _ = agreement.read_pprof(lab, "-Dnone", *selection)
     listed, sampled = Counter(), Counter()
     for row in table["rows"]:
-        listed[stem(row["symbol"]) if row["address"] else None] += row["weight"]
+        listed[stem(row["symbol"]) if int(row["address"] or "0", 16) else None] += row["weight"]
     for sample in profile.samples:
         name = profile.locations[sample.locations[0]][-1][0]
         sampled[None if name.startswith("[") else stem(name)] += sample.weights[0]

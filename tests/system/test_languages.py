@@ -2,10 +2,9 @@
 
 import os
 import re
-import subprocess
 
 import pytest
-from lab import PROGRAMS, assert_shares, need
+from lab import PROGRAMS, assert_shares, need, need_compiler
 from quick import PACE, RATE
 
 MODES = ["--memory", "--off-cpu", "--redundancy"]
@@ -118,11 +117,9 @@ class TestNode:
 class Test32Bit:
     @pytest.fixture(scope="class")
     def programs(self, shared_lab):
-        try:
-            for name in ("shares", "stacks"):
-                shared_lab.build(name, "-m32", "-falign-functions=1", f"-DPACE={PACE}")
-        except subprocess.CalledProcessError:
-            pytest.skip("gcc cannot build 32-bit programs")
+        need_compiler("-m32")
+        for name in ("shares", "stacks"):
+            shared_lab.build(name, "-m32", "-falign-functions=1", f"-DPACE={PACE}")
         return shared_lab.path
 
     def test_shares(self, lab, programs):
