@@ -110,7 +110,8 @@ static void describe_copies(struct partition *partition)
 		size_t length = is_jit || is_go[row->image] ? strlen(name) : stem_length(name);
 		copy->stem = strtab_add_bytes(&partition->identities->texts, name, length);
 		copy->name = add_demangled(partition, copy->stem, DEMANGLE_PLAIN);
-		copy->is_part = strstr(name + length, ".part") || strstr(name + length, ".cold");
+		copy->is_part = name[length] &&
+				(strstr(name + length, ".part") || strstr(name + length, ".cold"));
 		// The resolver gives a stub's name to its two halves, and so too in the vDSO.
 		if (is_jit || has_external_linkage(name) || ends_with(name, "@plt") ||
 		    equal(profile_string(profile, image->path), "[vdso]"))
@@ -174,26 +175,27 @@ static void complete_copies(struct partition *partition)
 	}
 }
 
-// Forgets the addresses of symbols, unless two in an image have the same name.
-static void keep_telling_addresses(struct partition *partition)
+// Forgets the addresses of namesakes, unless two of them have the same symbol.
+static void keep_telling_addresses(struct partition *partition, const id_vec *ambiguous)
 {
 	cleanup(map_free) struct map starts = {0}, repeated = {0};
 	struct identity *copies = partition->identities->copies.at;
-	for (uint32_t id = 1; id < partition->count; id++) {
-		const struct function *row = profile_function(partition->profile, id);
+	vec_each (id, ambiguous) {
+		const struct function *row = profile_function(partition->profile, *id);
+		const struct identity *copy = &copies[*id];
 		const char *name = profile_string(partition->profile, row->name);
 		// Link-time optimisation numbers static namesakes, and Rust's hashes do as much.
 		bool is_numbered = strstr(name, ".lto_priv.") || strstr(name, ".llvm.") ||
 				   strstr(name, ".__uniq.") || has_rust_hash(name);
-		uint32_t text = is_numbered && !copies[id].is_part ? copies[id].name
-								   : add_text(partition, name);
-		if (copies[id].address && first_seen(&starts, map_key(row->image, text),
-						     copies[id].address) != copies[id].address)
-			map_put(&repeated, partition->namesakes.at[id], true);
+		uint32_t text =
+			is_numbered && !copy->is_part ? copy->name : add_text(partition, name);
+		if (copy->address &&
+		    first_seen(&starts, map_key(row->image, text), copy->address) != copy->address)
+			map_put(&repeated, partition->namesakes.at[*id], true);
 	}
-	for (uint32_t id = 1; id < partition->count; id++)
-		if (!map_get(&repeated, partition->namesakes.at[id]))
-			copies[id].address = 0;
+	vec_each (id, ambiguous)
+		if (!map_get(&repeated, partition->namesakes.at[*id]))
+			copies[*id].address = 0;
 }
 
 static uint64_t value_of(struct partition *partition, uint32_t id, enum qualifier qualifier)
@@ -244,7 +246,6 @@ static void qualify_in_images(struct partition *partition)
 		sizes[partition->classes.at[id] = partition->namesakes.at[id] = intern_add(
 			      &names, (uint32_t[]){row->image, copies[id].name, 1 + !row->size})]++;
 	}
-	keep_telling_addresses(partition);
 	autovec id_vec ambiguous = {0};
 	for (uint32_t id = 1; id < partition->count; id++)
 		if (sizes[partition->namesakes.at[id]] > 1) {
@@ -252,6 +253,7 @@ static void qualify_in_images(struct partition *partition)
 			copies[id].signature =
 				add_demangled(partition, copies[id].stem, DEMANGLE_SMART);
 		}
+	keep_telling_addresses(partition, &ambiguous);
 	for (enum qualifier qualifier = 1; qualifier <= QUALIFY_ADDRESS; qualifier <<= 1)
 		split_classes(partition, &ambiguous, qualifier);
 }

@@ -130,6 +130,13 @@ def by_function(stacks, inclusive=False):
     return costs
 
 
+def unqualified(stacks):
+    plain = Counter()
+    for stack, weight in stacks.items():
+        plain[re.sub(r" \[[^;]*\]", "", stack)] += weight
+    return plain
+
+
 def word(event):
     return re.sub(r"\W", "_", event)
 
@@ -542,7 +549,8 @@ class TestDaemon:
         assert files == sorted(files[0].parent.iterdir()) and len(files) > 1
         assert {file.stat().st_mode & 0o777 for file in files} == {0o600}
         published = sum((read_pprof(lab, file).folded() for file in files), Counter())
-        assert published == lab.stacks("session:first,current")
+        # A name is qualified only in those files that have its namesake too.
+        assert unqualified(published) == unqualified(lab.stacks("session:first,current"))
         assert_shares(Stacks(published))
 
     def test_old_files_go_and_a_failure_harms_nothing(self, lab):

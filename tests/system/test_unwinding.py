@@ -148,5 +148,5 @@ def test_libraries_are_those_of_each_samples_time(lab):
     one = lab.build("plugin", "-shared", "-fPIC", "-DNAME=one", "-DFRAME=200", name="one.so")
     two = lab.build("plugin", "-shared", "-fPIC", "-DNAME=two", "-DFRAME=900", name="two.so")
     stacks = lab.profile(lab.build("loader"), "alternate", one, two)
-    assert stacks.share(";one", among=";run;") == pytest.approx(50, abs=6)
-    assert stacks.share(";main;alternate;use;run;(one|two)", among=";(one|two)") == 100
+    assert stacks.share(";one", among=r";run \[") == pytest.approx(50, abs=6)
+    assert stacks.share(r";main;alternate;use;run \[(one|two).so\];\1", among=";(one|two)") == 100
