@@ -29,6 +29,7 @@ static void daemon_init(struct daemon *daemon)
 				    .log = fopen("/dev/null", "we")};
 	service->options.target = (struct target){.kind = TARGET_PROCESS, .pid = getpid()};
 	REQUIRE(fuzz_accepts(collector_create(&service->options, &service->collector)));
+	REQUIRE(fuzz_accepts(collector_open(service->collector, &service->options)));
 	REQUIRE(fuzz_accepts(session_open(".", SESSION_DAEMON, FUZZ_OWNER, &service->session)));
 	REQUIRE(fuzz_accepts(
 		collector_start(service->collector, &service->options, service->session)));
