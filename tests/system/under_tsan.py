@@ -45,7 +45,7 @@ def test_the_daemon_with_its_keeper_and_publisher(lab):
         return any(part.read_bytes()[-40:-39] == b"\5" for part in current.glob("*.oplens"))
 
     wait_until(has_compacted)
-    assert list(lab.path.glob("oprofile_data/pprof/*.pb.gz"))
+    wait_until(lambda: any(lab.path.glob("oprofile_data/pprof/*.pb.gz")))
     for action in "--dump", "--save=first", "--stop", "--start", "--reset":
         lab.run("opcontrol", action)
         daemon.send_signal(signal.SIGHUP)
