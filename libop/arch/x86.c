@@ -142,7 +142,8 @@ struct effect arch_effect(const struct arch *arch, const uint8_t *code, size_t s
 bool arch_runs_to_return(const struct arch *arch, const uint8_t *code, size_t size)
 {
 	struct instruction it;
-	for (size_t at = 0; at < size && decode(arch, code + at, size - at, &it); at += it.is.length) {
+	for (size_t at = 0; at < size && decode(arch, code + at, size - at, &it);
+	     at += it.is.length) {
 		int64_t distance = it.is.raw.imm[0].is_relative ? it.is.raw.imm[0].value.s : -1;
 		switch (it.is.meta.category) {
 		case ZYDIS_CATEGORY_RET:

@@ -38,8 +38,8 @@ void sampling_set_stack_copy(struct perf_event_attr *attr, size_t bytes)
 	attr->sample_stack_user = bytes;
 	if (!(attr->sample_type & PERF_SAMPLE_REGS_INTR))
 		return;
-	attr->sample_max_stack =
-		MIN(file_read_number(USUAL_CHAIN, "/proc/sys/kernel/perf_event_max_stack"), MOST_CHAIN);
+	attr->sample_max_stack = MIN(
+		file_read_number(USUAL_CHAIN, "/proc/sys/kernel/perf_event_max_stack"), MOST_CHAIN);
 	attr->sample_stack_user =
 		MIN(bytes, UINT16_MAX + 1U - OTHER_FIELDS_BYTES - 8 * attr->sample_max_stack);
 }
