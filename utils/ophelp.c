@@ -2,6 +2,7 @@
 /* ophelp: lists and checks the events that a machine can sample and count. */
 #include <inttypes.h>
 
+#include "libop/arch/arch.h"
 #include "libop/base/text.h"
 #include "libop/event/access.h"
 #include "libop/event/cpu_type.h"
@@ -22,8 +23,7 @@ static const struct argp_option option_list[] = {
 	{"check-events", 'e', NULL, 0,
 	 "Check that the events can be sampled, and print a counter number for each", 0},
 	{"ignore-count", 'i', NULL, 0, "The events are for ocount, and have no count field", 0},
-	{"cpu-type", 'c', "TYPE", 0, "Act for another CPU, such as x86-64/family10 or i386/skylake",
-	 0},
+	{"cpu-type", 'c', "TYPE", 0, "Act for another CPU, such as " ARCH_NAME "/family10", 0},
 	{"xml", 'X', NULL, 0, "List the events as XML", 0},
 	{"unit-mask", 'u', NULL, 0, "Print the event's unit mask", 0},
 	{"extra-mask", 'E', NULL, 0,

@@ -12,7 +12,7 @@
 #include <stddef.h>
 
 #include "daemon/agent/protocol.h"
-#include "libop/arch/x86_raw_calls.h"
+#include "libop/arch/raw_calls.h"
 
 #define EXPORT __attribute__((visibility("default")))
 

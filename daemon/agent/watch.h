@@ -10,7 +10,7 @@
 #include <ucontext.h>
 
 #include "daemon/agent/agent.h"
-#include "libop/arch/x86_foresight.h"
+#include "libop/arch/foresight.h"
 #include "libop/trace/verdict.h"
 
 enum { REMEMBERED = 64, READ_CHUNKS = 16, CHUNK_STEP = 256, CHUNK_SIZE = CHUNK_STEP + 64 };

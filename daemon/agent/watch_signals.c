@@ -9,7 +9,7 @@
 
 #include "daemon/agent/next.h"
 #include "daemon/agent/watch.h"
-#include "libop/arch/x86_signal.h"
+#include "libop/arch/signal_frame.h"
 
 // The kernel's MINSIGSTKSZ and SS_AUTODISARM; glibc has another value for one, and lacks the other.
 enum { LEAST_STACK = 2048, AUTODISARM = INT32_MIN };

@@ -8,7 +8,7 @@
 
 #include "daemon/agent/next.h"
 #include "daemon/agent/watch.h"
-#include "libop/arch/x86_signal.h"
+#include "libop/arch/signal_frame.h"
 #include "libop/base/clock.h"
 
 enum { SIGNAL_STACK = 256 << 10, WORK_STACK = 64 << 10, RESTORER = 0x04000000 };

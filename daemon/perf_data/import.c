@@ -75,7 +75,7 @@ static void declare_event(struct import *import, struct perf_event *event)
 	     dummy = software && attr->config == PERF_COUNT_SW_DUMMY;
 	stream->silent = dummy || (attr->config == AUX_EVENT_CONFIG && event->name &&
 				   strstr(event->name, "mem-loads-aux"));
-	stream->foreign = header->architecture && !strstr(header->architecture, "86");
+	stream->foreign = header->architecture && !arch_is_ours(header->architecture);
 	bool amd = header->cpuid && starts_with(header->cpuid, "AuthenticAMD");
 	stream->moment = starts_with(perf_header_pmu(header, attr->type), "ibs_") ? MOMENT_INTERRUPT
 			 : stream->foreign					  ? MOMENT_SAME

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include "libop/analysis/code_reuse.h"
 
+#include "libop/arch/vectors.h"
+
 static const unsigned unit_bits[REUSE_DATA] = {
 	[REUSE_LINE] = 6, [REUSE_PAGE] = 12, [REUSE_HUGE_PAGE] = 21};
 

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include "libop/analysis/lru.h"
 
+#include "libop/arch/vectors.h"
+
 enum { NARROW_STAMPS = 64 * LRU_FAN * LRU_FAN, SLACK = 4 };
 
 // clang-format off

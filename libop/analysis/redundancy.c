@@ -3,6 +3,7 @@
 
 #include "libop/analysis/owners.h"
 #include "libop/analysis/scopes.h"
+#include "libop/arch/vectors.h"
 
 // What was last loaded from 8 bytes.
 struct word {

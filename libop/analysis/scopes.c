@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include "libop/analysis/scopes.h"
 
-#include "libop/arch/x86_loops.h"
+#include "libop/arch/loops.h"
 
 struct function_loops {
 	struct listing *listing; // NULL if its code is not known

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include "libop/analysis/unit_stack.h"
 
-#include <emmintrin.h>
+#include "libop/arch/vectors.h"
 
 enum { UNITS_AT_ONCE = 1024 };
 
@@ -51,9 +51,7 @@ LRU_INLINE uint32_t exchange(struct unit_stack *stack, unsigned place, uint64_t 
 	return distance == LRU_COLD ? distance : distance + FRONT_UNITS;
 }
 
-typedef uint8_t byte_lanes __attribute__((vector_size(16), aligned(1), may_alias));
 typedef int8_t signed_lanes __attribute__((vector_size(16)));
-typedef uint16_t tag_lanes __attribute__((vector_size(16), aligned(2), may_alias));
 
 static const byte_lanes positions = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
 
@@ -72,17 +70,17 @@ LRU_INLINE void use(struct unit_stack *stack, const uint64_t *units, uint64_t *d
 {
 	lru_prepare(&stack->lru, count);
 	byte_lanes depths = *(byte_lanes *)stack->ranks ^ positions;
-	tag_lanes low = *(tag_lanes *)stack->tags, high = *(tag_lanes *)(stack->tags + 8);
+	short_lanes low = *(short_lanes *)stack->tags, high = *(short_lanes *)(stack->tags + 8);
 	for (size_t i = 0; i < count; i++) {
 		uint64_t key = units[i] + 1;
 		uint16_t tag = key;
-		unsigned matches = _mm_movemask_epi8(
-			_mm_packs_epi16((__m128i)(low == tag), (__m128i)(high == tag)));
+		unsigned matches = lanes_to_bits(
+			lanes_narrow((short_lanes)(low == tag), (short_lanes)(high == tag)));
 		while (matches && __builtin_expect(stack->front[__builtin_ctz(matches)] != key, 0))
 			matches &= matches - 1;
 		if (__builtin_expect(matches != 0, 1)) {
-			__m128i slot = _mm_set1_epi8((char)__builtin_ctz(matches));
-			byte_lanes depth = byte_lane_broadcast(depths, (byte_lanes)slot);
+			byte_lanes position = (byte_lanes){0} + (uint8_t)__builtin_ctz(matches);
+			byte_lanes depth = byte_lane_broadcast(depths, position);
 			depths = (depths -
 				  (byte_lanes)((signed_lanes)depths < (signed_lanes)depth)) &
 				 (byte_lanes)(depths != depth);
@@ -92,22 +90,21 @@ LRU_INLINE void use(struct unit_stack *stack, const uint64_t *units, uint64_t *d
 				stack->near[depth[0]]++;
 			continue;
 		}
-		__m128i deepest = (__m128i)(depths == FRONT_UNITS - 1);
-		tag_lanes in_low = (tag_lanes)_mm_unpacklo_epi8(deepest, deepest),
-			  in_high = (tag_lanes)_mm_unpackhi_epi8(deepest, deepest);
+		byte_lanes deepest = (byte_lanes)(depths == FRONT_UNITS - 1);
+		short_lanes in_low, in_high;
+		lanes_widen(deepest, &in_low, &in_high);
 		low ^= (low ^ tag) & in_low;
 		high ^= (high ^ tag) & in_high;
 		depths = (depths + 1) & (FRONT_UNITS - 1);
-		uint32_t distance =
-			exchange(stack, __builtin_ctz(_mm_movemask_epi8(deepest)), key - 1);
+		uint32_t distance = exchange(stack, __builtin_ctz(lanes_to_bits(deepest)), key - 1);
 		if (distances)
 			distances[i] = distance;
 		else
 			stack->bins[reuse_bin(distance)]++;
 	}
 	*(byte_lanes *)stack->ranks = depths ^ positions;
-	*(tag_lanes *)stack->tags = low;
-	*(tag_lanes *)(stack->tags + 8) = high;
+	*(short_lanes *)stack->tags = low;
+	*(short_lanes *)(stack->tags + 8) = high;
 }
 
 HOT_LOOP static void count_some(struct unit_stack *stack, const uint64_t *units, size_t count)

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "libop/arch/x86_text.h"
+#include "libop/arch/text.h"
 #include "libop/report/view.h"
 
 struct annotation {

@@ -52,7 +52,7 @@ void binary_init(struct binary *binary, const struct profile *profile, uint32_t 
 	if (!binary->file)
 		binary->problem = binary->image->problem ? binary->image->problem : "it is damaged";
 	else if (!binary->file->arch)
-		binary->problem = "it is not x86 code";
+		binary->problem = "it is not code for " ARCH_NAME;
 	else if (!has_code(binary->image))
 		binary->problem = "the file holds only debug information, or is cut short";
 	if (binary->problem)

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-#include "libop/arch/x86.h"
+#include "libop/arch/arch.h"
 
 #include <elf.h>
 #include <linux/perf_event.h>
@@ -10,7 +10,7 @@
 enum { PERF_FLAGS = 9 };
 
 // perf's order: ax bx cx dx si di bp sp ip, seven flag and segment registers, r8 to r15.
-const struct arch arch_64 = {
+const struct arch arch_native = {
 	.word = 8,
 	.sp = 7,
 	.fp = 6,
@@ -35,7 +35,7 @@ const struct arch arch_32 = {
 const struct arch *arch_of_elf(unsigned machine, unsigned class)
 {
 	if (machine == EM_X86_64 && class == ELFCLASS64)
-		return &arch_64;
+		return &arch_native;
 	return machine == EM_386 && class == ELFCLASS32 ? &arch_32 : NULL;
 }
 
@@ -45,7 +45,7 @@ const struct arch *arch_read_registers(uint64_t abi, uint64_t mask, const uint8_
 	ret->known = ret->flags = 0;
 	if (abi == PERF_SAMPLE_REGS_ABI_NONE)
 		return NULL;
-	const struct arch *arch = abi == PERF_SAMPLE_REGS_ABI_32 ? &arch_32 : &arch_64;
+	const struct arch *arch = abi == PERF_SAMPLE_REGS_ABI_32 ? &arch_32 : &arch_native;
 	for (; mask; mask &= mask - 1, values += 8) {
 		size_t bit = __builtin_ctzll(mask);
 		if (bit == PERF_FLAGS)

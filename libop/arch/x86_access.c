@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-#include "libop/arch/x86_access.h"
+#include "libop/arch/access.h"
 
 #include "libop/arch/x86_decode.h"
 
@@ -8,7 +8,7 @@ enum { LOOK_BACK = 10, LOOP_LIMIT = 128, NO_REGISTER = 255 };
 static bool decode_listed(const struct listing *listing, size_t index, struct instruction *ret)
 {
 	uint32_t offset = listing->at[index].offset;
-	return decode(&arch_64, listing->code + offset, listing->size - offset, ret);
+	return decode(&arch_native, listing->code + offset, listing->size - offset, ret);
 }
 
 // The DWARF number of the general register that holds this one.
@@ -197,7 +197,7 @@ static bool follows_pointers(const struct listing *listing, size_t index, uint8_
 				       (it.is.mnemonic == ZYDIS_MNEMONIC_MOV && source &&
 					number_of(source->mem.base) == pointer);
 			bool clobbered_by_call = listing->at[i].flow == FLOW_CALL && pointer != 3 &&
-						 pointer != arch_64.fp && pointer < 12;
+						 pointer != arch_native.fp && pointer < 12;
 			only_follows =
 				!clobbered_by_call &&
 				(follows || !(registers_written(&it, &stores) >> pointer & 1));

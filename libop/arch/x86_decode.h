@@ -4,7 +4,7 @@
 
 #include <Zydis/Zydis.h>
 
-#include "libop/arch/x86.h"
+#include "libop/arch/arch.h"
 
 struct instruction {
 	ZydisDecodedInstruction is;

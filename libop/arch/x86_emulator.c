@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include "libop/arch/x86_emulator.h"
 
-#include "libop/arch/x86_listing.h"
+#include "libop/arch/listing.h"
 
 enum { CARRY = 1, PARITY = 4, ZERO = 1 << 6, SIGN = 1 << 7, OVERFLOW = 1 << 11 };
 enum { STATUS = CARRY | PARITY | ZERO | SIGN | OVERFLOW, RSP = 4, RBP = 5 };

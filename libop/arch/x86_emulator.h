@@ -2,8 +2,8 @@
 /* The common integer instructions, worked out on a copy of the registers. Others give unknowns. */
 #pragma once
 
+#include "libop/arch/foresight.h"
 #include "libop/arch/x86_decode.h"
-#include "libop/arch/x86_foresight.h"
 
 struct maybe {
 	uint64_t value;

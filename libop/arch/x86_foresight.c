@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-#include "libop/arch/x86_foresight.h"
+#include "libop/arch/foresight.h"
 
 #include "libop/arch/x86_emulator.h"
 
@@ -12,7 +12,7 @@ static bool decode_at(const struct thread_view *thread, uint64_t pc, struct inst
 {
 	const uint8_t *code;
 	size_t size = thread->read(thread->context, pc, &code);
-	return size && decode(&arch_64, code, size, ret);
+	return size && decode(&arch_native, code, size, ret);
 }
 
 static bool touches_memory(const struct instruction *decoded, const ZydisDecodedOperand *operand)
@@ -107,7 +107,7 @@ void arch_foresee(const struct thread_view *thread, struct foresight *ret)
 // Decoding from some way back falls into step with the true instructions within a few of them.
 static uint64_t find_previous(const struct thread_view *thread)
 {
-	ZydisDecoder decoder = decoder_for(&arch_64);
+	ZydisDecoder decoder = decoder_for(&arch_native);
 	ZydisDecodedInstruction is;
 	for (uint64_t back = LOOK_BACK; back; back--) {
 		const uint8_t *code;

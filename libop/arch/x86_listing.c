@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-#include "libop/arch/x86_listing.h"
+#include "libop/arch/listing.h"
 
 #include "libop/arch/x86_decode.h"
 #include "libop/base/vec.h"
@@ -25,7 +25,7 @@ static struct listed describe(const ZydisDecodedInstruction *is, uint32_t offset
 struct listing *listing_create(uint64_t start, const uint8_t *code, size_t size)
 {
 	autovec VEC(struct listed) found = {0};
-	ZydisDecoder decoder = decoder_for(&arch_64);
+	ZydisDecoder decoder = decoder_for(&arch_native);
 	ZydisDecodedInstruction is;
 	for (size_t at = 0;
 	     at < size &&

@@ -5,7 +5,7 @@
  * Decompilation", 2007). The nodes are instructions, numbered from 1, and one more that stands for
  * the tables of all indirect jumps.
  */
-#include "libop/arch/x86_loops.h"
+#include "libop/arch/loops.h"
 
 struct vertex {
 	uint32_t depth; // on the path of the search; 0 off it

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-#include "libop/arch/x86_raw_calls.h"
+#include "libop/arch/raw_calls.h"
 
 #include <emmintrin.h>
 #include <linux/prctl.h>

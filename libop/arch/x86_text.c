@@ -1,10 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-#include "libop/arch/x86_text.h"
+#include "libop/arch/text.h"
 
 #include <inttypes.h>
 
+#include "libop/arch/traits.h"
 #include "libop/arch/x86_decode.h"
-#include "libop/arch/x86_traits.h"
 
 enum { MNEMONIC_LIMIT = 32, OPERANDS_LIMIT = 192 };
 
@@ -219,7 +219,7 @@ const char *arch_file_format(const struct arch *arch)
 const char *arch_extension(const uint8_t *code, size_t size)
 {
 	struct instruction decoded;
-	if (!decode(&arch_64, code, size, &decoded) ||
+	if (!decode(&arch_native, code, size, &decoded) ||
 	    starts_with(ZydisMnemonicGetString(decoded.is.mnemonic), "ud") ||
 	    (decoded.is.attributes & ZYDIS_ATTRIB_IS_PRIVILEGED))
 		return NULL;

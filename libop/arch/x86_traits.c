@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-#include "libop/arch/x86_traits.h"
+#include "libop/arch/traits.h"
 
 #include "libop/arch/x86_decode.h"
 
@@ -50,8 +50,8 @@ static void add_operand(struct operand_traits *traits, const ZydisDecodedInstruc
 struct instruction_traits arch_traits(const uint8_t *code, size_t size)
 {
 	struct instruction decoded;
-	return decode(&arch_64, code, size, &decoded) ? traits_of(&decoded)
-						      : (struct instruction_traits){0};
+	return decode(&arch_native, code, size, &decoded) ? traits_of(&decoded)
+							  : (struct instruction_traits){0};
 }
 
 struct instruction_traits traits_of(const struct instruction *decoded)

@@ -54,7 +54,7 @@ bool timer_access_of(const address_space *space, const struct record *record,
 	const struct sample *sample = &record->sample;
 	const struct mapping *mapping = space_find(space, sample->ip);
 	const struct user_stack *user = &sample->user;
-	if (!mapping || mapping->module->is_agent || user->arch != &arch_64)
+	if (!mapping || mapping->module->is_agent || user->arch != &arch_native)
 		return false;
 	bool sure;
 	const struct access_plan *plan = plan_at(mapping->module, sample->ip - mapping->bias);
@@ -64,7 +64,8 @@ bool timer_access_of(const address_space *space, const struct record *record,
 		return false;
 	struct timer_access result = {.access.traits = way->traits,
 				      .ip = sure ? way->instruction + mapping->bias : sample->ip};
-	struct stack_copy stack = {user->copy, user->registers.value[arch_64.sp], user->copy_size};
+	struct stack_copy stack = {user->copy, user->registers.value[arch_native.sp],
+				   user->copy_size};
 	if (sure && way->certainty != ADDRESS_LOST)
 		result.evidence = evaluate(way, &user->registers, &stack, mapping->bias);
 	if (way->certainty == ADDRESS_EXACT)

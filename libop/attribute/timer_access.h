@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "libop/arch/x86_access.h"
+#include "libop/arch/access.h"
 #include "libop/stream/record.h"
 #include "libop/unwind/space.h"
 

@@ -20,13 +20,6 @@
 #define cleanup(function) __attribute__((__cleanup__(function)))
 #define printf_like(string, first) __attribute__((__format__(__printf__, string, first)))
 
-// Compiles a function a second time, for processors from 2015 on.
-#ifdef __clang__
-#define HOT_LOOP
-#else
-#define HOT_LOOP __attribute__((target_clones("arch=x86-64-v3", "default")))
-#endif
-
 // As asprintf. libiberty's own version does not know %zu.
 char *format_text(const char *format, ...) printf_like(1, 2) __attribute__((returns_nonnull));
 char *format_text_list(const char *format, va_list arguments) printf_like(1, 0)

@@ -6,7 +6,7 @@
 #include "libop/event/machine.h"
 
 /*
- * For a type such as "x86-64/family10". It binds libpfm4 to that type for the whole process, so
+ * For one of OProfile's CPU types. It binds libpfm4 to that type for the whole process, so
  * call it before any event is parsed. On failure the caller still calls machine_deinit.
  */
 struct error *machine_init_type(struct machine *machine, const char *type);

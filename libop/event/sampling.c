@@ -4,7 +4,7 @@
 #include <errno.h>
 #include <inttypes.h>
 
-#include "libop/arch/x86.h"
+#include "libop/arch/arch.h"
 #include "libop/base/clock.h"
 #include "libop/base/file.h"
 #include "libop/event/access.h"

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 
 #include "libop/annotate/binary.h"
+#include "libop/arch/arch.h"
 #include "libop/base/text.h"
 #include "libop/export/export.h"
 #include "libop/export/xml_items.h"
@@ -92,7 +93,8 @@ static void write_head(const struct writer *writer)
 {
 	const struct profile *profile = writer->query->profile;
 	FILE *out = writer->out;
-	fputs("<?xml version=\"1.0\" ?>\n<profile schemaversion=\"3.1\" cputype=\"x86-64\" processor=\"generic\"",
+	fputs("<?xml version=\"1.0\" ?>\n<profile schemaversion=\"3.1\" cputype=\"" ARCH_NAME
+	      "\" processor=\"generic\"",
 	      out);
 	if (writer->query->options.axis == AXIS_CPU)
 		attribute(out, "separatedcpus", profile_fact(profile, FACT_CORES));

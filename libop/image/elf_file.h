@@ -9,7 +9,7 @@
 #include <elfutils/libdw.h>
 #include <gelf.h>
 
-#include "libop/arch/x86.h"
+#include "libop/arch/arch.h"
 #include "libop/base/vec.h"
 
 // The most that one compressed section may claim to hold.

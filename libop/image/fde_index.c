@@ -7,7 +7,7 @@
 #include "libop/base/bytes.h"
 #include "libop/base/sort.h"
 
-// An FDE in the encoding that compilers use on x86: pc-relative, 32 bits.
+// An FDE in the encoding that compilers usually choose: pc-relative, 32 bits.
 struct fde_head {
 	uint32_t length, cie;
 	int32_t start;

@@ -7,7 +7,7 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
-#include "libop/arch/x86_syscall.h"
+#include "libop/arch/trapped_call.h"
 #include "libop/base/broker.h"
 #include "libop/base/file.h"
 

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include "libop/report/sharing.h"
 
-#include "libop/arch/x86.h"
+#include "libop/arch/arch.h"
 
 // Samples of two threads that are this close show the line changing hands.
 enum { HANDOVER_US = 50000, LEAST_HANDOVERS = 3 };

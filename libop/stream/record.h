@@ -12,7 +12,7 @@
 
 #include <linux/perf_event.h>
 
-#include "libop/arch/x86.h"
+#include "libop/arch/arch.h"
 #include "libop/base/bytes.h"
 #include "libop/stream/waste_kind.h"
 

@@ -3,7 +3,7 @@
 
 #include <obstack.h>
 
-#include "libop/arch/x86_traits.h"
+#include "libop/arch/traits.h"
 #include "libop/trace/verdict.h"
 
 #define obstack_chunk_alloc xmalloc

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include "libop/trace/code.h"
 
-#include "libop/arch/x86_listing.h"
+#include "libop/arch/listing.h"
 #include "libop/attribute/context.h"
 #include "libop/image/elf_symbols.h"
 #include "libop/image/guard.h"
@@ -187,10 +187,10 @@ static struct module *anonymous_module(struct code_map *map)
 // The cold part of a function has unwind information of its own, but begins within a frame.
 static bool has_no_frame(struct module *module, uint64_t address)
 {
-	const struct rule *rule = rules_find(module->rules, &arch_64, address, true);
+	const struct rule *rule = rules_find(module->rules, &arch_native, address, true);
 	return rule->kind != RULE_GENERAL &&
 	       (rule->kind != RULE_COMPACT ||
-		(rule->cfa_register == arch_64.sp && rule->cfa_offset == arch_64.word));
+		(rule->cfa_register == arch_native.sp && rule->cfa_offset == arch_native.word));
 }
 
 struct code_place code_place(struct code_map *map, uint64_t address, const uint8_t *code,

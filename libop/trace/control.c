@@ -2,7 +2,7 @@
 /* The records of a stream that are no runs. */
 #include <inttypes.h>
 
-#include "libop/arch/x86_traits.h"
+#include "libop/arch/traits.h"
 #include "libop/attribute/allocations.h"
 #include "libop/trace/stream.h"
 
@@ -99,13 +99,14 @@ static void report_unknown_code(struct oplens_stream *stream, const struct contr
 	const char *extension = arch_extension(control->tail.at, cursor_left(&control->tail));
 	if (!extension)
 		return;
-	autofree char *text = arch_disassemble(&arch_64, control->tail.at,
+	autofree char *text = arch_disassemble(&arch_native, control->tail.at,
 					       cursor_left(&control->tail), control->arguments[0]);
 	struct code_place place = code_place(&stream->code, control->arguments[0], NULL, 0);
 	trace_fact(
 		stream->trace, FACT_NOTE,
 		"%s got SIGILL, because Valgrind lacks the %s instruction '%s', at 0x%" PRIx64
-		" in %s. Build that without -march=native, for example with -march=x86-64-v3, or sample it without --exact.",
+		" in %s. Build that without -march=native, for example with -march=" ARCH_TRACEABLE
+		", or sample it without --exact.",
 		stream->process.process_name,
 		starts_with(extension, "AVX512") ? "AVX-512" : extension, text,
 		control->arguments[0] - place.bias, place.module->label);

@@ -1,12 +1,12 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include <inttypes.h>
 
+#include "libop/arch/arch.h"
 #include "libop/trace/drmemtrace.h"
 
 enum {
 	MOST_ACCESSES = 1024,
 	HEADER_MARKERS = 16,
-	FILE_TYPE_NOT_X86_64 = 0x8 | 0x10 | 0x20 | 0x20000,
 	BYTES_FOR_RECORD = 96, // the most that one turns into, beside the addresses of a block
 };
 
@@ -35,7 +35,7 @@ struct dr_decoder {
 	struct encoding pending;
 	uint64_t generation; // changes when code does
 	uint64_t pc;
-	bool is_foreign; // its code is not x86-64's
+	bool is_foreign; // its code is another architecture's
 
 	uint32_t tid, pid;
 	struct map pid_of;
@@ -218,7 +218,7 @@ static void take_marker(struct dr_decoder *decoder, uint16_t kind, uint64_t valu
 	}
 	decoder->hidden_stamps = kind == OPLENS_MARK_CHUNK_END ? 2 : 0;
 	if (kind == OPLENS_MARK_FILE_TYPE)
-		decoder->is_foreign = value & FILE_TYPE_NOT_X86_64;
+		decoder->is_foreign = value & ARCH_FOREIGN_TRACE_TYPES;
 	if (!decoder->has_thread) {
 		vec_push(&decoder->early_markers, {OPLENS_MARKER, kind, value});
 		if (decoder->early_markers.count > HEADER_MARKERS)

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 /* What clients may ask about contexts and data objects. */
-#include "libop/arch/x86_traits.h"
+#include "libop/arch/traits.h"
 #include "libop/image/demangle.h"
 #include "libop/profile/labels.h"
 #include "libop/trace/stream.h"
@@ -45,7 +45,7 @@ static void add_frames(struct oplens_stream *stream, oplens_context context, fra
 	frame.image = block->module->label;
 	if (instruction->bytes)
 		frame.disassembly =
-			keep(trace, arch_disassemble(&arch_64, instruction->bytes,
+			keep(trace, arch_disassemble(&arch_native, instruction->bytes,
 						     instruction->length, frame.address));
 	const struct resolved *resolved =
 		resolver_lookup(code_resolver(trace, block->module), frame.image_address);

@@ -2,6 +2,8 @@
 /* The loop that every run goes through. */
 #include "libop/trace/stream.h"
 
+#include "libop/arch/vectors.h"
+
 enum {
 	ADMISSIONS = 2000, // while the count of instructions grows by a factor of e
 	INSTRUCTIONS_TO_TELL = 1 << 24,
@@ -356,7 +358,8 @@ void stream_begin(struct oplens_stream *stream, struct stream_source *source)
 	stream->code.live_pid = source->live_pid;
 	if (source->live_pid) {
 		stream->answers[OPLENS_VERSION] = 7;
-		stream->answers[OPLENS_FILE_TYPE] = 0x640; // x86-64, encodings and system calls
+		stream->answers[OPLENS_FILE_TYPE] =
+			ARCH_TRACE_TYPE | 0x600; // with encodings and system calls
 		stream->answers[OPLENS_LINE_SIZE] = 64;
 		stream->answers[OPLENS_PAGE_SIZE] = PAGE_BYTES;
 	}

@@ -4,7 +4,7 @@
 
 #include <elfutils/libdw.h>
 
-#include "libop/arch/x86.h"
+#include "libop/arch/arch.h"
 #include "libop/base/bytes.h"
 
 // The bytes that the kernel copied from a stack, beginning at the stack pointer.

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-#include "libop/arch/x86_access.h"
+#include "libop/arch/access.h"
 #include "libop/attribute/heap.h"
 #include "tests/unit/suites.h"
 

@@ -51,7 +51,7 @@ START_TEST(emulation_agrees_with_the_processor)
 		struct instruction decoded;
 		emulator_init(&emulator, &thread);
 		while (emulator.pc)
-			if (!decode(&arch_64, (const uint8_t *)emulator.pc, 15, &decoded) ||
+			if (!decode(&arch_native, (const uint8_t *)emulator.pc, 15, &decoded) ||
 			    !emulator_step(&emulator, &decoded))
 				ck_abort_msg("turn %d stops", turn);
 		if (!(emulator.known_registers & 1) ||

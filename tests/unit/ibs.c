@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
 #include "libibs/ibs.h"
-#include "libop/arch/x86.h"
+#include "libop/arch/arch.h"
 #include "libop/stream/data_source.h"
 #include "tests/unit/suites.h"
 
@@ -235,16 +235,16 @@ START_TEST(a_return_is_near_only_without_loops_and_calls)
 		{"\xf3\xa4\xc3", false},	// rep movsb
 	};
 	for (size_t i = 0; i < ARRAY_SIZE(cases); i++)
-		ck_assert_int_eq(arch_runs_to_return(&arch_64, (const uint8_t *)cases[i].code,
+		ck_assert_int_eq(arch_runs_to_return(&arch_native, (const uint8_t *)cases[i].code,
 						     strlen(cases[i].code)),
 				 cases[i].is_near);
 }
 
 START_TEST(registers_after_an_instruction_are_allowed_for)
 {
-	struct effect pop = arch_effect(&arch_64, (const uint8_t *)"\x41\x5c", 2);
-	struct effect call = arch_effect(&arch_64, (const uint8_t *)"\xff\x10", 2);
-	struct effect ret = arch_effect(&arch_64, (const uint8_t *)"\xc3", 1);
+	struct effect pop = arch_effect(&arch_native, (const uint8_t *)"\x41\x5c", 2);
+	struct effect call = arch_effect(&arch_native, (const uint8_t *)"\xff\x10", 2);
+	struct effect ret = arch_effect(&arch_native, (const uint8_t *)"\xc3", 1);
 	ck_assert(pop.length == 2 && pop.stack_change == 0);
 	ck_assert(call.length == 0 && call.stack_change == -8);
 	ck_assert(ret.length == 0 && ret.stack_change == 8);

@@ -41,10 +41,11 @@ NOINLINE static void compare_with_libunwind(void)
 	static uint8_t copy[1 << 16];
 	unw_context_t context = {0};
 	unw_getcontext(&context);
-	struct walk_input input = {.arch = &arch_64, .registers.known = (1 << ARCH_REGISTERS) - 1};
+	struct walk_input input = {.arch = &arch_native,
+				   .registers.known = (1 << ARCH_REGISTERS) - 1};
 	for (size_t i = 0; i < ARRAY_SIZE(numbers); i++)
 		input.registers.value[i] = context.uc_mcontext.gregs[numbers[i]];
-	uint64_t sp = input.registers.value[arch_64.sp];
+	uint64_t sp = input.registers.value[arch_native.sp];
 	struct iovec local = {copy, sizeof(copy)}, remote = {(void *)sp, sizeof(copy)};
 	ssize_t size = process_vm_readv(getpid(), &local, 1, &remote, 1, 0);
 	ck_assert_int_gt(size, 0);
@@ -144,7 +145,7 @@ enum { SP = 0x7000 };
 static enum walk_end walk_saved(const char *pc, uint64_t fp, const uint64_t *words, size_t count,
 				struct walk *walk)
 {
-	struct walk_input input = {.arch = &arch_64,
+	struct walk_input input = {.arch = &arch_native,
 				   .stack = {(const uint8_t *)words, SP, 8 * count},
 				   .stack_goes_on = true};
 	input.registers =

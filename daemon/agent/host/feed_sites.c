@@ -25,13 +25,13 @@ static union agent_rule translate_rule(const struct rule *rule)
 		return (union agent_rule){.kind = rule->kind == RULE_ROOT ? AGENT_RULE_ROOT
 									  : AGENT_RULE_NONE};
 	if (rule->kind != RULE_COMPACT || rule->signal ||
-	    (rule->cfa_register != arch_64.sp && rule->cfa_register != arch_64.fp))
+	    (rule->cfa_register != arch_native.sp && rule->cfa_register != arch_native.fp))
 		return (union agent_rule){.bits = 0};
-	union agent_rule translated = {.cfa_offset = rule->cfa_offset,
-				       .kind = rule->cfa_register == arch_64.sp ? AGENT_RULE_SP
-										: AGENT_RULE_FP};
-	for (int i = 0; i < arch_64.saved_count; i++)
-		if (arch_64.saved[i] == arch_64.fp)
+	union agent_rule translated = {
+		.cfa_offset = rule->cfa_offset,
+		.kind = rule->cfa_register == arch_native.sp ? AGENT_RULE_SP : AGENT_RULE_FP};
+	for (int i = 0; i < arch_native.saved_count; i++)
+		if (arch_native.saved[i] == arch_native.fp)
 			translated.fp_offset = rule->saved[i];
 	return translated;
 }
@@ -64,7 +64,7 @@ static void publish_rules(struct feed *feed, uint32_t pid, size_t first, uint64_
 		if (frame->pc != frame->address + frame->bias + 1) // it was interrupted by a signal
 			break;
 		union agent_rule rule = translate_rule(
-			rules_find(frame->module->rules, &arch_64, frame->address + 1, false));
+			rules_find(frame->module->rules, &arch_native, frame->address + 1, false));
 		if (!rule.kind)
 			break;
 		publish(table, agent_rule_key(frame->pc, generation), rule);
@@ -74,13 +74,13 @@ static void publish_rules(struct feed *feed, uint32_t pid, size_t first, uint64_
 // Reads a struct agent_rest into the stack, and returns its generation.
 static uint64_t read_rest(struct cursor bytes, struct user_stack *stack)
 {
-	const unsigned numbers[] = {arch_64.pc, arch_64.sp, arch_64.fp};
+	const unsigned numbers[] = {arch_native.pc, arch_native.sp, arch_native.fp};
 	for (size_t i = 0; i < ARRAY_SIZE(numbers); i++) {
 		stack->registers.value[numbers[i]] = cursor_u64(&bytes);
 		stack->registers.known |= 1U << numbers[i];
 	}
 	uint64_t generation = cursor_u64(&bytes);
-	stack->arch = &arch_64;
+	stack->arch = &arch_native;
 	stack->at_return = true;
 	stack->copy = bytes.at;
 	stack->copy_size = cursor_left(&bytes);

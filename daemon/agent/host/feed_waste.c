@@ -68,7 +68,7 @@ void feed_observe(struct feed *feed, uint32_t slot, const struct agent_record *r
 				   .copy_size = cursor_left(&rest),
 				   .copy_end = cursor_left(&rest) == AGENT_MOST_STACK ? COPY_FULL
 										      : COPY_SHORT,
-				   .arch = &arch_64,
+				   .arch = &arch_native,
 				   .registers.known = (1U << ARCH_REGISTERS) - 1};
 	memcpy(stack.registers.value, seen.registers, sizeof(seen.registers));
 	struct observation observation = {.watch = map_key(slot, seen.watch % AGENT_WATCHES),

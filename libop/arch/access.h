@@ -7,7 +7,7 @@
 #pragma once
 
 #include "libibs/memory_access.h"
-#include "libop/arch/x86_listing.h"
+#include "libop/arch/listing.h"
 
 enum { MOST_TERMS = 4, MOST_WAYS = 4 };
 

@@ -2,7 +2,7 @@
 /* Instructions in words, spelt very nearly as objdump spells them. */
 #pragma once
 
-#include "libop/arch/x86.h"
+#include "libop/arch/arch.h"
 
 enum syntax { SYNTAX_ATT, SYNTAX_INTEL };
 

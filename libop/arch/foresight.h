@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "libop/arch/x86_traits.h"
+#include "libop/arch/traits.h"
 
 enum { FORESIGHT_INSTRUCTIONS = 64, FORESIGHT_ACCESSES = 2 * FORESIGHT_INSTRUCTIONS };
 
@@ -24,7 +24,7 @@ struct foreseen {
 	uint16_t size;
 	uint8_t float_size;
 	bool loads, stores;
-	bool is_implied, is_frame_slot; // as in x86_traits.h
+	bool is_implied, is_frame_slot; // as in libop/arch/traits.h
 };
 
 struct foresight {

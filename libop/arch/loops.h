@@ -2,7 +2,7 @@
 /* The nest of loops in one function. */
 #pragma once
 
-#include "libop/arch/x86_listing.h"
+#include "libop/arch/listing.h"
 #include "libop/base/vec.h"
 
 // Instructions go by their positions in the listing.

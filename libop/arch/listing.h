@@ -2,7 +2,7 @@
 /* The instructions of one 64-bit function, and how control passes between them. */
 #pragma once
 
-#include "libop/arch/x86.h"
+#include "libop/arch/arch.h"
 
 enum flow {
 	FLOW_ON,

@@ -1,5 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0-or-later
-/* Everything that depends on the instruction set: registers, and the shapes of machine code. */
+/*
+ * What depends on the instruction set: registers, and the shapes of machine code. The headers of
+ * this directory are what the rest may use. A port replaces the files named x86_*, and the
+ * constants and inline functions here.
+ */
 #pragma once
 
 #include "libop/base/alloc.h"
@@ -20,7 +24,20 @@ struct arch {
 	int8_t from_perf[24]; // by bit of sample_regs_user; -1 if it has no use in unwinding
 };
 
-extern const struct arch arch_64, arch_32;
+// Our own ABI, and that of 32-bit programs.
+extern const struct arch arch_native, arch_32;
+
+#define ARCH_NAME "x86-64"
+// A value of -march for which Valgrind can run all code.
+#define ARCH_TRACEABLE "x86-64-v3"
+// Bits of a drmemtrace's file type: ours, and those of all other architectures.
+enum { ARCH_TRACE_TYPE = 0x40, ARCH_FOREIGN_TRACE_TYPES = 0x8 | 0x10 | 0x20 | 0x20000 };
+
+// Whether registers from a machine of this name, as uname has it, are laid out as ours.
+static inline bool arch_is_ours(const char *machine)
+{
+	return strstr(machine, "86");
+}
 
 // The general registers and the flags, as a mask for sample_regs_user.
 #define ARCH_SAMPLED_REGISTERS UINT64_C(0xff03ff)

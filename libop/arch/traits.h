@@ -2,7 +2,7 @@
 /* What the analyses of accesses need to know of a 64-bit instruction. */
 #pragma once
 
-#include "libop/arch/x86.h"
+#include "libop/arch/arch.h"
 
 enum transfer {
 	TRANSFER_NONE,
