@@ -12,7 +12,7 @@ long near_words[WORDS], written_words[WORDS];
 	{                                                    \
 		for (int round = 0; round < ROUNDS; round++) \
 			for (long i = 0; i < WORDS; i++)     \
-				statement;                   \
+				(statement);                 \
 	}
 LOOP(load_far, (void)words[i])
 LOOP(load_near, (void)words[i])
