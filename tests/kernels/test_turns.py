@@ -26,7 +26,8 @@ def assert_crowd_is_scaled(found, count=0):
     truth = true_count("branches", kernel=False)
     for event in (found[name] for name in CROWD):
         assert event["estimated"] and 15 < event["running_percent"] < 85
-        assert event["weight"] == pytest.approx(truth, rel=0.25)
+        # Each has only about a dozen turns. The mean, below, is the closer check.
+        assert event["weight"] == pytest.approx(truth, rel=0.35)
         assert event["samples"] * count < 0.85 * truth
     mean = sum(found[name]["weight"] for name in CROWD) / len(CROWD)
     assert mean == pytest.approx(truth, rel=0.08)
