@@ -54,8 +54,9 @@ class TestLoads:
 
 @pytest.mark.parametrize("precision", ["p", "pp"])
 def test_every_call_shown_was_made(lab, precision):
-    event = "IBS_FETCH_ALL:50000" if IS_AMD and precision == "p" else f"cycles:{precision}"
-    lab.run("operf", "-F", "20000", "-e", event, *PROGRAM)
+    # By a count: at a frequency, a few early samples of so short a run have most of the weight.
+    event = "IBS_FETCH_ALL:50000" if IS_AMD and precision == "p" else f"cycles:{precision}:100000"
+    lab.run("operf", "-e", event, *PROGRAM)
     stacks = lab.stacks()
     assert assert_true_calls(stacks, least_whole=65).share(r"\[incomplete\]") < 6
     # A system call's last instruction, whose interrupt came in the program.
